@@ -1,0 +1,116 @@
+// Package algorithm holds the contract for rate-limiting algorithms and the
+// five built-in ones.
+//
+// An algorithm only computes: it gets a counter's state and the time, and
+// returns an answer with the next state. A store loads, locks and saves.
+// Times and durations are integer microseconds, times since the Unix epoch,
+// and every number stays below 2^53, so that Go and Lua agree exactly.
+package algorithm
+
+// Algorithm is a way to count. Its functions are pure, so one value serves any
+// number of engines and goroutines.
+type Algorithm struct {
+	// Name is what a policy's algorithm field says. It is part of each
+	// counter's identity: change it when the meaning of the state changes.
+	Name string
+
+	// Step decides a request. A cost is never above r.Capacity, and a cost of
+	// zero only reports: it must not ask for a write.
+	Step func(r *Rule, s State, now, cost int64) Outcome
+
+	// Adjust changes by delta the charge that Step marked with stamp. It never
+	// rejects. It is optional, but countStatus, settle, own limiters and Redis
+	// Cluster need it.
+	Adjust func(r *Rule, s State, now, stamp, delta int64) Outcome
+
+	// Lua is the same steps for Redis: a chunk that ends in
+	// "return step, adjust". Without it the algorithm is refused on Redis.
+	Lua string
+
+	// KeepsLog says that the state is State.Log rather than State.Record.
+	KeepsLog bool
+
+	// HasBurst, HasAlign and HasLockout say which of the policy options burst,
+	// align and maxLockout the algorithm reads. The others are refused.
+	HasBurst, HasAlign, HasLockout bool
+
+	// MaxLimit lowers the largest limit that a policy may set. Default: 10^12.
+	MaxLimit int64
+}
+
+// Builtin returns the algorithms that every engine knows, the default first.
+func Builtin() []*Algorithm {
+	return []*Algorithm{FixedWindow, SlidingWindow, MovingWindow, TokenBucket, ElasticWindow}
+}
+
+// Rule is an algorithm with its numbers. It is never changed once in use.
+type Rule struct {
+	Algorithm *Algorithm
+	// Limit units are allowed per Interval.
+	Limit, Interval int64
+	// Capacity is the most that can be free at once: the burst, or else Limit.
+	Capacity int64
+	// MaxLockout bounds how far rejections can stretch a window.
+	MaxLockout int64
+	Align      Alignment
+}
+
+// Alignment says where a window starts.
+type Alignment uint8
+
+// The places where a window can start.
+const (
+	AlignNone  Alignment = iota // at the key's first admitted request
+	AlignClock                  // on a multiple of the interval
+	AlignMonth                  // on the first of the calendar month, in UTC
+)
+
+// Record is three numbers from 0 to 2^53-1. Each algorithm gives them its own
+// meaning.
+type Record struct {
+	Time, Count, Extra int64
+}
+
+// State is what a store keeps for one counter. The zero value is a counter that
+// was never used.
+type State struct {
+	Record
+	// Log is the state of an algorithm with KeepsLog. A step may reslice it and
+	// append to it, but must not change its elements.
+	Log []Record
+}
+
+// Result is the answer to one request.
+type Result struct {
+	Allowed bool
+	// Remaining is the whole units left after this step.
+	Remaining int64
+	// Reset is the time until Remaining next grows; zero if nothing is used.
+	Reset int64
+	// Wait is the time until a further request of the same cost fits.
+	Wait int64
+	// Stamp names the window that was charged, for Adjust.
+	Stamp int64
+}
+
+// Outcome is a Result and the state that follows from it.
+type Outcome struct {
+	Result
+	// Write asks the store to save State. On a rejection it is a penalty.
+	Write bool
+	State State
+	// Expires is the time from which State means the same as the zero State.
+	Expires int64
+}
+
+// report fills in the numbers of a Result, given the units that are free (below
+// zero in debt) and a function that tells when n units will be.
+func (res *Result) report(r *Rule, now, cost, free int64, freeAt func(n int64) int64) {
+	res.Remaining = max(free, 0)
+	if res.Remaining < r.Capacity {
+		res.Reset = freeAt(res.Remaining+1) - now
+	}
+	if free < cost {
+		res.Wait = freeAt(cost) - now
+	}
+}

@@ -1,0 +1,41 @@
+package algorithm
+
+// ElasticWindow is a fixed window that each rejected request stretches to one
+// interval from now, up to MaxLockout from its start. A client within its rate
+// never notices. Time is the window's end, Count the units used and Extra the
+// window's start.
+var ElasticWindow = &Algorithm{
+	Name:       "elastic-window",
+	Step:       elasticStep,
+	Adjust:     elasticAdjust,
+	HasLockout: true,
+}
+
+func elasticStep(r *Rule, s State, now, cost int64) (out Outcome) {
+	w := elasticWindow(r, s.Record, now)
+	out.Allowed, out.Write = w.Count+cost <= r.Limit, cost > 0
+	if out.Allowed {
+		w.Count += cost
+	} else if out.Write {
+		w.Time = max(w.Time, min(now+r.Interval, w.Extra+r.MaxLockout))
+	}
+	out.endWindow(r, w, now, cost, w.Extra)
+	return out
+}
+
+func elasticAdjust(r *Rule, s State, now, stamp, delta int64) (out Outcome) {
+	w := elasticWindow(r, s.Record, now)
+	if out.Write = delta > 0 || w.Extra == stamp; out.Write {
+		w.Count = addCount(w.Count, delta)
+	}
+	out.Allowed = true
+	out.endWindow(r, w, now, 0, w.Extra)
+	return out
+}
+
+func elasticWindow(r *Rule, w Record, now int64) Record {
+	if now < w.Time {
+		return w
+	}
+	return Record{Time: now + r.Interval, Extra: now}
+}

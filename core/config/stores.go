@@ -1,0 +1,83 @@
+package config
+
+import (
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/ratelimit/ratelimit/core/internal/spell"
+	"github.com/ratelimit/ratelimit/core/memstore"
+	"github.com/ratelimit/ratelimit/core/store"
+)
+
+// builtinStores reads the fields of each type of store that needs no option.
+var builtinStores = map[string]func(*decoder, value) store.Store{
+	"memory": (*decoder).memoryStore,
+}
+
+func (d *decoder) store(v value) store.Store {
+	if !v.mapping() {
+		d.fail(v, "expected the store's fields here; write them as {type: memory}")
+		return nil
+	}
+	kind := d.storeType(v)
+	if build := d.stores[kind]; build != nil {
+		return d.customStore(v, build)
+	}
+	if read := builtinStores[strings.ToLower(kind)]; read != nil {
+		return read(d, v)
+	}
+	types := slices.AppendSeq(slices.Collect(maps.Keys(builtinStores)), maps.Keys(d.stores))
+	if !d.failed(v, "type") {
+		d.fail(v, "unknown type of store %.80q; %s", kind, spell.Fix(kind, types))
+	}
+	return nil
+}
+
+// storeType looks ahead, since the type decides which other fields there are.
+func (d *decoder) storeType(v value) (kind string) {
+	before := len(d.mistakes)
+	var field value
+	d.entries(v, strings.ToLower, func(key string, v value) {
+		if key == "type" {
+			field = v
+		}
+	})
+	if d.mistakes = d.mistakes[:before]; field.node == nil { // the second reading reports them
+		return ""
+	}
+	return d.text(field)
+}
+
+// failed reports whether a field of v was unreadable, or left out for an unset variable.
+func (d *decoder) failed(v value, field string) bool {
+	return d.places[pathKey(append(slices.Clip(v.path), field))].failed
+}
+
+func (d *decoder) customStore(v value, build StoreFunc) store.Store {
+	settings, complete := map[string]string{}, true
+	d.named(v, func(key string, field value) {
+		if !strings.EqualFold(key, "type") {
+			settings[key] = d.text(field)
+			complete = complete && settings[key] != ""
+		}
+	})
+	if !complete {
+		return nil
+	}
+	s, err := build(settings)
+	if err != nil {
+		d.fail(v, "%v", err)
+		return nil
+	}
+	return s
+}
+
+func (d *decoder) memoryStore(v value) store.Store {
+	var s memstore.Store
+	d.fields(v, fieldSet{
+		"type":    func(value) {},
+		"maxKeys": func(v value) { s.MaxKeys = int(d.number(v)) },
+	})
+	return s
+}

@@ -1,0 +1,136 @@
+package core_test
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net/http"
+	"net/http/httptest"
+	"testing"
+	"time"
+
+	"github.com/jonboulle/clockwork"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/ratelimit/ratelimit/core"
+	"github.com/ratelimit/ratelimit/core/algorithm"
+	"github.com/ratelimit/ratelimit/core/config"
+	"github.com/ratelimit/ratelimit/core/internal/testlog"
+	"github.com/ratelimit/ratelimit/core/store"
+)
+
+func failingWith(err error) store.Store {
+	return hookedStore{hook: func(context.Context, store.Verb, []store.Op) error { return err }}
+}
+
+func TestWhatIsNotAnOutageNeverFailsOpen(t *testing.T) {
+	for _, mode := range []core.FailureMode{core.FailAllow, core.FailLocal, core.FailDeny} {
+		for cause, want := range map[error][]int{store.ErrBug: {500, 500}, store.ErrBusy: {503, 503}, store.ErrFull: {200, 429}} {
+			e := start(t, core.Config{
+				Default: core.Use("1/hour"), OnStoreFailure: mode, Store: failingWith(fmt.Errorf("wrapped: %w", cause)), Logger: slog.New(slog.DiscardHandler),
+			})
+			h := before(e, ok)
+			assert.Equal(t, want, codes(h, 2, "/"), "%s, %v", mode, cause)
+			assert.Equal(t, want[1], codes(h, 9, "/")[8], "the store is not paused")
+		}
+	}
+}
+
+func TestModesWithinAStage(t *testing.T) {
+	for list, want := range map[string][]int{
+		"[9/hour, {rate: 1/minute, onStoreFailure: local}]":                                  {200, 429},
+		"[{rate: 9/hour, onStoreFailure: deny}, {rate: 1/m, onStoreFailure: local}]":         {503, 503},
+		"[9/hour, {rate: 1/minute, onStoreFailure: deny, shadow: true}]":                     {200, 200},
+		"[{rate: 1/hour, onStoreFailure: local}, {rate: 1/m, onStoreFailure: allow}]":        {200, 429},
+		"[{rate: 1/hour, onStoreFailure: local, countStatus: 401}, 9/s]":                     {200, 200},
+		"[{rate: 1/hour, cost: 2, plans: {pro: 9/hour}}]":                                    {429, 429},
+		"[{rate: 1/hour, cost: 2, plans: {pro: 9/hour}}, {rate: 1/s, onStoreFailure: deny}]": {429, 429},
+	} {
+		s := serve(t, parse(t, "default: "+list))
+		s.FailStore()
+		assert.Equal(t, want, codes(s, 2, "/"), list)
+	}
+}
+
+func TestFailingStoreIsLeftAloneAndProbed(t *testing.T) {
+	var calls int
+	var states []error
+	down, log, clock := errors.New("down"), &testlog.Log{}, clockwork.NewFakeClock()
+	failure := down
+	h := before(start(t, core.Config{
+		Default: core.Use("1/hour"), Logger: log.Logger(), Clock: clock,
+		Observer: core.Observer{StoreState: func(err error) { states = append(states, err) }},
+		Store:    hookedStore{hook: func(context.Context, store.Verb, []store.Op) error { calls++; return failure }},
+	}), ok)
+
+	assert.NotContains(t, codes(h, 20, "/"), 429)
+	assert.Equal(t, 3, calls)
+	clock.Advance(time.Second)
+	codes(h, 20, "/")
+	assert.Equal(t, 4, calls)
+
+	failure = nil
+	clock.Advance(time.Second)
+	assert.Equal(t, []int{200, 429}, codes(h, 2, "/"))
+	assert.Equal(t, []error{down, nil}, states)
+	assert.Equal(t, 2, log.Count("\n"), log)
+}
+
+func TestFlappingStoreDoesNotFloodTheLog(t *testing.T) {
+	s := serve(t, parse(t, "default: 1/hour"))
+	for range 100 {
+		s.FailStore()
+		get(s, "/")
+		s.RestoreStore()
+		get(s, "/")
+	}
+	assert.Equal(t, 7, s.log.Count("\n"))
+}
+
+func TestHangingUpChangesNothing(t *testing.T) {
+	h := before(start(t, core.Config{
+		Default: core.Use("1/hour"),
+		Store:   hookedStore{hook: func(ctx context.Context, _ store.Verb, _ []store.Op) error { return ctx.Err() }},
+	}), ok)
+	ctx, cancel := context.WithCancel(t.Context())
+	cancel()
+	h.ServeHTTP(httptest.NewRecorder(), httptest.NewRequestWithContext(ctx, http.MethodGet, "/", http.NoBody))
+	assert.Equal(t, 429, get(h, "/").Code)
+}
+
+var panicking = &algorithm.Algorithm{Name: "panicking", Step: func(*algorithm.Rule, algorithm.State, int64, int64) algorithm.Outcome { panic("oops") }}
+
+func TestBrokenAlgorithmIsABugUnlessItIsAShadow(t *testing.T) {
+	s := serve(t, parse(t, `routes: {
+		/real: [1/hour, {rate: 1/s, algorithm: panicking}],
+		/shadow: [1/hour, {rate: 1/s, algorithm: panicking, shadow: true}]}`, config.WithAlgorithm(panicking)))
+	assert.Equal(t, []int{500, 500}, codes(s, 2, "/real"))
+	assert.Equal(t, []int{200, 429}, codes(s, 2, "/shadow"))
+}
+
+func TestMissingAdjustFailsAtStartUp(t *testing.T) {
+	for _, list := range []string{"[{rate: 1/s, algorithm: panicking, settle: true}]", "[{rate: 1/s, algorithm: panicking, countStatus: 401}]", "[{rate: 1/s, algorithm: panicking}, own]"} {
+		_, err := config.Parse("f", []byte("default: "+list), config.WithAlgorithm(panicking), config.WithLimiter("own", verdict(core.Verdict{})))
+		require.ErrorContains(t, err, "Adjust step", list)
+	}
+}
+
+type panickingHandler struct{ slog.Handler }
+
+func (panickingHandler) Enabled(context.Context, slog.Level) bool  { return true }
+func (panickingHandler) Handle(context.Context, slog.Record) error { panic("broken logger") }
+
+func TestBrokenLoggerAndObserverCostNoResponse(t *testing.T) {
+	s := serve(t, core.Config{
+		Default: core.Use("1/hour"), OnStoreFailure: core.FailLocal, Logger: slog.New(panickingHandler{}),
+		Observer: core.Observer{
+			Decision:   func(core.Event) { panic("a") },
+			StoreCall:  func(time.Duration) { panic("b") },
+			StoreState: func(error) { panic("c") },
+		},
+	})
+	s.FailStore()
+	assert.Equal(t, []int{200, 429}, codes(s, 2, "/"))
+}

@@ -1,0 +1,74 @@
+//go:build !race
+
+// The race detector allocates, and makes sync.Pool forget.
+
+package core_test
+
+import (
+	"encoding/binary"
+	"net/netip"
+	"runtime"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/ratelimit/ratelimit/core"
+	"github.com/ratelimit/ratelimit/core/algorithm"
+)
+
+func TestAllocations(t *testing.T) {
+	for _, a := range algorithm.Builtin() {
+		if a.KeepsLog {
+			continue
+		}
+		e, ctx := start(t, core.Config{Policies: map[string]core.Policy{
+			"ip":   {Rate: "1000000/hour", Algorithm: a.Name},
+			"user": {Rate: "50/hour", Algorithm: a.Name, Key: []string{"identity"}},
+		}}), t.Context()
+		subject := core.Subject{IP: address(1), Identity: core.Identity{ID: "ann"}}
+		var left int64
+		assert.Zero(t, testing.AllocsPerRun(100, func() {
+			d, _ := e.Take(ctx, subject, "ip", "user")
+			for q := range d.Quotas() {
+				left = q.Remaining
+			}
+		}), a.Name)
+		assert.Zero(t, left)
+	}
+}
+
+func address(n int) netip.Addr {
+	var bytes [4]byte
+	binary.BigEndian.PutUint32(bytes[:], uint32(n))
+	return netip.AddrFrom4(bytes)
+}
+
+func TestFootprintOfAFlood(t *testing.T) {
+	e, ctx := start(t, core.Config{Policies: map[string]core.Policy{"p": {Rate: "5/hour"}}}), t.Context()
+	blocked := core.Subject{IP: address(0), Cost: 5}
+	d, err := e.Take(ctx, blocked, "p")
+	require.NoError(t, err)
+	require.True(t, d.Allowed())
+	for n := range 3_000_000 {
+		if d, _ = e.Take(ctx, core.Subject{IP: address(n + 1)}, "p"); !d.Allowed() {
+			t.Fatalf("client %d was rejected", n)
+		}
+	}
+	runtime.GC()
+	var memory runtime.MemStats
+	runtime.ReadMemStats(&memory)
+	t.Logf("heap: %.1f MiB", float64(memory.HeapAlloc)/(1<<20))
+	assert.Less(t, memory.HeapAlloc, uint64(70<<20))
+	blocked.Cost = 1
+	d, err = e.Take(ctx, blocked, "p")
+	require.NoError(t, err)
+	assert.False(t, d.Allowed())
+}
+
+func BenchmarkTake(b *testing.B) {
+	e, ctx := start(b, core.Config{Policies: map[string]core.Policy{"p": {Rate: "1000000000/hour"}}}), b.Context()
+	for n := 0; b.Loop(); n++ {
+		_, _ = e.Take(ctx, core.Subject{IP: address(n % 10_000)}, "p")
+	}
+}

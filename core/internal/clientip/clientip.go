@@ -1,0 +1,99 @@
+// Package clientip finds out which address a request came from, believing only
+// the socket and the proxies that it was told to trust.
+package clientip
+
+import (
+	"net"
+	"net/http"
+	"net/netip"
+	"strings"
+)
+
+// Resolver reads client addresses. The zero value trusts no proxy.
+type Resolver struct {
+	Proxies   Ranges
+	TrustUnix bool
+	// Header is the canonical name of the one header that proxies write.
+	Header string
+}
+
+// Client is a resolved address.
+type Client struct {
+	// Addr is the zero value for a peer without an address.
+	Addr netip.Addr
+	// Source says how Addr was found.
+	Source Source
+}
+
+// Source is the origin of a client's address.
+type Source uint8
+
+// Where an address can come from.
+const (
+	Peer      Source = iota // the socket, with no header read
+	Forwarded               // a trusted proxy named it
+	Fallback                // a trusted proxy, which named no usable client
+)
+
+// maxHops bounds the work on a header, together with maxHop.
+const maxHops = 64
+
+// Resolve returns the request's client.
+func (res *Resolver) Resolve(r *http.Request) Client {
+	client := Client{Addr: parseAddr(r.RemoteAddr)}
+	if !res.Proxies.Contains(client.Addr) && (!res.TrustUnix || !OnUnixSocket(r)) {
+		return client
+	}
+	lines, hops := r.Header[res.Header], 0
+	for i := len(lines) - 1; i >= 0; i-- {
+		for rest := lines[i]; rest != ""; hops++ {
+			var hop string
+			if rest, hop = lastHop(rest, res.Header == "Forwarded"); hop == "" && hops < maxHops {
+				continue
+			}
+			addr := parseAddr(hop)
+			if !addr.IsValid() || hops >= maxHops {
+				return Client{Addr: client.Addr, Source: Fallback}
+			}
+			if client = (Client{Addr: addr, Source: Forwarded}); !res.Proxies.Contains(addr) {
+				return client
+			}
+		}
+	}
+	return client
+}
+
+// ForwardedHeader returns the name of a header by which the request claims to
+// come from someone else, or "".
+func (res *Resolver) ForwardedHeader(r *http.Request) string {
+	for _, name := range [...]string{res.Header, "X-Forwarded-For", "Forwarded", "X-Real-Ip", "Cf-Connecting-Ip", "True-Client-Ip"} {
+		if len(r.Header[name]) > 0 {
+			return name
+		}
+	}
+	return ""
+}
+
+// OnUnixSocket reports whether the request came over a Unix socket.
+func OnUnixSocket(r *http.Request) bool {
+	_, unix := r.Context().Value(http.LocalAddrContextKey).(*net.UnixAddr)
+	return unix || r.RemoteAddr == "@"
+}
+
+// Fold returns the one spelling of an address: no zone, and IPv4 unmapped.
+func Fold(addr netip.Addr) netip.Addr { return addr.Unmap().WithZone("") }
+
+// parseAddr reads an address with or without port, brackets and zone. Anything
+// else gives the zero value.
+func parseAddr(text string) netip.Addr {
+	if bracketed, ok := strings.CutPrefix(text, "["); ok {
+		text, _, _ = strings.Cut(bracketed, "]")
+	} else if host, port, ok := strings.Cut(text, ":"); ok && strings.IndexByte(port, ':') < 0 {
+		text = host
+	}
+	if text == "" || text == "@" { // spares a Unix peer the cost of an error
+		return netip.Addr{}
+	}
+	addr, _ := netip.ParseAddr(text)
+	return Fold(addr)
+}

@@ -1,0 +1,82 @@
+package clientip
+
+import (
+	"net/http"
+	"net/netip"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+)
+
+func resolve(header, peer string, lines ...string) Client {
+	res := Resolver{Proxies: Ranges{netip.MustParsePrefix("10.0.0.0/8"), netip.MustParsePrefix("fe80::/10")}, TrustUnix: true, Header: header}
+	return res.Resolve(&http.Request{RemoteAddr: peer, Header: http.Header{header: lines}})
+}
+
+func TestResolve(t *testing.T) {
+	const xff, proxy = "X-Forwarded-For", "10.0.0.1:1"
+	for _, c := range []struct {
+		header, peer string
+		lines        []string
+		want         string
+		source       Source
+	}{
+		{xff, "192.0.2.1:1", []string{"198.51.100.1"}, "192.0.2.1", Peer},
+		{xff, "192.0.2.1", nil, "192.0.2.1", Peer},
+		{xff, "[::ffff:192.0.2.1]:1", nil, "192.0.2.1", Peer},
+		{xff, "", []string{"198.51.100.1"}, "invalid IP", Peer},
+		{xff, proxy, nil, "10.0.0.1", Peer},
+		{xff, "@", []string{"198.51.100.1"}, "198.51.100.1", Forwarded},
+		{xff, "[fe80::1%eth0]:1", []string{"[2001:DB8::1%x]:80"}, "2001:db8::1", Forwarded},
+		{xff, "[::ffff:10.0.0.1]:1", []string{"2001:db8::1"}, "2001:db8::1", Forwarded},
+		{xff, proxy, []string{"203.0.113.1", "198.51.100.1, 10.0.0.2", "10.0.0.3,, "}, "198.51.100.1", Forwarded},
+		{xff, proxy, []string{"10.0.0.3, 10.0.0.2"}, "10.0.0.3", Forwarded},
+		{xff, proxy, []string{"198.51.100.1, unknown, 10.0.0.2"}, "10.0.0.2", Fallback},
+		{xff, proxy, []string{`"open, 198.51.100.1`}, "198.51.100.1", Forwarded},
+		{xff, proxy, []string{"198.51.100.1" + strings.Repeat(",10.0.0.2", maxHops-1)}, "198.51.100.1", Forwarded},
+		{xff, proxy, []string{"198.51.100.1" + strings.Repeat(",10.0.0.2", maxHops)}, "10.0.0.2", Fallback},
+		{xff, proxy, []string{"198.51.100.1" + strings.Repeat(",", 1<<20)}, "10.0.0.1", Fallback},
+		{xff, proxy, []string{strings.Repeat(" ", 1<<20) + "198.51.100.1"}, "10.0.0.1", Fallback},
+		{xff, proxy, []string{strings.Repeat("x", 1<<20) + ",198.51.100.1"}, "198.51.100.1", Forwarded},
+		{"X-Real-Ip", proxy, []string{"203.0.113.1", "198.51.100.1"}, "198.51.100.1", Forwarded},
+		{"Forwarded", proxy, []string{`for=203.0.113.1, proto=https; For="[2001:db8::1]:80";by=10.0.0.1, for=10.0.0.2`}, "2001:db8::1", Forwarded},
+		{"Forwarded", proxy, []string{`for="203.0.113.1, for=198.51.100.1`}, "198.51.100.1", Forwarded},
+		{"Forwarded", proxy, []string{`for=198.51.100.1;host="a\",for=203.0.113.1;for=203.0.113.2;\\"`}, "198.51.100.1", Forwarded},
+		{"Forwarded", proxy, []string{"for=203.0.113.1, for=_hidden"}, "10.0.0.1", Fallback},
+		{"Forwarded", proxy, []string{"for=203.0.113.1, proto=https"}, "10.0.0.1", Fallback},
+		{"Forwarded", proxy, []string{`for=203.0.113.1, for=""`}, "10.0.0.1", Fallback},
+	} {
+		got := resolve(c.header, c.peer, c.lines...)
+		assert.Equal(t, c.want, got.Addr.String(), "%s %.80q", c.peer, c.lines)
+		assert.Equal(t, c.source, got.Source, "%s %.80q", c.peer, c.lines)
+	}
+}
+
+func TestUnixPeerIsNotTrustedByDefault(t *testing.T) {
+	res := Resolver{Header: "X-Forwarded-For"}
+	assert.Equal(t, Client{}, res.Resolve(&http.Request{RemoteAddr: "@", Header: http.Header{res.Header: {"198.51.100.1"}}}))
+}
+
+func TestParseRange(t *testing.T) {
+	for text, want := range map[string]string{"10.1.2.3/8": "10.0.0.0/8", "::ffff:10.0.0.0/104": "10.0.0.0/8", "::ffff:10.0.0.1": "10.0.0.1/32", " ::1 ": "::1/128"} {
+		got, err := ParseRange(text)
+		require.NoError(t, err)
+		assert.Equal(t, want, got.String())
+	}
+}
+
+// Whatever a client sends, the address that our proxy appends is the answer.
+func FuzzForwarded(f *testing.F) {
+	for _, seed := range []string{"", "203.0.113.1", `for="`, `for=10.0.0.1;host="\`, "10.0.0.1,"} {
+		f.Add(seed)
+	}
+	f.Fuzz(func(t *testing.T, sent string) {
+		want := netip.MustParseAddr("198.51.100.1")
+		require.Equal(t, want, resolve("X-Forwarded-For", "10.0.0.1:1", sent+", 198.51.100.1").Addr)
+		host := strings.NewReplacer(`\`, `\\`, `"`, `\"`).Replace(sent[:min(len(sent), 255)])
+		require.Equal(t, want, resolve("Forwarded", "10.0.0.1:1", sent+`, for=198.51.100.1;host="`+host+`"`).Addr)
+		require.Empty(t, resolve("Forwarded", "10.0.0.1:1", sent).Addr.Zone())
+	})
+}

@@ -1,0 +1,39 @@
+// Package refadapter is the smallest adapter that drives a stage, for the tests
+// of this module, which cannot import the real ones.
+package refadapter
+
+import (
+	"net/http"
+	"strings"
+
+	"github.com/ratelimit/ratelimit/core"
+)
+
+// Wrap puts a stage in front of next. With a nil mux, rules match the path.
+func Wrap(stage *core.Stage, mux *http.ServeMux, identify func(*http.Request) core.Identity, next http.Handler) http.Handler {
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		pass, err := stage.Begin(w, r, &core.Route{
+			Pattern:  func() string { return patternOf(mux, r) },
+			Identity: func() core.Identity { return identify(r) },
+		})
+		switch {
+		case err != nil:
+			http.Error(w, err.Error(), http.StatusInternalServerError)
+		case pass.Rejection != nil:
+			pass.Rejection.Respond(w, pass.Request, nil)
+		case pass.Ending != nil:
+			next.ServeHTTP(pass.Ending.Watch(w), pass.Request)
+			pass.Ending.End(pass.Ending.Status())
+		default:
+			next.ServeHTTP(w, pass.Request)
+		}
+	})
+}
+
+func patternOf(mux *http.ServeMux, r *http.Request) string {
+	if mux == nil {
+		return ""
+	}
+	_, pattern := mux.Handler(r)
+	return pattern[max(strings.IndexByte(pattern, '/'), 0):]
+}

@@ -1,0 +1,37 @@
+// Package spell suggests what a misspelt word was meant to be.
+package spell
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/agnivade/levenshtein"
+)
+
+// Longer words are no typos, and more choices are no help in a message.
+const maxWord, maxListed = 64, 20
+
+// Fix returns advice for a word that is none of the choices: the nearest one if
+// it is near, or else the list.
+func Fix(word string, choices []string) string {
+	choices = slices.Sorted(slices.Values(choices))
+	best, bestDistance := "", max(2, len(word)/3)+1
+	for _, choice := range choices {
+		if len(word) > maxWord || len(choice) > maxWord {
+			continue
+		}
+		if d := levenshtein.ComputeDistance(strings.ToLower(word), strings.ToLower(choice)); d < bestDistance {
+			best, bestDistance = choice, d
+		}
+	}
+	switch {
+	case best != "":
+		return fmt.Sprintf("did you mean %q?", best)
+	case len(choices) == 0:
+		return "none is defined, so define it first"
+	case len(choices) > maxListed:
+		choices = append(choices[:maxListed], "...")
+	}
+	return "use one of: " + strings.Join(choices, ", ")
+}

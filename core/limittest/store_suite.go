@@ -1,0 +1,87 @@
+package limittest
+
+import (
+	"net/http"
+	"slices"
+	"testing"
+	"time"
+
+	"github.com/jonboulle/clockwork"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/ratelimit/ratelimit/core"
+	"github.com/ratelimit/ratelimit/core/algorithm"
+)
+
+// TestStore checks that a store gives the answers that all the others give.
+func TestStore(t *testing.T, newStore NewStore) {
+	t.Run("examples", func(t *testing.T) { TestExamples(t, plainAdapter, newStore) })
+	t.Run("exact in parallel", func(t *testing.T) { testExact(t, plainAdapter, newStore) })
+	for _, a := range algorithm.Builtin() {
+		t.Run(a.Name, func(t *testing.T) {
+			t.Run("agrees with Go", func(t *testing.T) { TestAgreement(t, a, newStore(t), 2000) })
+			t.Run("peek and reset", func(t *testing.T) { testPeekAndReset(t, a, newStore) })
+			t.Run("a late refund", func(t *testing.T) { testLateRefund(t, a, newStore) })
+		})
+	}
+	t.Run("a new algorithm starts afresh", func(t *testing.T) { testSwitch(t, newStore) })
+}
+
+func engineOn(t *testing.T, newStore NewStore, p core.Policy) (*core.Engine, *clockwork.FakeClock) {
+	clock := clockwork.NewFakeClockAt(start)
+	return newEngine(t, core.Config{
+		Policies: map[string]core.Policy{"p": p}, Default: core.Use("p"),
+		Store: newStore(t), OnStoreFailure: core.FailDeny, Clock: clock,
+	}), clock
+}
+
+// remaining returns a function that reads the one policy's units off a decision.
+func remaining(t *testing.T) func(core.Decision, error) int64 {
+	return func(d core.Decision, err error) int64 {
+		t.Helper()
+		require.NoError(t, err)
+		quotas := slices.Collect(d.Quotas())
+		require.Len(t, quotas, 1)
+		return quotas[0].Remaining
+	}
+}
+
+func testPeekAndReset(t *testing.T, a *algorithm.Algorithm, newStore NewStore) {
+	engine, _ := engineOn(t, newStore, core.Policy{Rate: "5/minute", Algorithm: a.Name, Key: []string{"identity"}})
+	ctx, left := t.Context(), remaining(t)
+	ann, bob := core.Subject{Identity: core.Identity{ID: "ann"}, Cost: 2}, core.Subject{Identity: core.Identity{ID: "bob"}}
+	assert.EqualValues(t, 5, left(engine.Peek(ctx, ann, "p")))
+	assert.EqualValues(t, 3, left(engine.Take(ctx, ann, "p")))
+	assert.EqualValues(t, 3, left(engine.Peek(ctx, ann, "p")))
+	assert.EqualValues(t, 1, left(engine.Take(ctx, ann, "p")))
+	assert.EqualValues(t, 1, left(engine.Take(ctx, ann, "p")))
+	assert.EqualValues(t, 4, left(engine.Take(ctx, bob, "p")))
+	require.NoError(t, engine.Reset(ctx, ann, "p"))
+	assert.EqualValues(t, 3, left(engine.Take(ctx, ann, "p")))
+	assert.EqualValues(t, 4, left(engine.Peek(ctx, bob, "p")))
+}
+
+func testLateRefund(t *testing.T, a *algorithm.Algorithm, newStore NewStore) {
+	engine, clock := engineOn(t, newStore, core.Policy{Rate: "5/minute", Algorithm: a.Name, Key: []string{"global"}, CountStatus: []string{"401"}})
+	app := exampleApp(engine)
+	ping(func(x Exchange) {
+		clock.Advance(2 * time.Minute)
+		assert.EqualValues(t, 0, remaining(t)(engine.Take(x.Request.Context(), core.Subject{Cost: 5}, "p")))
+	})(&app)
+	handler, _ := plainAdapter(app)
+	require.Equal(t, http.StatusOK, step{}.send(handler).Code)
+	assert.Equal(t, http.StatusTooManyRequests, step{}.send(handler).Code)
+}
+
+func testSwitch(t *testing.T, newStore NewStore) {
+	engine, _ := engineOn(t, newStore, core.Policy{Rate: "5/minute"})
+	for _, want := range []int64{3, 1} { // the second round finds each counter as it was left
+		for _, a := range algorithm.Builtin() {
+			cfg := engine.Config()
+			cfg.Policies = map[string]core.Policy{"p": {Rate: "5/minute", Algorithm: a.Name}}
+			require.NoError(t, engine.Reload(cfg))
+			assert.Equal(t, want, remaining(t)(engine.Take(t.Context(), core.Subject{Cost: 2}, "p")), a.Name)
+		}
+	}
+}

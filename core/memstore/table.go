@@ -1,0 +1,128 @@
+package memstore
+
+import (
+	"math/bits"
+	"slices"
+
+	"github.com/ratelimit/ratelimit/core/algorithm"
+)
+
+// slot is one counter: 40 bytes and no pointer, so the garbage collector never
+// reads the table.
+type slot struct {
+	hash   uint64
+	rank   rank
+	record algorithm.Record
+}
+
+// table is a hash table with linear probing. Unlike a Go map it grows by any
+// factor, which keeps a large one at least 3/4 full (BenchmarkFlood).
+type table struct {
+	slots []slot
+	used  int
+}
+
+// Tables below smallTable slots stay half empty: there speed is worth more
+// than space.
+const smallTable = 512
+
+// home uses the hash's high bits; the low ones chose the shard.
+func (t *table) home(hash uint64) int {
+	i, _ := bits.Mul64(hash, uint64(len(t.slots)))
+	return int(i)
+}
+
+func (t *table) next(i int) int {
+	if i++; i == len(t.slots) {
+		return 0
+	}
+	return i
+}
+
+// probe returns the index of the hash's slot, or of the free one where it belongs.
+func (t *table) probe(hash uint64) int {
+	i := t.home(hash)
+	for t.slots[i].hash != hash && t.slots[i].hash != 0 {
+		i = t.next(i)
+	}
+	return i
+}
+
+func (t *table) find(hash uint64) *slot {
+	if t.used == 0 {
+		return nil
+	}
+	if s := &t.slots[t.probe(hash)]; s.hash != 0 {
+		return s
+	}
+	return nil
+}
+
+// insert adds a hash that is not in the table.
+func (t *table) insert(hash uint64) *slot {
+	if size := len(t.slots); t.used >= size*9/10 || size < smallTable && t.used >= size/2 {
+		t.resize()
+	}
+	s := &t.slots[t.probe(hash)]
+	s.hash = hash
+	t.used++
+	return s
+}
+
+// shrink gives memory back once most of the table is free.
+func (t *table) shrink() {
+	if len(t.slots) > smallTable && t.used < len(t.slots)/4 {
+		t.resize()
+	}
+}
+
+func (t *table) resize() {
+	old := t.slots
+	t.slots = slices.Grow([]slot(nil), max(min(4*t.used+4, smallTable), t.used*6/5))
+	t.slots = t.slots[:cap(t.slots)] // the allocator rounds up; use all of it
+	for i := range old {
+		if old[i].hash != 0 {
+			t.slots[t.probe(old[i].hash)] = old[i]
+		}
+	}
+}
+
+// remove deletes a hash that is in the table, and closes the gap in its run.
+func (t *table) remove(hash uint64) {
+	i := t.probe(hash)
+	t.slots[i] = slot{}
+	t.used--
+	for i = t.next(i); t.slots[i].hash != 0; i = t.next(i) {
+		t.reseat(i)
+	}
+}
+
+// removeFunc calls match once for each counter and deletes those that match.
+// Starting at a free slot, it meets every run from its beginning, so one pass
+// closes all gaps.
+func (t *table) removeFunc(match func(*slot) bool) {
+	if t.used == 0 {
+		return
+	}
+	i := slices.IndexFunc(t.slots, func(s slot) bool { return s.hash == 0 })
+	gap := false
+	for range len(t.slots) {
+		i = t.next(i)
+		switch s := &t.slots[i]; {
+		case s.hash == 0:
+			gap = false
+		case match(s):
+			*s, gap = slot{}, true
+			t.used--
+		case gap:
+			t.reseat(i)
+		}
+	}
+}
+
+// reseat moves a counter to the first free slot from its home.
+func (t *table) reseat(i int) {
+	s := t.slots[i]
+	t.slots[i] = slot{}
+	t.slots[t.probe(s.hash)] = s
+}

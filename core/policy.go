@@ -1,0 +1,114 @@
+package core
+
+import (
+	"context"
+	"net/http"
+	"net/netip"
+	"time"
+)
+
+// Policy is one limit. In Config.Policies it has a name; in a List it is an
+// inline limit, or with Use a reference.
+type Policy struct {
+	// Use, in a List, is a policy's or limiter's name, "default", "off", or
+	// rates. Beside a policy's name only Cost may be set; beside a limiter's,
+	// Name, Stage, Hidden and Shadow.
+	Use string
+
+	// Rate is the limit, as in "100/minute" or "5/15m".
+	Rate string
+	// Name is shown in headers. Default: the policy's name, or else its rate.
+	Name string
+	// Key says whose requests count together: one or more of "ip", "identity",
+	// "attr:name", "endpoint", "global", "header:Name", "query:name" and
+	// "param:name". The last three are the client's to choose. Default: ip.
+	Key []string
+	// Cost is the units that a request spends. Default: 1.
+	Cost int64
+	// Plans replace the rate for identities on these plans.
+	Plans map[string]Plan
+	// Stage says when the policy is charged. Default: after authentication if it
+	// has an identity or attr key, Plans or RateFunc, and else before.
+	Stage When
+
+	// Algorithm names the way to count. Default: fixed-window.
+	Algorithm string
+	// Align puts a fixed window on the UTC clock, or on the calendar month.
+	Align bool
+	// Burst is a token bucket's size. Default: the rate's limit.
+	Burst int64
+	// MaxLockout bounds an elastic window. Default: ten intervals.
+	MaxLockout time.Duration
+
+	// CountStatus keeps a charge only if the response's status is listed, as a
+	// code such as "401" or a class such as "4xx". Default: every status.
+	CountStatus []string
+	// Settle makes Cost an estimate, which the handler corrects with Settle.
+	Settle bool
+	// Shadow counts and reports, but never rejects or shows in a header.
+	Shadow bool
+	// Hidden keeps the policy out of the quota headers and the body.
+	Hidden bool
+	// OnStoreFailure overrides Config.OnStoreFailure.
+	OnStoreFailure FailureMode
+
+	// KeyFunc replaces Key. An empty result counts by address. To see the
+	// identity it needs Stage: AfterAuth, as do CostFunc and SkipFunc.
+	KeyFunc func(Request) (string, error)
+	// CostFunc replaces Cost.
+	CostFunc func(Request) (int64, error)
+	// RateFunc gives this request's rate. The zero Plan leaves it to Plans and Rate.
+	RateFunc func(Request) (Plan, error)
+	// SkipFunc lets a request pass this policy uncounted.
+	SkipFunc func(Request) bool
+}
+
+// Plan is a rate for some identities.
+type Plan struct {
+	// Rate is a rate, or "off". Default: the policy's.
+	Rate string
+	// Burst is a token bucket's size. Default: the rate's limit.
+	Burst int64
+}
+
+// When is the stage in which a policy is charged.
+type When string
+
+// The values of stage.
+const (
+	BeforeAuth When = "before-auth"
+	AfterAuth  When = "after-auth"
+)
+
+// List is the limits of the default or of a rule, in the order of their headers.
+type List []Policy
+
+// Use returns a List of names and rates, as in Use("default", "login", "5/second").
+func Use(entries ...string) List {
+	list := make(List, len(entries))
+	for i, entry := range entries {
+		list[i].Use = entry
+	}
+	return list
+}
+
+// Identity is who the application's authentication says that a client is.
+type Identity struct {
+	ID   string
+	Plan string
+	// Attrs serve "attr:name" keys, for an organisation or a tenant.
+	Attrs map[string]string
+}
+
+// Request is what a policy's functions and an own limiter get to see.
+type Request struct {
+	Context context.Context
+	// HTTP is nil for a Subject without a request.
+	HTTP *http.Request
+	// IP is the client's address, or the zero value if it has none.
+	IP netip.Addr
+	// Identity is the zero value before authentication.
+	Identity Identity
+	// Endpoint is the route, as in "GET /users/{id}".
+	Endpoint string
+}

@@ -1,0 +1,109 @@
+// Package store holds the contract between the engine and the places that keep
+// counters.
+//
+// A store written in Go locks the counters of one call, loads each into
+// Op.Loaded, calls Compute, and saves those that ask for it.
+package store
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+
+	"github.com/ratelimit/ratelimit/core/algorithm"
+)
+
+// Store describes where counters are kept. It is a plain value of settings and
+// holds no resources, so several engines may open the same one.
+type Store interface {
+	// Check reports why the store cannot run the algorithm, or nil. It does no I/O.
+	Check(a *algorithm.Algorithm) error
+	// Open returns the counters for one engine. It must not connect: an engine
+	// starts while its store is down.
+	Open(env Env) (Counters, error)
+}
+
+// Env is what an engine lends its store.
+type Env struct {
+	// Now returns the engine's time, in microseconds since the Unix epoch.
+	Now func() int64
+	// ClockSet says that the user chose the clock, so a store with a clock of
+	// its own must use Now.
+	ClockSet bool
+	Logger   *slog.Logger
+	// Algorithms lists every algorithm that an Op can name.
+	Algorithms []*algorithm.Algorithm
+}
+
+// Counters is an open store, safe for concurrent use.
+type Counters interface {
+	// Apply does verb to all ops as one atomic step and fills in their results.
+	// The ops name different counters, and are reused once it returns.
+	//
+	// ctx carries the request's values but is never cancelled, so that a client
+	// cannot escape by hanging up. The store bounds its own time, as only it can
+	// tell a queue from an outage. An error is an outage, unless it wraps ErrBug,
+	// ErrBusy or ErrFull.
+	Apply(ctx context.Context, verb Verb, ops []Op) error
+	// Close releases what Open and Apply acquired.
+	Close() error
+}
+
+// Errors that are not outages, and so never let a request through uncounted.
+var (
+	// ErrBug marks a fault in code. The request gets a 500.
+	ErrBug = errors.New("bug")
+	// ErrBusy says that too many requests are waiting. The request gets a 503.
+	ErrBusy = errors.New("too many requests are waiting for the store")
+	// ErrFull says that there is no room. The request is counted in memory.
+	ErrFull = errors.New("the store is full")
+)
+
+// Verb is what a call does to its counters.
+type Verb uint8
+
+// The verbs of Counters.Apply.
+const (
+	Take   Verb = iota // charge all, or none if one that is not a shadow rejects
+	Peek               // answer as Take would, and change nothing
+	Adjust             // change the charge at Stamp by Cost, which has a sign
+	Reset              // forget the counters
+)
+
+// MaxOps is the most ops that one call carries.
+const MaxOps = 1024
+
+// Op is one counter's part in a call. Counter and Key together name the counter.
+type Op struct {
+	// Counter stands for the policy, endpoint, algorithm, interval and
+	// alignment. It is the same in every process and release.
+	Counter uint64
+	// Key stands for the client. It may hold an address or identity in the
+	// clear: hash it before it leaves the process.
+	Key  []byte
+	Rule *algorithm.Rule
+	Cost int64
+	// Stamp is, for Adjust, the Result.Stamp of the charge.
+	Stamp int64
+	// Shadow says that a rejection here does not stop the other ops.
+	Shadow bool
+	// Refundable says that units may come back before their time, so a
+	// rejection must not be remembered.
+	Refundable bool
+
+	// Loaded is the stored state, set by the store for Compute.
+	Loaded algorithm.State
+	// Outcome is the answer; the engine reads its Result.
+	Outcome algorithm.Outcome
+	// Now is the time at which the store answered, on the clock that it used.
+	Now int64
+}
+
+// Stats describes a store's contents. Counters that have a method
+// Stats() Stats report them to the engine.
+type Stats struct {
+	// Keys is the number of counters held, expired ones included until swept.
+	Keys int64
+	// Evictions is the number of live counters dropped to make room.
+	Evictions int64
+}
