@@ -1,0 +1,98 @@
+// Package ratelimit limits requests to a Gin router.
+//
+//	r.Use(ratelimit.Gin(core.MustRate("100/minute")))
+package ratelimit
+
+import (
+	"bufio"
+	"net"
+	"net/http"
+	"reflect"
+
+	"github.com/gin-gonic/gin"
+
+	"github.com/ratelimit/ratelimit/core"
+)
+
+// Gin charges the policies that need no identity. Mount it before
+// authentication, and before adding routes and groups: Gin does not give earlier
+// ones the middleware.
+func Gin(engine *core.Engine, opts ...Option) gin.HandlerFunc {
+	return middleware(engine.BeforeAuth(), nil, opts)
+}
+
+// GinAfterAuth charges the policies that need an identity. Mount it after
+// authentication. Without Gin in front of it, it does both stages.
+func GinAfterAuth(engine *core.Engine, identify func(*gin.Context) core.Identity, opts ...Option) gin.HandlerFunc {
+	return middleware(engine.AfterAuth(identify != nil), identify, opts)
+}
+
+// Limit charges more limits, given as rates or policy names, beside a handler.
+// It panics on a bad one.
+func Limit(engine *core.Engine, limits ...string) gin.HandlerFunc {
+	return middleware(engine.Limit(limits...), nil, nil)
+}
+
+// Verify checks the engine's rules against the router's routes. Call it after
+// adding them all.
+func Verify(engine *core.Engine, router *gin.Engine) error {
+	var routes []string
+	for _, route := range router.Routes() {
+		routes = append(routes, route.Method+" "+route.Path)
+	}
+	return engine.Verify(routes)
+}
+
+func middleware(stage *core.Stage, identify func(*gin.Context) core.Identity, opts []Option) gin.HandlerFunc {
+	o := collect(opts)
+	return func(c *gin.Context) {
+		if o.body != nil {
+			c.Set(bodyKey, o.body)
+		}
+		pass, err := stage.Begin(c.Writer, c.Request, &core.Route{
+			Pattern:  c.FullPath,
+			Param:    c.Param,
+			Identity: func() core.Identity { return identify(c) },
+			Exchange: reflect.ValueOf(c).Pointer(), // HandleContext runs the middleware again
+		})
+		defer pass.Leave()
+		c.Request = pass.Request
+		switch {
+		case err != nil:
+			// Not AbortWithError: it sends the headers before an error handler can.
+			_ = c.Error(err)
+			c.Status(http.StatusInternalServerError)
+			c.Abort()
+		case pass.Rejection != nil:
+			Reject(c, *pass.Rejection)
+		case pass.Ending != nil:
+			runToEnd(c, pass.Ending)
+		default:
+			c.Next()
+		}
+	}
+}
+
+func runToEnd(c *gin.Context, ending *core.Ending) {
+	w, status := &hijackWatcher{ResponseWriter: c.Writer}, http.StatusInternalServerError
+	defer func() { ending.End(status) }()
+	c.Writer = w
+	c.Next()
+	// An error that nothing has answered yet is left to a middleware further out.
+	if status = c.Writer.Status(); w.hijacked || len(c.Errors) > 0 && !c.Writer.Written() && status == http.StatusOK {
+		status = core.StatusUnknown
+	}
+}
+
+// hijackWatcher exists because Gin reports a hijacked connection as a 200.
+type hijackWatcher struct {
+	gin.ResponseWriter
+	hijacked bool
+}
+
+func (w *hijackWatcher) Hijack() (net.Conn, *bufio.ReadWriter, error) {
+	w.hijacked = true
+	return w.ResponseWriter.Hijack()
+}
+
+func (w *hijackWatcher) Unwrap() http.ResponseWriter { return w.ResponseWriter }

@@ -1,0 +1,163 @@
+package ratelimit_test
+
+import (
+	"io"
+	"net/http"
+	"net/http/httptest"
+	"net/http/httputil"
+	"net/netip"
+	"net/url"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/go-chi/chi/v5"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/ratelimit/ratelimit/core"
+	"github.com/ratelimit/ratelimit/core/limittest"
+	ratelimit "github.com/ratelimit/ratelimit/nethttp"
+)
+
+func build(app limittest.App) (http.Handler, error) {
+	mux := http.NewServeMux()
+	for _, route := range app.Routes {
+		var h http.Handler = http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+			route.Handle(limittest.Exchange{
+				Writer:   w,
+				Request:  r,
+				ClientIP: func() netip.Addr { return ratelimit.ClientIP(app.Engine, r) },
+				Settle:   func(cost int64) error { return ratelimit.Settle(r, cost) },
+				Reject:   func(d core.Decision) { ratelimit.Reject(w, r, d) },
+			})
+		})
+		for _, limit := range slices.Backward(route.Limits) {
+			h = ratelimit.Limit(app.Engine, limit)(h)
+		}
+		if route.Auth {
+			h = authenticate(ratelimit.HTTPAfterAuth(app.Engine, identify)(h))
+		}
+		mux.Handle(route.Method+" "+strings.TrimSuffix(route.Path, "*"), h)
+	}
+	var opts []ratelimit.Option
+	if app.Body != "" {
+		opts = append(opts, ratelimit.WithBody(func(w http.ResponseWriter, _ *http.Request, _ core.Decision) { _, _ = io.WriteString(w, app.Body) }))
+	}
+	first, handler := ratelimit.HTTP(app.Engine, opts...), http.Handler(mux)
+	for range app.Mounts {
+		handler = first(handler)
+	}
+	return handler, ratelimit.Verify(app.Engine, mux)
+}
+
+func identify(r *http.Request) core.Identity {
+	id, _ := limittest.Identify(r)
+	return id
+}
+
+func authenticate(next http.Handler) http.Handler {
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if _, ok := limittest.Identify(r); !ok {
+			w.WriteHeader(http.StatusUnauthorized)
+			return
+		}
+		next.ServeHTTP(w, r)
+	})
+}
+
+func TestSuite(t *testing.T) { limittest.TestAdapter(t, build) }
+
+var ok = http.HandlerFunc(func(http.ResponseWriter, *http.Request) {})
+
+func engineWith(t *testing.T, routes map[string]core.List) *core.Engine {
+	return limittest.FromConfig(t, core.Config{Default: core.Use("100/hour"), Routes: routes}).Engine
+}
+
+func send(h http.Handler, requests ...string) (codes []int) {
+	for _, request := range requests {
+		method, target, _ := strings.Cut(request, " ")
+		w := httptest.NewRecorder()
+		h.ServeHTTP(w, httptest.NewRequest(method, target, http.NoBody))
+		codes = append(codes, w.Code)
+	}
+	return codes
+}
+
+func TestRulesHoldAroundAnyHandler(t *testing.T) {
+	upstream := httptest.NewServer(ok)
+	defer upstream.Close()
+	target, err := url.Parse(upstream.URL)
+	require.NoError(t, err)
+	mux, router, catchAll := http.NewServeMux(), chi.NewRouter(), http.NewServeMux()
+	mux.Handle("GET /users/{id}", ok)
+	router.Get("/users/{id}", ok)
+	catchAll.Handle("/", httputil.NewSingleHostReverseProxy(target))
+
+	for name, next := range map[string]http.Handler{
+		"a wrapped mux":     http.HandlerFunc(mux.ServeHTTP),
+		"chi":               router,
+		"a reverse proxy":   httputil.NewSingleHostReverseProxy(target),
+		"a mux's catch-all": catchAll,
+		"a mux on its own":  mux,
+	} {
+		h := ratelimit.HTTP(engineWith(t, map[string]core.List{"GET /users/{id}": core.Use("1/minute"), "/free/*": core.Use("off")}))(next)
+		assert.Equal(t, []int{200, 429, 429, 429, 429, 429, 429, 429}, send(h,
+			"GET /users/1", "GET /users/2", "HEAD /users/2", "GET //users/2", "GET /users/./2",
+			"GET /free/../users/2", "GET /%75sers/2", "GET /users/a%2Fb"), name)
+	}
+}
+
+func TestBothRulesApplyWhenCleaningSelectsAnother(t *testing.T) {
+	h := ratelimit.HTTP(engineWith(t, map[string]core.List{"/admin/*": core.Use("1/minute"), "/healthz": core.Use("off")}))(ok)
+	assert.Equal(t, []int{200, 429, 429, 200}, send(h, "GET /admin/../healthz", "GET /admin/../healthz", "get /admin", "GET /healthz"))
+}
+
+func TestWithPatternCountsPerRoute(t *testing.T) {
+	router := chi.NewRouter()
+	router.Use(ratelimit.HTTP(engineWith(t, map[string]core.List{"/admin/*": core.Use("1/minute")}), ratelimit.WithPattern(func(r *http.Request) string {
+		return router.Find(chi.NewRouteContext(), r.Method, r.URL.Path)
+	})))
+	router.Get("/admin/users/{id:[0-9]+}", ok)
+	router.Get("/admin/logs", ok)
+	assert.Equal(t, []int{200, 429, 200}, send(router, "GET /admin/users/1", "GET /admin/users/2", "GET /admin/logs"))
+}
+
+func TestLimitsWithoutAPatternKeepTheirOwnCounts(t *testing.T) {
+	engine := engineWith(t, nil)
+	a, b := ratelimit.Limit(engine, "1/minute")(ok), ratelimit.Limit(engine, "1/minute")(ok)
+	assert.Equal(t, []int{200, 429}, send(a, "GET /a", "GET /other"))
+	assert.Equal(t, []int{200}, send(b, "GET /a"))
+}
+
+func TestRulesBehindStripPrefix(t *testing.T) {
+	for _, rule := range []string{"GET /api/users/{id}", "GET /users/{id}"} {
+		inner, outer := http.NewServeMux(), http.NewServeMux()
+		inner.Handle("GET /users/{id}", ok)
+		engine := engineWith(t, map[string]core.List{rule: {{Rate: "1/minute", Key: []string{"param:id"}}}})
+		outer.Handle("/api/", http.StripPrefix("/api", ratelimit.HTTP(engine)(inner)))
+		assert.Equal(t, []int{200, 429, 200}, send(outer, "GET /api/users/1", "GET /api/users/%31?a", "GET /api/users/2"), rule)
+	}
+}
+
+func TestConnectRedirectsAreOneEndpoint(t *testing.T) {
+	mux := http.NewServeMux()
+	mux.Handle("/{name}/", ok)
+	h := ratelimit.HTTP(limittest.FromConfig(t, core.Config{Default: core.List{{Rate: "1/minute", Key: []string{"endpoint"}}}}).Engine)(mux)
+	assert.Equal(t, []int{307, 429}, send(h, "CONNECT /a", "CONNECT /b"))
+}
+
+func TestVerify(t *testing.T) {
+	mux := http.NewServeMux()
+	for _, pattern := range []string{"GET example.com/a/{id}", "/b/{$}", "POST  /c/{rest...}", "/1", "/2", "/3", "/4", "/5", "/6", "/7", "/8", "/9"} {
+		mux.Handle(pattern, ok)
+	}
+	off := core.Use("off")
+	engine := engineWith(t, map[string]core.List{"GET /a/:x": off, "PUT /b": off, "POST /c/d/*": off, "/9": off})
+	require.NoError(t, ratelimit.Verify(engine, mux))
+	require.ErrorContains(t, ratelimit.Verify(engineWith(t, map[string]core.List{"/b/c": off}), mux), "matches no route")
+
+	require.ErrorContains(t, ratelimit.Verify(engine, chi.NewRouter()), "list the routes")
+	require.ErrorContains(t, ratelimit.Verify(engine, chi.NewRouter(), "GET /a/{id}"), "matches no route")
+	require.NoError(t, ratelimit.Verify(engine, ok, "/*"))
+}

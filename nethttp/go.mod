@@ -1,0 +1,19 @@
+module github.com/ratelimit/ratelimit/nethttp
+
+go 1.26.0
+
+require (
+	github.com/ratelimit/ratelimit/core v0.0.0-00010101000000-000000000000
+	github.com/stretchr/testify v1.12.1
+)
+
+require (
+	github.com/agnivade/levenshtein v1.2.2 // indirect
+	github.com/felixge/httpsnoop v1.1.0 // indirect
+	github.com/go-chi/chi/v5 v5.5.0
+	github.com/jonboulle/clockwork v0.5.0 // indirect
+	go.yaml.in/yaml/v3 v3.0.5 // indirect
+	go.yaml.in/yaml/v4 v4.0.0 // indirect
+)
+
+replace github.com/ratelimit/ratelimit/core => ../core

@@ -1,0 +1,81 @@
+package ratelimit
+
+import (
+	"net/http"
+	"net/netip"
+
+	"github.com/ratelimit/ratelimit/core"
+)
+
+// Option configures a middleware.
+type Option func(*options)
+
+type options struct {
+	body    bodyFunc
+	pattern func(*http.Request) string
+}
+
+type (
+	bodyFunc = func(http.ResponseWriter, *http.Request, core.Decision)
+	bodyKey  struct{}
+)
+
+func collect(opts []Option) (o options) {
+	for _, opt := range opts {
+		opt(&o)
+	}
+	return o
+}
+
+// WithBody replaces the body of a 429 or 503, for this middleware and for all
+// that come after it in a request. The headers are set, and d.Status is the status.
+func WithBody(body func(w http.ResponseWriter, r *http.Request, d core.Decision)) Option {
+	return func(o *options) { o.body = body }
+}
+
+// WithPattern supplies the path pattern that another router will choose for a
+// request, such as "/users/{id}", or "" for none. It must come from a fixed set.
+func WithPattern(pattern func(*http.Request) string) Option {
+	return func(o *options) { o.pattern = pattern }
+}
+
+// Reject sends the standard response to a decision that does not allow.
+func Reject(w http.ResponseWriter, r *http.Request, d core.Decision) {
+	out := &rejection{ResponseWriter: w, status: d.Status()}
+	var write func(core.Decision)
+	if body, ok := r.Context().Value(bodyKey{}).(bodyFunc); ok {
+		write = func(d core.Decision) { body(out, r, d) }
+	}
+	d.Respond(out, r, write)
+	out.WriteHeader(out.status)
+}
+
+// rejection keeps a replaced body that sets no status from going out as a 200.
+type rejection struct {
+	http.ResponseWriter
+	status int
+	sent   bool
+}
+
+func (w *rejection) WriteHeader(status int) {
+	if !w.sent {
+		w.sent = true
+		w.ResponseWriter.WriteHeader(status)
+	}
+}
+
+func (w *rejection) Write(b []byte) (int, error) {
+	w.WriteHeader(w.status)
+	return w.ResponseWriter.Write(b)
+}
+
+// Settle reports the request's real cost to its policies with settle, or to
+// those named. It works after the client has left.
+func Settle(r *http.Request, cost int64, policies ...string) error {
+	return core.Settle(r.Context(), cost, policies...)
+}
+
+// ClientIP returns the address that the engine counts the request under.
+func ClientIP(engine *core.Engine, r *http.Request) netip.Addr {
+	return engine.ClientIP(r)
+}

@@ -1,0 +1,93 @@
+package ratelimit
+
+import (
+	"errors"
+	"net/http"
+	"net/url"
+	"reflect"
+	"strings"
+
+	"github.com/ratelimit/ratelimit/core"
+)
+
+// Verify checks the engine's rules against the routes of a ServeMux, and against
+// any that are listed, as in "GET /users/{id}". Another router's routes have to
+// be listed; a reverse proxy's is "/*". Call it after adding them all.
+func Verify(engine *core.Engine, router http.Handler, routes ...string) error {
+	if mux, ok := router.(*http.ServeMux); ok {
+		routes = appendPatterns(routes, reflect.ValueOf(mux).Elem().FieldByName("tree"))
+	}
+	if len(routes) == 0 {
+		return errors.New("ratelimit: Verify found no routes; pass the ServeMux itself, or list the routes after the router")
+	}
+	return engine.Verify(routes)
+}
+
+// appendPatterns reads the patterns out of a ServeMux's tree, which has no
+// method that lists them. It only reads, and TestVerify pins the layout.
+func appendPatterns(routes []string, v reflect.Value) []string {
+	switch v.Kind() {
+	case reflect.Pointer:
+		return appendPatterns(routes, v.Elem())
+	case reflect.Slice, reflect.Map:
+		for _, element := range v.Seq2() {
+			routes = appendPatterns(routes, element)
+		}
+	case reflect.Struct:
+		if text := v.FieldByName("str"); v.Type().Name() == "pattern" && text.Kind() == reflect.String {
+			method, _, _ := strings.Cut(strings.Join(strings.Fields(text.String()), " "), " ")
+			if strings.Contains(method, "/") {
+				return append(routes, pathOf(text.String()))
+			}
+			return append(routes, method+" "+pathOf(text.String()))
+		}
+		for i := range v.NumField() {
+			routes = appendPatterns(routes, v.Field(i))
+		}
+	default: // handlers among them
+	}
+	return routes
+}
+
+// patternFor returns the function that finds a request's pattern in front of next.
+func patternFor(next http.Handler) func(*http.Request) string {
+	mux, isMux := next.(*http.ServeMux)
+	return func(r *http.Request) string {
+		switch {
+		case !isMux:
+			return pathOf(r.Pattern)
+		case r.Method == http.MethodConnect: // its redirect reports the client's own path
+			return ""
+		default:
+			_, pattern := mux.Handler(r)
+			return pathOf(pattern)
+		}
+	}
+}
+
+// pathOf drops a ServeMux pattern's method and host, and spells out that a final
+// slash covers everything below.
+func pathOf(pattern string) string {
+	path := pattern[max(strings.IndexByte(pattern, '/'), 0):]
+	if strings.HasSuffix(path, "/") {
+		return path + "*"
+	}
+	return path
+}
+
+// strippedPrefix returns what StripPrefix took off the path, so that rules can
+// go by the path that the client sent.
+func strippedPrefix(r *http.Request) string {
+	sent, _, _ := strings.Cut(r.RequestURI, "?")
+	if sent == r.URL.Path || sent == r.URL.RawPath {
+		return ""
+	}
+	original, err := url.ParseRequestURI(sent)
+	if err != nil {
+		return ""
+	}
+	if prefix, stripped := strings.CutSuffix(original.Path, r.URL.Path); stripped {
+		return prefix
+	}
+	return ""
+}
