@@ -1,0 +1,114 @@
+// Package e2e starts the examples as processes and talks to them over loopback.
+package e2e
+
+import (
+	"bufio"
+	"io"
+	"net/http"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+)
+
+// Build compiles a main package and returns the program's path.
+func Build(t testing.TB, pkg string) string {
+	t.Helper()
+	program := filepath.Join(t.TempDir(), "program")
+	out, err := exec.Command("go", "build", "-o", program, pkg).CombinedOutput()
+	require.NoError(t, err, string(out))
+	return program
+}
+
+// Start runs an example on a free port until the test ends, and returns its URL.
+func Start(t testing.TB, program string, args ...string) string {
+	t.Helper()
+	cmd := exec.Command(program, append(args, "-addr", "127.0.0.1:0")...)
+	cmd.Stderr = t.Output()
+	stdout, err := cmd.StdoutPipe()
+	require.NoError(t, err)
+	require.NoError(t, cmd.Start())
+	t.Cleanup(func() {
+		client.CloseIdleConnections()
+		assert.NoError(t, cmd.Process.Signal(os.Interrupt))
+		assert.NoError(t, cmd.Wait())
+	})
+	line, err := bufio.NewReader(stdout).ReadString('\n')
+	require.NoError(t, err)
+	return strings.TrimSpace(strings.TrimPrefix(line, "Listening on"))
+}
+
+// File writes a file that lasts as long as the test, and returns its path.
+func File(t testing.TB, name, content string) string {
+	t.Helper()
+	path := filepath.Join(t.TempDir(), name)
+	require.NoError(t, os.WriteFile(path, []byte(content), 0o600))
+	return path
+}
+
+// Response is a response with its body read.
+type Response struct {
+	Status int
+	Header http.Header
+	Body   string
+}
+
+var client = &http.Client{Timeout: time.Minute, Transport: &http.Transport{MaxIdleConnsPerHost: 64}}
+
+// Send makes a request, with body as a form and headers as "Name: value". It is
+// safe to call from any goroutine.
+func Send(t testing.TB, method, url, body string, headers ...string) Response {
+	r, err := http.NewRequest(method, url, strings.NewReader(body))
+	if !assert.NoError(t, err) {
+		return Response{}
+	}
+	r.Header.Set("Content-Type", "application/x-www-form-urlencoded")
+	for _, header := range headers {
+		name, value, _ := strings.Cut(header, ": ")
+		r.Header.Set(name, value)
+	}
+	res, err := client.Do(r)
+	if !assert.NoError(t, err) {
+		return Response{}
+	}
+	defer res.Body.Close()
+	text, err := io.ReadAll(res.Body)
+	assert.NoError(t, err)
+	return Response{res.StatusCode, res.Header, string(text)}
+}
+
+// Get is Send for a GET.
+func Get(t testing.TB, url string, headers ...string) Response {
+	return Send(t, http.MethodGet, url, "", headers...)
+}
+
+// Statuses sends n requests one after another.
+func Statuses(n int, send func() Response) (statuses []int) {
+	for range n {
+		statuses = append(statuses, send().Status)
+	}
+	return statuses
+}
+
+// Parallel sends n requests at once, and groups the responses by status.
+func Parallel(n int, send func(i int) Response) map[int][]Response {
+	var mu sync.Mutex
+	var wg sync.WaitGroup
+	responses := map[int][]Response{}
+	for i := range n {
+		wg.Go(func() {
+			res := send(i)
+			mu.Lock()
+			defer mu.Unlock()
+			responses[res.Status] = append(responses[res.Status], res)
+		})
+	}
+	wg.Wait()
+	return responses
+}

@@ -1,0 +1,12 @@
+# The limits of the example server. Edit this file while it runs: it reloads.
+policies:
+  perIp: 10/minute
+  perUser: {rate: 5/minute, key: identity, plans: {pro: 100/minute}}
+  login: {rate: 3/15 minutes, countStatus: [401]}
+
+default: [perIp, perUser]
+routes:
+  GET /ping: perIp
+  POST /login: [perIp, login]
+  GET /users/{id}: 2/second; 100/hour
+  /healthz: off
