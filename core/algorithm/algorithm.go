@@ -25,6 +25,12 @@ type Algorithm struct {
 
 	// Lua is the same steps for Redis: a chunk that ends in
 	// "return step, adjust". Without it the algorithm is refused on Redis.
+	//
+	// The arguments are those of the Go steps, with field names in lower case and
+	// r.align one of "none", "clock" and "month". A step changes s in place and
+	// returns a table with allowed, remaining, reset, wait, stamp, write and
+	// expires. With KeepsLog, s has length, get(i) from 1, append(record),
+	// drop(n) for the first n, and keep(n) to cut off all after them.
 	Lua string
 
 	// KeepsLog says that the state is State.Log rather than State.Record.

@@ -8,6 +8,7 @@ var TokenBucket = &Algorithm{
 	Name:     "token-bucket",
 	Step:     bucketStep,
 	Adjust:   bucketAdjust,
+	Lua:      lua("bucket.lua"),
 	HasBurst: true,
 }
 

@@ -8,6 +8,7 @@ var ElasticWindow = &Algorithm{
 	Name:       "elastic-window",
 	Step:       elasticStep,
 	Adjust:     elasticAdjust,
+	Lua:        lua("elastic.lua"),
 	HasLockout: true,
 }
 

@@ -8,6 +8,7 @@ var FixedWindow = &Algorithm{
 	Name:     "fixed-window",
 	Step:     fixedStep,
 	Adjust:   fixedAdjust,
+	Lua:      lua("fixed.lua"),
 	HasAlign: true,
 }
 

@@ -9,6 +9,7 @@ var MovingWindow = &Algorithm{
 	Name:     "moving-window",
 	Step:     movingStep,
 	Adjust:   movingAdjust,
+	Lua:      lua("moving.lua"),
 	KeepsLog: true,
 	MaxLimit: 10_000,
 }

@@ -8,6 +8,7 @@ var SlidingWindow = &Algorithm{
 	Name:   "sliding-window",
 	Step:   slidingStep,
 	Adjust: slidingAdjust,
+	Lua:    lua("sliding.lua"),
 }
 
 func slidingStep(r *Rule, s State, now, cost int64) (out Outcome) {

@@ -1,0 +1,73 @@
+local MAX_ENTRY = 1e6
+
+-- search returns the first index whose record matches, or length + 1. It looks
+-- near the front first, so its work follows the answer and not the log's length.
+local function search(log, matches)
+  local low, high = 1, 1
+  while high <= log.length and not matches(log.get(high)) do low, high = high + 1, 2 * high end
+  high = min(high, log.length + 1)
+  while low < high do
+    local middle = floor((low + high) / 2)
+    if matches(log.get(middle)) then high = middle else low = middle + 1 end
+  end
+  return low
+end
+
+-- trim drops the records that have left the window, and returns the time for a new one.
+local function trim(r, log, now)
+  if log.length > 0 then now = max(now, log.get(log.length).time) end
+  log.drop(search(log, function(e) return now < e.time + r.interval end) - 1)
+  return now
+end
+
+local function used(log)
+  if log.length == 0 then return 0 end
+  return log.get(log.length).extra - log.get(1).extra + log.get(1).count
+end
+
+local function append(log, at, cost)
+  log.append({time = at, count = cost, extra = cost + (log.length > 0 and log.get(log.length).extra or 0)})
+end
+
+local function freeAt(r, log, n)
+  local total = log.get(log.length).extra
+  return log.get(min(search(log, function(e) return total - e.extra + n <= r.limit end), log.length)).time + r.interval
+end
+
+local function finish(r, log, now, cost, out)
+  out.expires = log.length > 0 and log.get(log.length).time + r.interval or 0
+  return report(out, r, log, now, cost, r.limit - used(log), freeAt)
+end
+
+local function step(r, log, now, cost)
+  local at = trim(r, log, now)
+  local allowed = used(log) + cost <= r.limit
+  if allowed and cost > 0 then append(log, at, cost) end
+  return finish(r, log, now, cost, {allowed = allowed, write = allowed and cost > 0, stamp = at})
+end
+
+-- adjust rewrites the records from the charge on, whose running totals change.
+local function adjust(r, log, now, stamp, delta)
+  local at, out = trim(r, log, now), {allowed = true, stamp = stamp}
+  local from = search(log, function(e) return e.time >= stamp end)
+  if from <= log.length and log.get(from).time == stamp then
+    local later = {}
+    for i = from, log.length do later[#later + 1] = log.get(i) end
+    log.keep(from - 1)
+    for _, e in ipairs(later) do
+      local change = 0
+      if e.time == stamp then
+        change = min(max(delta, -e.count), MAX_ENTRY - e.count)
+        delta, out.write = min(delta - change, 0), true
+      end
+      if e.count + change > 0 then append(log, e.time, e.count + change) end
+    end
+  end
+  if delta > 0 then
+    append(log, at, min(delta, MAX_ENTRY))
+    out.stamp, out.write = at, true
+  end
+  return finish(r, log, now, 0, out)
+end
+
+return step, adjust
