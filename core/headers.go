@@ -4,6 +4,7 @@ import (
 	"net/http"
 	"strconv"
 	"strings"
+	"unsafe"
 
 	"github.com/ratelimit/ratelimit/core/algorithm"
 )
@@ -64,9 +65,22 @@ func (d *Decision) setRejectionHeaders(h http.Header) {
 	d.setQuotaHeaders(h, nil)
 }
 
-// setQuotaHeaders allocates one string for all the values, and one slice for
-// them unless space is given (TestAllocations).
-func (d *Decision) setQuotaHeaders(h http.Header, space []string) {
+// headerSpace is room for the values of one response and for their text, so that
+// they cost one allocation between them (TestAllocations). It is filled once.
+type headerSpace struct {
+	values [5]string
+	text   [48]byte
+}
+
+func (s *headerSpace) keep(text []byte) string {
+	if len(text) > len(s.text) {
+		return string(text)
+	}
+	return unsafe.String(&s.text[0], copy(s.text[:], text))
+}
+
+// setQuotaHeaders allocates the space unless it is given.
+func (d *Decision) setQuotaHeaders(h http.Header, space *headerSpace) {
 	var buffer [192]byte
 	text, policies := buffer[:0], ""
 	if d.headers != HeadersXRateLimit {
@@ -88,18 +102,16 @@ func (d *Decision) setQuotaHeaders(h http.Header, space []string) {
 		return
 	}
 
-	if space == nil && tightest == nil {
-		space = make([]string, 2)
-	} else if space == nil {
-		space = make([]string, 5)
+	if space == nil {
+		space = new(headerSpace)
 	}
-	all := string(text)
-	setHeader(h, headerQuota, all[:quotaEnd], space[0:1:1])
-	setHeader(h, headerPolicy, policies+all[quotaEnd:policyEnd], space[1:2:2])
+	all := space.keep(text)
+	setHeader(h, headerQuota, all[:quotaEnd], space.values[0:1:1])
+	setHeader(h, headerPolicy, policies+all[quotaEnd:policyEnd], space.values[1:2:2])
 	if tightest != nil {
-		setHeader(h, headerLimit, tightest.tier.limit, space[2:3:3])
-		setHeader(h, headerRemaining, all[policyEnd:remainingEnd], space[3:4:4])
-		setHeader(h, headerReset, all[remainingEnd:], space[4:5:5])
+		setHeader(h, headerLimit, tightest.tier.limit, space.values[2:3:3])
+		setHeader(h, headerRemaining, all[policyEnd:remainingEnd], space.values[3:4:4])
+		setHeader(h, headerReset, all[remainingEnd:], space.values[4:5:5])
 	}
 }
 

@@ -19,7 +19,7 @@ type visit struct {
 	flow flow
 
 	request         http.Request
-	headerSpace     [5]string
+	headerSpace     headerSpace
 	headerSpaceUsed bool
 }
 
@@ -54,12 +54,12 @@ func (e *Engine) visitOf(ctx context.Context) *visit {
 	return v
 }
 
-func (v *visit) takeHeaderSpace() []string {
+func (v *visit) takeHeaderSpace() *headerSpace {
 	if v == nil || v.headerSpaceUsed {
 		return nil
 	}
 	v.headerSpaceUsed = true
-	return v.headerSpace[:]
+	return &v.headerSpace
 }
 
 // shareUploads lets the server delete the temporary files of a multipart form.

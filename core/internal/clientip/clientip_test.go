@@ -60,7 +60,7 @@ func TestUnixPeerIsNotTrustedByDefault(t *testing.T) {
 }
 
 func TestParseRange(t *testing.T) {
-	for text, want := range map[string]string{"10.1.2.3/8": "10.0.0.0/8", "::ffff:10.0.0.0/104": "10.0.0.0/8", "::ffff:10.0.0.1": "10.0.0.1/32", " ::1 ": "::1/128"} {
+	for text, want := range map[string]string{"10.1.2.3/8": "10.0.0.0/8", "::ffff:10.0.0.0/104": "10.0.0.0/8", "::ffff:10.0.0.1": "10.0.0.1/32", "\t::1\t": "::1/128"} {
 		got, err := ParseRange(text)
 		require.NoError(t, err)
 		assert.Equal(t, want, got.String())
