@@ -4,16 +4,34 @@ TOOLS   := $(CURDIR)/.tools
 LINT    := $(TOOLS)/golangci-lint-$(GOLANGCI_LINT_VERSION)/golangci-lint
 MODULES  = $(shell go list -m -f '{{.Dir}}')
 
-.PHONY: run test lint tidy
+SERVERS := redis-server=6.2.6 redis-server=8.8.0 valkey-server=9.1.0
+
+export PATH := $(PATH):$(TOOLS)/bin:/usr/sbin
+
+.PHONY: run test test-servers servers lint tidy
 
 ## run: start the example server on loopback; ARGS='-framework echo' passes flags
 run:
 	go run ./examples/server -config examples/server/limits.yaml $(ARGS)
 
 ## test: all tests under the race detector, then those that count allocations and memory
-test:
+test: servers
 	go test -race work
 	go test -run 'Allocations|Footprint' ./core ./gin ./echo ./nethttp
+
+servers:
+	@scripts/need redis-server redis-server redis redis-server
+	@scripts/need memcached memcached memcached memcached
+	@scripts/need nginx nginx-light nginx nginx
+
+## test-servers: the Redis store's tests on the oldest and newest Redis and on Valkey; needs micromamba
+test-servers:
+	@command -v micromamba >/dev/null || { echo "micromamba is missing; install it to fetch the servers from conda-forge" >&2; exit 1; }
+	@set -e; for server in $(SERVERS); do \
+		echo "== $$server"; dir=$(TOOLS)/$$(echo $$server | tr = -); \
+		[ -d $$dir ] || micromamba create -y -q -p $$dir -c conda-forge $$server; \
+		CI=true REDIS_SERVER=$$dir/bin/$${server%=*} go test -count=1 ./core/redisstore; \
+	done
 
 ## lint: go vet and golangci-lint on every module, tests included
 lint: $(LINT)

@@ -136,7 +136,7 @@ func (f *flow) addOp(c *call, b *binding, t *tier, cost int64, rt *Route) error 
 	c.ops = append(c.ops, store.Op{})
 	op := &c.ops[len(c.ops)-1]
 	op.Counter, op.Key, op.Rule, op.Cost = counter, keys[start:], &t.rule, cost
-	op.Shadow, op.Refundable = p.shadow, p.adjustable() || len(f.rules.config.Limiters) > 0
+	op.Shadow, op.Refundable = p.shadow, p.adjustable() || p.afterAuth && !f.identified || len(f.rules.config.Limiters) > 0
 	return nil
 }
 

@@ -7,12 +7,14 @@ import (
 
 	"github.com/ratelimit/ratelimit/core/internal/spell"
 	"github.com/ratelimit/ratelimit/core/memstore"
+	"github.com/ratelimit/ratelimit/core/redisstore"
 	"github.com/ratelimit/ratelimit/core/store"
 )
 
 // builtinStores reads the fields of each type of store that needs no option.
 var builtinStores = map[string]func(*decoder, value) store.Store{
 	"memory": (*decoder).memoryStore,
+	"redis":  (*decoder).redisStore,
 }
 
 func (d *decoder) store(v value) store.Store {
@@ -79,5 +81,27 @@ func (d *decoder) memoryStore(v value) store.Store {
 		"type":    func(value) {},
 		"maxKeys": func(v value) { s.MaxKeys = int(d.number(v)) },
 	})
+	return s
+}
+
+func (d *decoder) redisStore(v value) store.Store {
+	var s redisstore.Store
+	before := len(d.mistakes)
+	d.fields(v, fieldSet{
+		"type":    func(value) {},
+		"url":     func(v value) { s.URL = d.text(v) },
+		"mode":    func(v value) { s.Mode = redisstore.Mode(d.text(v)) },
+		"prefix":  func(v value) { s.Prefix = d.text(v) },
+		"timeout": func(v value) { s.Timeout = d.duration(v) },
+	})
+	if d.failed(v, "url") { // a stand-in, so that the rest is still checked
+		s.URL = "redis://localhost"
+		if strings.EqualFold(string(s.Mode), string(redisstore.Sentinel)) {
+			s.URL += "?master_name=primary"
+		}
+	}
+	if err := s.Validate(); err != nil && len(d.mistakes) == before {
+		d.fail(v, "%v", err)
+	}
 	return s
 }

@@ -3,11 +3,14 @@ package e2e
 
 import (
 	"bufio"
+	"fmt"
 	"io"
 	"net/http"
 	"os"
 	"os/exec"
 	"path/filepath"
+	"runtime/debug"
+	"slices"
 	"strings"
 	"sync"
 	"testing"
@@ -17,11 +20,14 @@ import (
 	"github.com/stretchr/testify/require"
 )
 
-// Build compiles a main package and returns the program's path.
+// Build compiles a main package, with the race detector if the test has it, and
+// returns the program's path.
 func Build(t testing.TB, pkg string) string {
 	t.Helper()
 	program := filepath.Join(t.TempDir(), "program")
-	out, err := exec.Command("go", "build", "-o", program, pkg).CombinedOutput()
+	info, _ := debug.ReadBuildInfo()
+	race := slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"})
+	out, err := exec.Command("go", "build", fmt.Sprint("-race=", race), "-buildvcs=false", "-ldflags=-w", "-o", program, pkg).CombinedOutput()
 	require.NoError(t, err, string(out))
 	return program
 }
@@ -29,19 +35,38 @@ func Build(t testing.TB, pkg string) string {
 // Start runs an example on a free port until the test ends, and returns its URL.
 func Start(t testing.TB, program string, args ...string) string {
 	t.Helper()
-	cmd := exec.Command(program, append(args, "-addr", "127.0.0.1:0")...)
+	url, _ := Launch(t, program, args...)
+	return url
+}
+
+// Command is exec.Command without the second that the race detector adds at exit.
+func Command(program string, args ...string) *exec.Cmd {
+	cmd := exec.Command(program, args...)
+	cmd.Env = append(os.Environ(), "GORACE=atexit_sleep_ms=0")
+	return cmd
+}
+
+// Launch is Start with a function that does kill -9.
+func Launch(t testing.TB, program string, args ...string) (url string, kill func()) {
+	t.Helper()
+	cmd := Command(program, append(args, "-addr", "127.0.0.1:0")...)
 	cmd.Stderr = t.Output()
 	stdout, err := cmd.StdoutPipe()
 	require.NoError(t, err)
 	require.NoError(t, cmd.Start())
 	t.Cleanup(func() {
 		client.CloseIdleConnections()
-		assert.NoError(t, cmd.Process.Signal(os.Interrupt))
-		assert.NoError(t, cmd.Wait())
+		if cmd.ProcessState == nil {
+			assert.NoError(t, cmd.Process.Signal(os.Interrupt))
+			assert.NoError(t, cmd.Wait())
+		}
 	})
 	line, err := bufio.NewReader(stdout).ReadString('\n')
 	require.NoError(t, err)
-	return strings.TrimSpace(strings.TrimPrefix(line, "Listening on"))
+	return strings.TrimSpace(strings.TrimPrefix(line, "Listening on")), func() {
+		require.NoError(t, cmd.Process.Kill())
+		require.Error(t, cmd.Wait())
+	}
 }
 
 // File writes a file that lasts as long as the test, and returns its path.

@@ -1,0 +1,239 @@
+package redisstore_test
+
+import (
+	"bytes"
+	"crypto/rand"
+	"fmt"
+	"io"
+	"net"
+	"runtime"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/ratelimit/ratelimit/core"
+	"github.com/ratelimit/ratelimit/core/algorithm"
+	"github.com/ratelimit/ratelimit/core/internal/redistest"
+	"github.com/ratelimit/ratelimit/core/redisstore"
+	"github.com/ratelimit/ratelimit/core/store"
+)
+
+// duringOutage is what three requests get under each onStoreFailure.
+var duringOutage = map[core.FailureMode][]core.Outcome{
+	core.FailAllow: {core.FailedOpen, core.FailedOpen, core.FailedOpen},
+	core.FailLocal: twoThenRejected,
+	core.FailDeny:  {core.Unavailable, core.Unavailable, core.Unavailable},
+}
+
+func inEachMode(t *testing.T, test func(t *testing.T, mode core.FailureMode, file string)) {
+	for mode := range duringOutage {
+		t.Run(string(mode), func(t *testing.T) { test(t, mode, twoAnHour("onStoreFailure:", mode)) })
+	}
+}
+
+// awaitRecovery sends requests until one is counted in Redis.
+func (s service) awaitRecovery() {
+	redistest.Await(s.t, "the store to be back", func() bool {
+		s.take(rand.Text(), "p")
+		return s.log.Count("the store is back") >= s.log.Count("the store is down")
+	})
+}
+
+func TestOutages(t *testing.T) {
+	type server = *redistest.Server
+	for name, fault := range map[string]struct {
+		begin, end func(server)
+		cold       bool
+		logged     string
+	}{
+		"down at start-up": {(*redistest.Server).Kill, (*redistest.Server).Restart, true, "connection refused"},
+		"killed":           {(*redistest.Server).Kill, (*redistest.Server).Restart, false, "connection refused"},
+		"paused":           {(*redistest.Server).Pause, (*redistest.Server).Resume, false, "did not answer within 250ms"},
+		"read-only replica": {
+			func(s server) { s.Do("replicaof 127.0.0.1 " + redistest.FreePort(t)) },
+			func(s server) { s.Do("replicaof no one") }, false, "read-only replica",
+		},
+		"wrong password": {
+			func(s server) { s.Do("acl setuser app resetpass >other") },
+			func(s server) { s.Do("acl setuser app >hunter2") }, true, "refused the user name or password",
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			server := redistest.Start(t, "user app on >hunter2 ~* +@all")
+			services := map[core.FailureMode]service{}
+			for mode := range duringOutage {
+				s := start(t, redisstore.Store{URL: "redis://app:hunter2@" + server.Addr, Prefix: string(mode)}, twoAnHour("onStoreFailure:", mode))
+				if services[mode] = s; !fault.cold {
+					require.Equal(t, twoThenRejected, s.outcomes(3, "before"))
+				}
+			}
+			fault.begin(server)
+			for mode, s := range services {
+				began := time.Now()
+				assert.Equal(t, duringOutage[mode], s.outcomes(3, "during"), mode)
+				s.outcomes(500, "flood")
+				assert.Less(t, time.Since(began), 2*time.Second, "three timeouts, and then no waiting")
+			}
+			fault.end(server)
+			ended := time.Now()
+			for _, s := range services {
+				s.awaitRecovery()
+			}
+			assert.Less(t, time.Since(ended), 2*time.Second)
+			for _, s := range services {
+				assert.Equal(t, twoThenRejected, s.outcomes(3, "after"))
+				assert.Equal(t, 2, s.log.Count("\n"), s.log)
+				assert.Contains(t, s.log.String(), fault.logged)
+				assert.NotContains(t, s.log.String(), "hunter2")
+			}
+		})
+	}
+}
+
+func TestFaultsThatAreNoOutage(t *testing.T) {
+	server := redistest.Start(t)
+	for name, fault := range map[string]func(){
+		"restarted empty": server.Restart,
+		"scripts flushed": func() { server.Do("script flush") },
+	} {
+		t.Run(name, func(t *testing.T) {
+			inEachMode(t, func(t *testing.T, _ core.FailureMode, file string) {
+				s := start(t, fresh(on(server))(t), file)
+				s.take("before", "p")
+				fault()
+				assert.Equal(t, twoThenRejected, s.outcomes(3, "after"))
+				assert.Empty(t, s.log.String())
+			})
+		})
+	}
+}
+
+func TestOutOfMemoryCountsLocally(t *testing.T) {
+	server := redistest.Start(t)
+	inEachMode(t, func(t *testing.T, _ core.FailureMode, file string) {
+		s := start(t, fresh(on(server))(t), file)
+		server.Do("config set maxmemory 1")
+		assert.Equal(t, twoThenRejected, s.outcomes(3, "ann"))
+		assert.Equal(t, 1, s.log.Count("ratelimit: the store is full"), s.log)
+		server.Do("config set maxmemory 0")
+		assert.EqualValues(t, 2, s.left("ann", "p"))
+	})
+}
+
+func TestForeignValuesHeal(t *testing.T) {
+	server := redistest.Start(t)
+	inEachMode(t, func(t *testing.T, mode core.FailureMode, _ string) {
+		for _, name := range []string{"fixed-window", "moving-window"} {
+			s := start(t, on(server), fmt.Sprintf("{onStoreFailure: %s, policies: {p: {rate: 2/hour, key: identity, algorithm: %s}}}", mode, name))
+			for _, plant := range []string{"set %s 7", "set %s \x01zzzzzzzzzzzzzzzzzzzzzzzz", "hset %s a b", "rpush %s a b c"} {
+				require.NoError(t, s.Reset(t.Context(), user("ann"), "p"))
+				server.Do("flushall")
+				s.take("ann", "p")
+				key := server.Keys()[0]
+				server.Do("del " + key)
+				server.Do(fmt.Sprintf(plant, key))
+				assert.Equal(t, twoThenRejected, s.outcomes(3, "ann"), "%s: %s", name, plant)
+			}
+			assert.Empty(t, s.log.String())
+		}
+	})
+}
+
+func TestAKeyWithoutExpiryGetsOne(t *testing.T) {
+	server := redistest.Start(t)
+	inEachMode(t, func(t *testing.T, _ core.FailureMode, file string) {
+		server.Do("flushall")
+		s := start(t, on(server), file)
+		for _, want := range twoThenRejected {
+			assert.Equal(t, want, s.take("ann", "p").Outcome)
+			key := server.Keys()[0]
+			assert.InDelta(t, time.Hour, server.Admin.PTTL(t.Context(), key).Val(), float64(time.Minute))
+			server.Do("persist " + key)
+		}
+	})
+}
+
+// lossyProxy passes one server's traffic on, but hangs up in place of a script's
+// reply while lose is set.
+func lossyProxy(t *testing.T, server *redistest.Server, lose *atomic.Bool) (addr string) {
+	listener, err := net.Listen("tcp", "127.0.0.1:0")
+	require.NoError(t, err)
+	t.Cleanup(func() { require.NoError(t, listener.Close()) })
+	relay := func(client, upstream net.Conn) {
+		go func() { _, _ = io.Copy(upstream, client); _ = upstream.Close() }()
+		for reply := make([]byte, 1<<16); ; {
+			n, err := upstream.Read(reply)
+			if err != nil || bytes.HasPrefix(reply, []byte("*2\r\n:")) && lose.Swap(false) {
+				_ = client.Close()
+				return
+			}
+			_, _ = client.Write(reply[:n])
+		}
+	}
+	go func() {
+		for client, err := listener.Accept(); err == nil; client, err = listener.Accept() {
+			if upstream, err := net.Dial("tcp", server.Addr); err == nil {
+				go relay(client, upstream)
+			}
+		}
+	}()
+	return listener.Addr().String()
+}
+
+func TestALostReplyIsChargedOnce(t *testing.T) {
+	var lose atomic.Bool
+	retrying := redis.NewClient(&redis.Options{Addr: lossyProxy(t, redistest.Start(t), &lose), MaxRetries: 5})
+	defer func() { require.NoError(t, retrying.Close()) }()
+	inEachMode(t, func(t *testing.T, mode core.FailureMode, file string) {
+		s := start(t, fresh(redisstore.Store{Client: retrying})(t), file)
+		lose.Store(true)
+		assert.Equal(t, duringOutage[mode][:1], s.outcomes(1, "ann"))
+		assert.EqualValues(t, 1, s.left("ann", "p"))
+	})
+}
+
+func TestWhatTimedOutIsNotSent(t *testing.T) {
+	server := redistest.Start(t)
+	start(t, on(server), twoAnHour()).take("loads the script", "p")
+	server.Do("flushall")
+	deaf := redis.NewClient(&redis.Options{Addr: server.Addr, ReadTimeout: -1})
+	defer func() { require.NoError(t, deaf.Close()) }()
+	s := start(t, redisstore.Store{Client: deaf}, twoAnHour())
+	goroutines := runtime.NumGoroutine()
+
+	server.Pause()
+	began := time.Now()
+	counts := parallel(200, func(i int) core.Decision { return s.take(fmt.Sprint(i), "p") })
+	assert.Equal(t, map[core.Outcome]int{core.FailedOpen: 200}, counts)
+	assert.Less(t, time.Since(began), 2*time.Second, "the timeout holds with a client that has none")
+	server.Resume()
+	redistest.Await(t, "the worker to end", func() bool { return runtime.NumGoroutine() <= goroutines })
+	assert.Empty(t, server.Keys())
+}
+
+func TestALuaErrorIsABugOfItsRequestAlone(t *testing.T) {
+	broken := *algorithm.FixedWindow
+	broken.Name, broken.Lua = "broken", "return function(r, s) return s.missing + 1 end"
+	server := redistest.Start(t)
+	s := start(t, on(server), "policies: {p: {rate: 2/hour, key: identity}, bad: {rate: 1/hour, algorithm: broken}}",
+		func(cfg *core.Config) { cfg.Algorithms = []*algorithm.Algorithm{&broken} })
+	counts := parallel(200, func(i int) core.Decision {
+		if i%2 == 0 {
+			return s.take(fmt.Sprint(i), "p")
+		}
+		d, err := s.Take(t.Context(), user("ann"), "p", "bad")
+		assert.ErrorIs(t, err, store.ErrBug)
+		return d
+	})
+	assert.Equal(t, 100, counts[core.Allowed])
+	assert.EqualValues(t, 2, s.left("ann", "p"))
+
+	broken.Lua = "this is not Lua"
+	s = start(t, on(server), twoAnHour(), func(cfg *core.Config) { cfg.Algorithms = []*algorithm.Algorithm{&broken} })
+	_, err := s.Take(t.Context(), user("ann"), "p")
+	assert.ErrorIs(t, err, store.ErrBug)
+}

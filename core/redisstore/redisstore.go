@@ -1,0 +1,133 @@
+// Package redisstore keeps counters in Redis 6.2 or later, or Valkey, so that
+// many servers enforce one exact limit.
+//
+// One script call decides a whole stage, and requests that arrive while a call
+// is in flight share the next. No script is sent again after an unknown outcome.
+package redisstore
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"hash/maphash"
+	"strings"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/ratelimit/ratelimit/core/algorithm"
+	"github.com/ratelimit/ratelimit/core/store"
+)
+
+// Store is the Redis store. Set URL or Client.
+type Store struct {
+	// URL is redis://, rediss:// for TLS or unix://, with go-redis's options.
+	URL string
+	// Mode says what URL points at. Default: Single.
+	Mode Mode
+	// Client is the application's own, which stays open when the engine closes.
+	// Its timeouts and retries do not matter. A Ring is refused.
+	Client redis.UniversalClient
+	// Prefix starts every key. Default: "ratelimit".
+	Prefix string
+	// Timeout is how long a call may take, from 1 ms to 1 minute. Default: 250 ms.
+	Timeout time.Duration
+}
+
+// String leaves out the URL, which may hold a password.
+func (s Store) String() string { return "Redis" }
+
+func (s Store) timeout() time.Duration { return cmp.Or(s.Timeout, 250*time.Millisecond) }
+
+// Validate reports a setting that cannot work. It connects to nothing.
+func (s Store) Validate() (err error) {
+	switch _, ring := s.Client.(*redis.Ring); {
+	case ring:
+		return errors.New("a Ring moves keys between shards, which resets and splits counters; use one server, Sentinel or Cluster")
+	case s.URL == "" && s.Client == nil:
+		return errors.New("the URL is missing; add one, as in url: redis://localhost:6379")
+	case s.URL != "" && s.Client != nil:
+		return errors.New("both URL and Client are set; keep one")
+	case len(s.Prefix) > 128 || strings.ContainsAny(s.Prefix, "{}"):
+		return errors.New("the prefix cannot start a key; use at most 128 characters, and no braces")
+	case s.timeout() < time.Millisecond || s.timeout() > time.Minute:
+		return fmt.Errorf("a timeout of %v is out of range; use 1ms to 1m", s.Timeout)
+	case s.Client == nil:
+		_, err = s.connector()
+	}
+	return err
+}
+
+// Check refuses an algorithm without Lua, and on a Cluster one without Adjust.
+func (s Store) Check(a *algorithm.Algorithm) error {
+	_, cluster := s.Client.(*redis.ClusterClient)
+	switch {
+	case a.Lua == "":
+		return fmt.Errorf("%s has no Lua step, so it cannot run on Redis; add one, or use another store or algorithm", a.Name)
+	case a.Adjust == nil && (cluster || s.mode() == Cluster):
+		return fmt.Errorf("%s has no Adjust step, which Redis Cluster needs to undo a charge; add one, or use another algorithm", a.Name)
+	}
+	return nil
+}
+
+// Open connects to nothing: the first request does.
+func (s Store) Open(env store.Env) (store.Counters, error) {
+	if err := s.Validate(); err != nil {
+		return nil, err
+	}
+	c := &counters{env: env, prefix: cmp.Or(s.Prefix, "ratelimit"), client: s.Client, script: compose(env.Algorithms)}
+	if c.ownsClient = s.Client == nil; c.ownsClient {
+		connect, _ := s.connector() // Validate has tried it
+		c.client = connect()
+	}
+	c.cluster, _ = c.client.(*redis.ClusterClient)
+	c.lane = &lane{send: c.send, timeout: s.timeout(), cluster: c.cluster != nil}
+	c.rejections.seed = maphash.MakeSeed()
+	return c, nil
+}
+
+type counters struct {
+	env        store.Env
+	prefix     string
+	client     redis.UniversalClient
+	cluster    *redis.ClusterClient // client, if it is one
+	ownsClient bool
+	script     *script
+	lane       *lane
+	rejections rejections
+}
+
+func (c *counters) Apply(_ context.Context, verb store.Verb, ops []store.Op) error {
+	var request uint64
+	sent := c.env.Now()
+	switch verb {
+	case store.Take:
+		if request = c.rejections.identify(ops); c.rejections.recall(request, ops, sent) {
+			return nil
+		}
+	case store.Reset:
+		defer c.rejections.forget()
+	}
+
+	var space [4]string
+	keys := space[:0]
+	for i := range ops {
+		keys = append(keys, keyOf(c.prefix, &ops[i]))
+	}
+	if c.cluster != nil && spansSlots(keys) {
+		return c.acrossSlots(verb, keys, ops)
+	}
+	err := c.lane.do(verb, keys, ops)
+	if err == nil && request != 0 && rejects(ops) && !penalises(ops) {
+		c.rejections.remember(request, ops, sent, c.env.Now())
+	}
+	return err
+}
+
+func (c *counters) Close() error {
+	if c.lane.close(); c.ownsClient {
+		return c.client.Close()
+	}
+	return nil
+}

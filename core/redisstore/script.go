@@ -1,0 +1,71 @@
+package redisstore
+
+import (
+	"context"
+	_ "embed"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/ratelimit/ratelimit/core/algorithm"
+)
+
+var (
+	//go:embed state.lua
+	stateLua string
+	//go:embed script.lua
+	scriptLua string
+)
+
+// script is the one Lua program that runs all of an engine's algorithms.
+type script struct {
+	source, hash string
+	algorithms   []*algorithm.Algorithm
+}
+
+// compose puts each algorithm's chunk into a branch of its own, so that a call
+// pays only for those that it uses.
+func compose(algorithms []*algorithm.Algorithm) *script {
+	var text strings.Builder
+	text.WriteString("local function algorithms(n)\n")
+	for i, a := range algorithms {
+		fmt.Fprintf(&text, "if n == %d then return %t, (function()\n%s\nend)() end\n", i, a.KeepsLog, a.Lua)
+	}
+	text.WriteString("end\n" + stateLua + scriptLua)
+	return &script{source: text.String(), hash: redis.NewScript(text.String()).Hash(), algorithms: algorithms}
+}
+
+// command is one attempt to run the script.
+type command struct {
+	*redis.Cmd
+	ctx context.Context
+}
+
+// NoRetry stops go-redis from sending the script again after a lost reply, which
+// would charge twice.
+func (command) NoRetry() bool { return true }
+
+// Args swaps the script for an empty one once its callers have timed out. A
+// client that ignores contexts would otherwise send it when a stalled connection
+// is ready at last.
+func (c command) Args() []any {
+	args := c.Cmd.Args()
+	if c.ctx.Err() != nil {
+		args = slices.Clone(args)
+		args[1] = "return"
+	}
+	return args
+}
+
+// command prepares a call, by the script's hash or else with its whole source.
+func (s *script) command(ctx context.Context, c *call, withSource bool) command {
+	args := c.args
+	if args[0], args[1] = "evalsha", s.hash; withSource {
+		args[0], args[1] = "eval", s.source
+	}
+	cmd := redis.NewCmd(ctx, args...)
+	cmd.SetFirstKeyPos(firstKey)
+	return command{cmd, ctx}
+}

@@ -1,0 +1,74 @@
+package e2e
+
+import (
+	"net"
+	"os"
+	"os/exec"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+)
+
+// Daemon is a server of another project's, on loopback until the test ends.
+type Daemon struct {
+	Addr string
+
+	t    testing.TB
+	args []string
+	cmd  *exec.Cmd
+}
+
+// StartDaemon runs a program with the arguments that args returns for a free port.
+func StartDaemon(t testing.TB, program string, args func(port string) []string) *Daemon {
+	t.Helper()
+	if _, err := exec.LookPath(program); err != nil && os.Getenv("CI") == "" {
+		t.Skipf("%s is missing; make test installs it", program)
+	}
+	listener, err := net.Listen("tcp", "127.0.0.1:0")
+	require.NoError(t, err)
+	require.NoError(t, listener.Close())
+	d := &Daemon{t: t, Addr: listener.Addr().String()}
+	_, port, _ := net.SplitHostPort(d.Addr)
+	d.args = append([]string{program}, args(port)...)
+	t.Cleanup(d.Kill)
+	d.Restart()
+	return d
+}
+
+// Redis runs a Redis that saves nothing.
+func Redis(t testing.TB) *Daemon {
+	t.Helper()
+	return StartDaemon(t, "redis-server", func(port string) []string {
+		return []string{"--bind", "127.0.0.1", "--port", port, "--save", "", "--dir", t.TempDir()}
+	})
+}
+
+// Restart starts the program again and waits until it listens.
+func (d *Daemon) Restart() {
+	d.Kill()
+	d.cmd = exec.Command(d.args[0], d.args[1:]...)
+	d.cmd.Stderr = d.t.Output()
+	require.NoError(d.t, d.cmd.Start())
+	require.Eventually(d.t, func() bool {
+		conn, err := net.Dial("tcp", d.Addr)
+		return err == nil && conn.Close() == nil
+	}, 30*time.Second, 10*time.Millisecond, "%s does not listen", d.args[0])
+}
+
+// Kill ends the program without warning.
+func (d *Daemon) Kill() {
+	if d.cmd != nil && d.cmd.Process != nil {
+		_ = d.cmd.Process.Kill()
+		_ = d.cmd.Wait() // it reports the signal
+	}
+	d.cmd = nil
+}
+
+// Freeze stops the program for a while; its connections stay open.
+func (d *Daemon) Freeze(length time.Duration) {
+	require.NoError(d.t, d.cmd.Process.Signal(syscall.SIGSTOP))
+	time.Sleep(length)
+	require.NoError(d.t, d.cmd.Process.Signal(syscall.SIGCONT))
+}
