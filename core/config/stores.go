@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"github.com/ratelimit/ratelimit/core/internal/spell"
+	"github.com/ratelimit/ratelimit/core/kvstore"
 	"github.com/ratelimit/ratelimit/core/memstore"
 	"github.com/ratelimit/ratelimit/core/redisstore"
 	"github.com/ratelimit/ratelimit/core/store"
@@ -15,6 +16,7 @@ import (
 var builtinStores = map[string]func(*decoder, value) store.Store{
 	"memory": (*decoder).memoryStore,
 	"redis":  (*decoder).redisStore,
+	"file":   (*decoder).fileStore,
 }
 
 func (d *decoder) store(v value) store.Store {
@@ -101,6 +103,20 @@ func (d *decoder) redisStore(v value) store.Store {
 		}
 	}
 	if err := s.Validate(); err != nil && len(d.mistakes) == before {
+		d.fail(v, "%v", err)
+	}
+	return s
+}
+
+func (d *decoder) fileStore(v value) store.Store {
+	var s kvstore.Store
+	before := len(d.mistakes)
+	d.fields(v, fieldSet{
+		"type":    func(value) {},
+		"dir":     func(v value) { s.Dir = d.text(v) },
+		"maxKeys": func(v value) { s.MaxKeys = int(d.number(v)) },
+	})
+	if err := s.Validate(); err != nil && len(d.mistakes) == before && !d.failed(v, "dir") {
 		d.fail(v, "%v", err)
 	}
 	return s

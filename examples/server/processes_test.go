@@ -57,4 +57,15 @@ func TestProcessesShareOneLimit(t *testing.T) {
 	t.Run("redis", func(t *testing.T) {
 		testFourProcesses(t, program, fmt.Sprintf("{type: redis, url: 'redis://%s'}", e2e.Redis(t).Addr), 2000)
 	})
+	t.Run("file", func(t *testing.T) {
+		testFourProcesses(t, program, fmt.Sprintf("{type: file, dir: %q}", t.TempDir()), 200)
+	})
+	t.Run("a daily quota survives kill -9", func(t *testing.T) {
+		file := e2e.File(t, "limits.yaml", fmt.Sprintf("{store: {type: file, dir: %q}, default: 3/day}", t.TempDir()))
+		for _, want := range [][]int{{200, 200}, {200, 429}} {
+			url, kill := e2e.Launch(t, program, "-config", file)
+			assert.Equal(t, want, e2e.Statuses(2, func() e2e.Response { return e2e.Get(t, url+"/ping") }))
+			kill()
+		}
+	})
 }

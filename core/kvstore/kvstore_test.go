@@ -1,0 +1,273 @@
+package kvstore_test
+
+import (
+	"bufio"
+	"context"
+	"errors"
+	"fmt"
+	"net/netip"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"sync"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/gofrs/flock"
+	"github.com/jonboulle/clockwork"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	"go.uber.org/goleak"
+
+	"github.com/ratelimit/ratelimit/core"
+	"github.com/ratelimit/ratelimit/core/config"
+	"github.com/ratelimit/ratelimit/core/internal/testlog"
+	"github.com/ratelimit/ratelimit/core/kvstore"
+	"github.com/ratelimit/ratelimit/core/limittest"
+	"github.com/ratelimit/ratelimit/core/store"
+)
+
+// With holdLocks set, the test binary is another process that holds all the locks.
+const holdLocks = "KVSTORE_TEST_HOLD_LOCKS"
+
+func TestMain(m *testing.M) {
+	if dir := os.Getenv(holdLocks); dir != "" {
+		var locks []*flock.Flock
+		for i := range 64 {
+			locks = append(locks, flock.New(filepath.Join(dir, fmt.Sprintf("ratelimit-%02d.lock", i))))
+			if err := locks[i].Lock(); err != nil {
+				panic(err)
+			}
+		}
+		fmt.Println("holding")
+		time.Sleep(time.Minute)
+		fmt.Println(len(locks))
+		return
+	}
+	goleak.VerifyTestMain(m)
+}
+
+type service struct {
+	*core.Engine
+	t     *testing.T
+	clock *clockwork.FakeClock
+	log   *testlog.Log
+}
+
+var twoThenRejected = []core.Outcome{core.Allowed, core.Allowed, core.Rejected}
+
+func start(t *testing.T, s store.Store) service {
+	clock, log := clockwork.NewFakeClockAt(time.UnixMicro(0x0006_0000_0000_0000)), &testlog.Log{}
+	engine, err := core.New(core.Config{Store: s, Clock: clock, Logger: log.Logger(), OnStoreFailure: core.FailDeny, Policies: map[string]core.Policy{
+		"p":    {Rate: "2/second", Key: []string{"identity"}},
+		"year": {Rate: "2/366 days", Key: []string{"ip"}},
+	}})
+	require.NoError(t, err)
+	t.Cleanup(func() { require.NoError(t, engine.Close()) })
+	return service{engine, t, clock, log}
+}
+
+func user(id string) core.Subject {
+	return core.Subject{Identity: core.Identity{ID: id}, IP: netip.MustParseAddr("192.0.2.1")}
+}
+
+func (s service) outcomes(n int, id string, policies ...string) (outcomes []core.Outcome) {
+	for range n {
+		d, err := s.Take(context.Background(), user(id), policies...)
+		assert.NoError(s.t, err)
+		outcomes = append(outcomes, d.Outcome)
+	}
+	return outcomes
+}
+
+func (s service) left(id, policy string) int64 {
+	d, err := s.Peek(context.Background(), user(id), policy)
+	require.NoError(s.t, err)
+	return slices.Collect(d.Quotas())[0].Remaining
+}
+
+func glob(t *testing.T, dir, pattern string) []string {
+	names, err := filepath.Glob(filepath.Join(dir, pattern))
+	require.NoError(t, err)
+	return names
+}
+
+// mapCache is a user's cache, with a function that runs before each call.
+type mapCache struct {
+	values sync.Map
+	hook   func(set bool, expires time.Time) error
+}
+
+func (c *mapCache) Get(_ context.Context, key string) ([]byte, error) {
+	stored, _ := c.values.Load(key)
+	value, _ := stored.([]byte)
+	return value, c.hook(false, time.Time{})
+}
+
+func (c *mapCache) Set(_ context.Context, key string, value []byte, expires time.Time) error {
+	err := c.hook(true, expires)
+	if err == nil {
+		c.values.Store(key, value)
+	}
+	return err
+}
+
+func TestSuite(t *testing.T) {
+	limittest.TestStore(t, func(t *testing.T) store.Store { return kvstore.Store{Dir: t.TempDir()} })
+}
+
+// Counters outlive releases, so this test's literals must never change.
+func TestStoredFormat(t *testing.T) {
+	dir := filepath.Join(t.TempDir(), "new")
+	start(t, kvstore.Store{Dir: dir}).outcomes(1, "ann", "p")
+	value, err := os.ReadFile(filepath.Join(dir, "ratelimit-v1-18c9ecf2e83c37ac3cfb59e2f59e6759"))
+	require.NoError(t, err)
+	assert.Equal(t, "01"+"00060000000f4240"+"00060000000f4240"+"0000000000000001"+"0000000000000000"+"4b0571c1", fmt.Sprintf("%x", value))
+	assert.FileExists(t, filepath.Join(dir, "ratelimit-24.lock"))
+	for _, name := range append(glob(t, dir, "*"), dir) {
+		info, err := os.Stat(name)
+		require.NoError(t, err)
+		assert.Zero(t, info.Mode()&0o007, "%s is open to everyone", name)
+	}
+}
+
+func TestSettingsThatCannotWork(t *testing.T) {
+	_, err := config.Parse("limits.yaml", []byte("default: 1/s\nstore: {type: file}"))
+	require.ErrorContains(t, err, "limits.yaml:2: store: the directory is missing")
+	cfg, err := config.Parse("limits.yaml", fmt.Appendf(nil, "default: 1/s\nstore: {type: file, dir: %q, maxKeys: 5}", os.DevNull))
+	require.NoError(t, err)
+	assert.Equal(t, kvstore.Store{Dir: os.DevNull, MaxKeys: 5}, cfg.Store)
+	_, err = core.New(cfg)
+	require.ErrorContains(t, err, "name a directory that this user can write to")
+}
+
+func TestAHolderThatHangsAndIsKilled(t *testing.T) {
+	t.Parallel()
+	dir := t.TempDir()
+	holder := exec.Command(os.Args[0])
+	holder.Env = append(os.Environ(), holdLocks+"="+dir)
+	out, err := holder.StdoutPipe()
+	require.NoError(t, err)
+	require.NoError(t, holder.Start())
+	_, err = bufio.NewReader(out).ReadString('\n')
+	require.NoError(t, err)
+
+	s, began := start(t, kvstore.Store{Dir: dir}), time.Now()
+	var wg sync.WaitGroup
+	for range 20 {
+		wg.Go(func() { assert.Equal(t, []core.Outcome{core.Unavailable}, s.outcomes(1, "ann", "p", "year")) })
+	}
+	wg.Wait()
+	assert.InDelta(t, 4*time.Second, time.Since(began), float64(time.Second), "all wait out the same 3 s")
+	assert.Contains(t, s.log.String(), "a lock has been held for 3s")
+
+	require.NoError(t, holder.Process.Kill())
+	require.Error(t, holder.Wait())
+	s.clock.Advance(time.Second)
+	assert.Equal(t, twoThenRejected, s.outcomes(3, "ann", "p"))
+}
+
+func TestALongQueueIsNoOutage(t *testing.T) {
+	t.Parallel()
+	s := start(t, kvstore.Store{Dir: t.TempDir(), Cache: &mapCache{hook: func(bool, time.Time) error { time.Sleep(50 * time.Millisecond); return nil }}})
+	var wg sync.WaitGroup
+	for range 35 {
+		wg.Go(func() { assert.NotEqual(t, core.Unavailable, s.outcomes(1, "ann", "p", "year")[0]) })
+	}
+	wg.Wait()
+}
+
+func TestALockFileDeletedInUse(t *testing.T) {
+	cache, dir := &mapCache{}, t.TempDir()
+	first, second := start(t, kvstore.Store{Dir: dir, Cache: cache}), start(t, kvstore.Store{Dir: dir, Cache: cache})
+	cache.hook = func(bool, time.Time) error { // the first has read, and the second gets in
+		cache.hook = func(bool, time.Time) error { return nil }
+		require.NoError(t, os.RemoveAll(dir))
+		assert.Equal(t, twoThenRejected, second.outcomes(3, "ann", "p"))
+		return nil
+	}
+	assert.Equal(t, []core.Outcome{core.Rejected}, first.outcomes(1, "ann", "p"))
+}
+
+func TestAnotherUsersFiles(t *testing.T) {
+	dir, err := os.MkdirTemp("", "kvstore") // t.TempDir is closed to other users
+	require.NoError(t, err)
+	defer func() { require.NoError(t, os.RemoveAll(dir)) }()
+	start(t, kvstore.Store{Dir: dir}).outcomes(1, "ann", "p")
+	for _, name := range glob(t, dir, "*") {
+		require.NoError(t, os.Chmod(name, 0))
+	}
+	if os.Geteuid() == 0 { // no mode keeps root out
+		const nobody = 65534
+		require.NoError(t, os.Chown(dir, nobody, -1))
+		require.NoError(t, syscall.Seteuid(nobody))
+		defer func() { require.NoError(t, syscall.Seteuid(0)) }()
+	}
+	assert.Equal(t, twoThenRejected, start(t, kvstore.Store{Dir: dir}).outcomes(3, "ann", "p"))
+}
+
+func TestATornOrForeignValueHeals(t *testing.T) {
+	dir := t.TempDir()
+	s := start(t, kvstore.Store{Dir: dir})
+	s.outcomes(2, "ann", "p")
+	name := glob(t, dir, "ratelimit-v1-*")[0]
+	whole, err := os.ReadFile(name)
+	require.NoError(t, err)
+	flipped := slices.Clone(whole)
+	flipped[20] ^= 1
+	for _, value := range [][]byte{{}, whole[:20], flipped, []byte("something else entirely, and quite long")} {
+		require.NoError(t, os.WriteFile(name, value, 0o600))
+		assert.Equal(t, twoThenRejected, s.outcomes(3, "ann", "p"))
+	}
+}
+
+func TestAYearLongQuota(t *testing.T) {
+	dir := t.TempDir()
+	require.Equal(t, twoThenRejected, start(t, kvstore.Store{Dir: dir}).outcomes(3, "", "year"))
+	s := start(t, kvstore.Store{Dir: dir})
+	s.clock.Advance(366*24*time.Hour - time.Microsecond)
+	assert.Equal(t, []core.Outcome{core.Rejected}, s.outcomes(1, "", "year"))
+	s.clock.Advance(time.Microsecond)
+	assert.Equal(t, twoThenRejected, s.outcomes(3, "", "year"))
+
+	start(t, kvstore.Store{Dir: dir, Cache: &mapCache{hook: func(set bool, expires time.Time) error {
+		if set {
+			assert.WithinDuration(t, time.Now().Add(366*24*time.Hour), expires, time.Minute)
+		}
+		return nil
+	}}}).outcomes(1, "", "year")
+}
+
+func TestSweepAndMaxKeys(t *testing.T) {
+	dir := t.TempDir()
+	notOurs := filepath.Join(dir, "ratelimit-v1-notes.txt")
+	require.NoError(t, os.WriteFile(notOurs, nil, 0o600))
+	start(t, kvstore.Store{Dir: dir}).outcomes(1, "ann", "p", "year")
+	s := start(t, kvstore.Store{Dir: dir, MaxKeys: 3})
+	keys := func() int64 { stats, _ := s.Stats(); return stats.Keys }
+
+	s.outcomes(1, "bob", "p")
+	assert.Equal(t, twoThenRejected, s.outcomes(3, "cy", "year", "p"), "a full store counts locally")
+	assert.Contains(t, s.log.String(), "which is maxKeys")
+	assert.EqualValues(t, 1, s.left("", "year"), "what the stage had written is put back")
+	assert.EqualValues(t, 3, keys())
+
+	s.clock.Advance(time.Minute)
+	s.outcomes(1, "", "year")
+	require.Eventually(t, func() bool { return keys() == 1 }, 20*time.Second, time.Millisecond)
+	assert.Len(t, glob(t, dir, "ratelimit-v1-*"), 2)
+	assert.FileExists(t, notOurs)
+	assert.EqualValues(t, 0, s.left("", "year"))
+}
+
+func TestACachesErrorIsAnOutage(t *testing.T) {
+	for _, failSet := range []bool{false, true} {
+		s := start(t, kvstore.Store{Dir: t.TempDir(), Cache: &mapCache{hook: func(set bool, _ time.Time) error {
+			return map[bool]error{failSet: errors.New("plain error")}[set]
+		}}})
+		assert.Equal(t, []core.Outcome{core.Unavailable}, s.outcomes(1, "ann", "p"))
+		assert.Contains(t, s.log.String(), "plain error")
+	}
+}
