@@ -1,0 +1,17 @@
+module github.com/ratelimit/ratelimit/legacy
+
+go 1.26.0
+
+require (
+	github.com/ratelimit/ratelimit/core v0.0.0-00010101000000-000000000000
+	github.com/stretchr/testify v1.12.1
+)
+
+require (
+	github.com/agnivade/levenshtein v1.2.2 // indirect
+	github.com/felixge/httpsnoop v1.1.0 // indirect
+	github.com/jonboulle/clockwork v0.5.0 // indirect
+	go.yaml.in/yaml/v3 v3.0.5 // indirect
+)
+
+replace github.com/ratelimit/ratelimit/core => ../core
