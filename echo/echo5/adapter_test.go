@@ -1,0 +1,112 @@
+package ratelimit_test
+
+import (
+	"errors"
+	"net/http"
+	"net/http/httptest"
+	"net/netip"
+	"strings"
+	"testing"
+
+	"github.com/labstack/echo/v5"
+	"github.com/stretchr/testify/assert"
+
+	"github.com/ratelimit/ratelimit/core"
+	"github.com/ratelimit/ratelimit/core/limittest"
+	ratelimit "github.com/ratelimit/ratelimit/echo/echo5"
+)
+
+func build(app limittest.App) (http.Handler, error) {
+	e := echo.New()
+	var opts []ratelimit.Option
+	if app.Body != "" {
+		opts = append(opts, ratelimit.WithBody(func(c *echo.Context, d core.Decision) error { return c.String(d.Status(), app.Body) }))
+	}
+	first := ratelimit.Echo(app.Engine, opts...)
+	for range app.Mounts {
+		e.Use(first)
+	}
+	for _, route := range app.Routes {
+		var chain []echo.MiddlewareFunc
+		if route.Auth {
+			chain = append(chain, authenticate, ratelimit.EchoAfterAuth(app.Engine, func(c *echo.Context) core.Identity {
+				id, _ := limittest.Identify(c.Request())
+				return id
+			}))
+		}
+		for _, limit := range route.Limits {
+			chain = append(chain, ratelimit.Limit(app.Engine, limit))
+		}
+		e.Match(route.Methods(), strings.NewReplacer("{", ":", "}", "").Replace(route.Path), func(c *echo.Context) (err error) {
+			route.Handle(limittest.Exchange{
+				Writer:   c.Response(),
+				Request:  c.Request(),
+				ClientIP: func() netip.Addr { return ratelimit.ClientIP(app.Engine, c) },
+				Settle:   func(cost int64) error { return ratelimit.Settle(c, cost) },
+				Reject:   func(d core.Decision) { err = ratelimit.Reject(c, d) },
+			})
+			return err
+		}, chain...)
+	}
+	return e, ratelimit.Verify(app.Engine, e)
+}
+
+func authenticate(next echo.HandlerFunc) echo.HandlerFunc {
+	return func(c *echo.Context) error {
+		if _, ok := limittest.Identify(c.Request()); !ok {
+			return echo.ErrUnauthorized
+		}
+		return next(c)
+	}
+}
+
+func TestSuite(t *testing.T) { limittest.TestAdapter(t, build) }
+
+func get(h http.Handler, path string) *httptest.ResponseRecorder {
+	w := httptest.NewRecorder()
+	h.ServeHTTP(w, httptest.NewRequest(http.MethodGet, path, http.NoBody))
+	return w
+}
+
+func TestReturnedErrorCountsAsTheStatusItBecomes(t *testing.T) {
+	wrongPassword := errors.New("wrong password")
+	e := echo.New()
+	e.HTTPErrorHandler = func(c *echo.Context, err error) { // careless: it writes even after a body
+		if errors.Is(err, wrongPassword) {
+			_ = c.String(http.StatusUnauthorized, "wrong")
+		} else {
+			_ = c.String(http.StatusBadGateway, "other")
+		}
+	}
+	e.Use(ratelimit.Echo(limittest.FromConfig(t, core.Config{Default: core.List{{Rate: "1/minute", CountStatus: []string{"401"}}}}).Engine))
+	e.GET("/broken", func(*echo.Context) error { return errors.New("other") })
+	e.GET("/login", func(*echo.Context) error { return wrongPassword })
+
+	assert.Equal(t, http.StatusBadGateway, get(e, "/broken").Code)
+	assert.Equal(t, http.StatusUnauthorized, get(e, "/login").Code)
+	w := get(e, "/login")
+	assert.Equal(t, http.StatusTooManyRequests, w.Code)
+	assert.NotContains(t, w.Body.String(), "other")
+}
+
+func TestBodyMayBeLeftToTheErrorHandler(t *testing.T) {
+	e := echo.New()
+	e.Use(ratelimit.Echo(core.MustRate("1/hour"), ratelimit.WithBody(func(_ *echo.Context, d core.Decision) error {
+		return echo.NewHTTPError(d.Status(), "later")
+	})))
+	get(e, "/")
+	w := get(e, "/")
+	assert.Equal(t, http.StatusTooManyRequests, w.Code)
+	assert.JSONEq(t, `{"message": "later"}`, w.Body.String())
+	assert.NotEmpty(t, w.Header().Get("Retry-After"))
+}
+
+func TestRulesHoldInPreAndOnAGroups404(t *testing.T) {
+	engine := limittest.FromConfig(t, core.Config{Routes: map[string]core.List{"/g/{id}": core.Use("2/minute")}}).Engine
+	e := echo.New()
+	e.Pre(ratelimit.Echo(engine))
+	e.Group("/g", ratelimit.Echo(engine)).GET("/known", func(*echo.Context) error { return nil })
+	assert.Equal(t, http.StatusOK, get(e, "/g/known").Code)
+	assert.Equal(t, http.StatusNotFound, get(e, "/g/unknown").Code)
+	assert.Equal(t, http.StatusTooManyRequests, get(e, "/g/known").Code)
+}

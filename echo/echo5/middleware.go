@@ -1,0 +1,109 @@
+// Package ratelimit limits requests to an Echo v5 server.
+//
+//	e.Use(ratelimit.Echo(core.MustRate("100/minute")))
+package ratelimit
+
+import (
+	"net/http"
+	"net/url"
+	"reflect"
+
+	"github.com/labstack/echo/v5"
+
+	"github.com/ratelimit/ratelimit/core"
+)
+
+// Echo charges the policies that need no identity. Mount it with Use, before
+// authentication.
+func Echo(engine *core.Engine, opts ...Option) echo.MiddlewareFunc {
+	return middleware(engine.BeforeAuth(), nil, opts)
+}
+
+// EchoAfterAuth charges the policies that need an identity. Mount it after
+// authentication. Without Echo in front of it, it does both stages.
+func EchoAfterAuth(engine *core.Engine, identify func(*echo.Context) core.Identity, opts ...Option) echo.MiddlewareFunc {
+	return middleware(engine.AfterAuth(identify != nil), identify, opts)
+}
+
+// Limit charges more limits, given as rates or policy names, beside a handler.
+// It panics on a bad one.
+func Limit(engine *core.Engine, limits ...string) echo.MiddlewareFunc {
+	return middleware(engine.Limit(limits...), nil, nil)
+}
+
+// Verify checks the engine's rules against the server's routes. Call it after
+// adding them all.
+func Verify(engine *core.Engine, e *echo.Echo) error {
+	var routes []string
+	for _, route := range e.Router().Routes() {
+		if route.Method == echo.RouteAny {
+			routes = append(routes, route.Path)
+		} else if route.Method != echo.RouteNotFound {
+			routes = append(routes, route.Method+" "+route.Path)
+		}
+	}
+	return engine.Verify(routes)
+}
+
+func middleware(stage *core.Stage, identify func(*echo.Context) core.Identity, opts []Option) echo.MiddlewareFunc {
+	o := collect(opts)
+	return func(next echo.HandlerFunc) echo.HandlerFunc {
+		return func(c *echo.Context) error {
+			if o.body != nil {
+				c.Set(bodyKey, o.body)
+			}
+			pass, err := stage.Begin(c.Response(), c.Request(), &core.Route{
+				Pattern:  func() string { return pattern(c) },
+				Param:    func(name string) string { return param(c, name) },
+				Identity: func() core.Identity { return identify(c) },
+				Exchange: reflect.ValueOf(c).Pointer(), // a group may mount the middleware again
+			})
+			defer pass.Leave()
+			c.SetRequest(pass.Request)
+			switch {
+			case err != nil:
+				return echo.ErrInternalServerError.Wrap(err)
+			case pass.Rejection != nil:
+				return Reject(c, *pass.Rejection)
+			case pass.Ending != nil:
+				return runToEnd(c, next, pass.Ending)
+			default:
+				return next(c)
+			}
+		}
+	}
+}
+
+// pattern is empty where only the path matched, as Echo then runs no route.
+func pattern(c *echo.Context) string {
+	if c.Get(echo.ContextKeyHeaderAllow) != nil {
+		return ""
+	}
+	return c.Path()
+}
+
+// param decodes a value, since Echo routes on the raw path when there is one.
+func param(c *echo.Context, name string) string {
+	value := c.Param(name)
+	if decoded, err := url.PathUnescape(value); err == nil && c.Request().URL.RawPath != "" {
+		return decoded
+	}
+	return value
+}
+
+func runToEnd(c *echo.Context, next echo.HandlerFunc, ending *core.Ending) error {
+	status := http.StatusInternalServerError
+	defer func() { ending.End(status) }()
+	res, err := echo.UnwrapResponse(c.Response())
+	if err != nil {
+		return err
+	}
+	res.ResponseWriter = ending.Watch(res.ResponseWriter)
+	err = next(c)
+	if status = res.Status; err != nil && !res.Committed {
+		// Only the error handler knows which status the error becomes.
+		status = core.StatusUnknown
+		res.Before(func() { ending.End(res.Status) })
+	}
+	return err
+}
