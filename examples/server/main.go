@@ -30,13 +30,14 @@ var frameworks = map[string]func(*core.Engine) (http.Handler, error){
 	"nethttp": onNetHTTP,
 }
 
+var (
+	framework = flag.String("framework", "gin", "gin, echo or nethttp")
+	path      = flag.String("config", "", "a policy file, reloaded when it changes (default: the limits.yaml built in)")
+)
+
 func main() { demo.Main(run) }
 
 func run() error {
-	framework := flag.String("framework", "gin", "gin, echo or nethttp")
-	addr := flag.String("addr", "127.0.0.1:8080", "the address to listen on")
-	path := flag.String("config", "", "a policy file, reloaded when it changes (default: the limits.yaml built in)")
-	flag.Parse()
 	build := frameworks[*framework]
 	if build == nil {
 		return fmt.Errorf("unknown framework %q; use gin, echo or nethttp", *framework)
@@ -63,7 +64,7 @@ func run() error {
 	if err != nil {
 		return err
 	}
-	return demo.Serve(*addr, handler, hint)
+	return demo.Serve(handler, hint)
 }
 
 func load(path string) (core.Config, error) {

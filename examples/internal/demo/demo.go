@@ -3,6 +3,7 @@ package demo
 
 import (
 	"context"
+	"flag"
 	"fmt"
 	"net"
 	"net/http"
@@ -10,10 +11,15 @@ import (
 	"os/signal"
 	"syscall"
 	"time"
+
+	"github.com/ratelimit/ratelimit/core"
 )
 
-// Main runs an example and exits with its error.
+var addr = flag.String("addr", "127.0.0.1:8080", "the address to listen on")
+
+// Main parses the flags, runs an example and exits with its error.
 func Main(run func() error) {
+	flag.Parse()
 	if err := run(); err != nil {
 		fmt.Fprintln(os.Stderr, err)
 		os.Exit(1)
@@ -22,10 +28,10 @@ func Main(run func() error) {
 
 // Serve serves until it is interrupted. It first prints the URL and then hint, in
 // which %[1]s is that URL.
-func Serve(addr string, handler http.Handler, hint string) error {
+func Serve(handler http.Handler, hint string) error {
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	defer stop()
-	listener, err := net.Listen("tcp", addr)
+	listener, err := net.Listen("tcp", *addr)
 	if err != nil {
 		return fmt.Errorf("%w; choose another address with -addr", err)
 	}
@@ -40,4 +46,18 @@ func Serve(addr string, handler http.Handler, hint string) error {
 	case <-ctx.Done():
 		return server.Close()
 	}
+}
+
+// Run starts an engine, builds an application on it, and serves that.
+func Run(cfg core.Config, build func(*core.Engine) (http.Handler, error), hint string) error {
+	engine, err := core.New(cfg)
+	if err != nil {
+		return err
+	}
+	defer engine.Close()
+	handler, err := build(engine)
+	if err != nil {
+		return err
+	}
+	return Serve(handler, hint)
 }

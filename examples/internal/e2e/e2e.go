@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"net/http"
+	"net/http/httptest"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -18,6 +19,8 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+
+	"github.com/ratelimit/ratelimit/core"
 )
 
 // Build compiles a main package, with the race detector if the test has it, and
@@ -136,4 +139,15 @@ func Parallel(n int, send func(i int) Response) map[int][]Response {
 	}
 	wg.Wait()
 	return responses
+}
+
+// Serve runs an application inside the test, on loopback, and returns its URL.
+// Unlike a process, it can have a fake clock.
+func Serve(t testing.TB, engine *core.Engine, build func(*core.Engine) (http.Handler, error)) string {
+	t.Helper()
+	handler, err := build(engine)
+	require.NoError(t, err)
+	server := httptest.NewServer(handler)
+	t.Cleanup(server.Close)
+	return server.URL
 }

@@ -1,0 +1,71 @@
+package main
+
+import (
+	"bufio"
+	"context"
+	"iter"
+	"net/http"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/ratelimit/ratelimit/core"
+	"github.com/ratelimit/ratelimit/core/limittest"
+	"github.com/ratelimit/ratelimit/examples/internal/e2e"
+)
+
+const path = "/v1/models/small/complete"
+
+func complete(t *testing.T, url, tokens string) e2e.Response {
+	return e2e.Send(t, "POST", url+path, "tokens="+tokens, "X-Api-Key: demo-key")
+}
+
+func TestDebtBlocksForTheRightTime(t *testing.T) {
+	rig := limittest.New(t, "limits.yaml")
+	url := e2e.Serve(t, rig.Engine, model(counting).routes)
+	assert.Equal(t, 10, strings.Count(complete(t, url, "10").Body, "data:"))
+	assert.Contains(t, complete(t, url, "790").Header.Get("RateLimit"), `"tokens";r=490`, "the unused estimate came back")
+
+	// 200 tokens of debt and the next call's 100 refill at 10 a second.
+	assert.Equal(t, "30", complete(t, url, "1").Header.Get("Retry-After"))
+	rig.Clock.Advance(29 * time.Second)
+	assert.Equal(t, 429, complete(t, url, "1").Status)
+	rig.Clock.Advance(time.Second)
+	assert.Equal(t, 200, complete(t, url, "1").Status)
+}
+
+func TestAClientThatHangsUpStillPays(t *testing.T) {
+	endless := func(ctx context.Context, _ int) iter.Seq[string] {
+		return func(yield func(string) bool) {
+			for range 250 {
+				yield("word")
+			}
+			<-ctx.Done()
+		}
+	}
+	rig := limittest.New(t, "limits.yaml")
+	r, err := http.NewRequest(http.MethodPost, e2e.Serve(t, rig.Engine, model(endless).routes)+path, http.NoBody)
+	require.NoError(t, err)
+	r.Header.Set("X-Api-Key", "demo-key")
+	res, err := http.DefaultClient.Do(r)
+	require.NoError(t, err)
+	lines := bufio.NewScanner(res.Body)
+	for range 2 * 250 {
+		require.True(t, lines.Scan(), "tokens are flushed while the handler runs")
+	}
+	require.NoError(t, res.Body.Close())
+
+	assert.Eventually(t, func() bool {
+		d, err := rig.Engine.Peek(t.Context(), core.Subject{Identity: core.Identity{ID: "ann"}}, "tokens")
+		return err == nil && slices.Collect(d.Quotas())[0].Remaining == 350
+	}, 20*time.Second, time.Millisecond)
+}
+
+func TestAsAProgram(t *testing.T) {
+	url := e2e.Start(t, e2e.Build(t, "."))
+	assert.Equal(t, []int{200, 429}, e2e.Statuses(2, func() e2e.Response { return complete(t, url, "900") }))
+}

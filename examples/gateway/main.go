@@ -1,0 +1,94 @@
+// Gateway streams a model's answers on net/http and chi, and charges for their
+// tokens, whose number is known only at the end.
+package main
+
+import (
+	"context"
+	_ "embed"
+	"fmt"
+	"iter"
+	"log/slog"
+	"net/http"
+	"strconv"
+	"time"
+
+	"github.com/go-chi/chi/v5"
+
+	"github.com/ratelimit/ratelimit/core"
+	"github.com/ratelimit/ratelimit/core/config"
+	"github.com/ratelimit/ratelimit/examples/internal/demo"
+	ratelimit "github.com/ratelimit/ratelimit/nethttp"
+)
+
+//go:embed limits.yaml
+var limits []byte
+
+// apiKeys stands in for real authentication.
+var apiKeys = map[string]string{"demo-key": "ann"}
+
+// model yields up to n tokens, until ctx ends.
+type model func(ctx context.Context, n int) iter.Seq[string]
+
+func main() { demo.Main(run) }
+
+func run() error {
+	cfg, err := config.Parse("limits.yaml", limits)
+	if err != nil {
+		return err
+	}
+	return demo.Run(cfg, model(counting).routes, "Run this twice:\n  curl -Ni -H 'X-Api-Key: demo-key' -d tokens=700 %[1]s/v1/models/small/complete")
+}
+
+func (m model) routes(engine *core.Engine) (http.Handler, error) {
+	r := chi.NewRouter()
+	r.Use(ratelimit.HTTP(engine))
+	r.With(authenticate, ratelimit.HTTPAfterAuth(engine, identify)).Post("/v1/models/{model}/complete", m.complete)
+
+	var routes []string
+	_ = chi.Walk(r, func(method, route string, _ http.Handler, _ ...func(http.Handler) http.Handler) error {
+		routes = append(routes, method+" "+route)
+		return nil
+	})
+	return r, ratelimit.Verify(engine, r, routes...)
+}
+
+func (m model) complete(w http.ResponseWriter, r *http.Request) {
+	var used int64
+	// Deferred, so that a client that hangs up pays too.
+	defer func() {
+		if err := ratelimit.Settle(r, used); err != nil {
+			slog.Warn("tokens were not settled", slog.Any("error", err))
+		}
+	}()
+	n, _ := strconv.Atoi(r.FormValue("tokens"))
+	w.Header().Set("Content-Type", "text/event-stream")
+	for token := range m(r.Context(), min(n, 10_000)) {
+		used++
+		fmt.Fprintf(w, "data: %s\n\n", token)
+		if http.NewResponseController(w).Flush() != nil {
+			return
+		}
+	}
+}
+
+func counting(ctx context.Context, n int) iter.Seq[string] {
+	return func(yield func(string) bool) {
+		for i := 0; i < n && ctx.Err() == nil && yield(strconv.Itoa(i+1)); i++ {
+			time.Sleep(time.Millisecond)
+		}
+	}
+}
+
+func identify(r *http.Request) core.Identity {
+	return core.Identity{ID: apiKeys[r.Header.Get("X-Api-Key")]}
+}
+
+func authenticate(next http.Handler) http.Handler {
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if identify(r).ID == "" {
+			http.Error(w, "unknown API key", http.StatusUnauthorized)
+			return
+		}
+		next.ServeHTTP(w, r)
+	})
+}

@@ -1,0 +1,82 @@
+// Saas is an API on Gin with free and pro plans, limited per user and per
+// organisation. With REDIS_URL set, all its servers share the quotas.
+package main
+
+import (
+	"cmp"
+	"crypto/rand"
+	_ "embed"
+	"fmt"
+	"net/http"
+	"os"
+
+	"github.com/gin-gonic/gin"
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/promhttp"
+
+	"github.com/ratelimit/ratelimit/core"
+	"github.com/ratelimit/ratelimit/core/config"
+	"github.com/ratelimit/ratelimit/core/prommetrics"
+	"github.com/ratelimit/ratelimit/core/redisstore"
+	"github.com/ratelimit/ratelimit/examples/internal/demo"
+	ratelimit "github.com/ratelimit/ratelimit/gin"
+)
+
+//go:embed limits.yaml
+var limits []byte
+
+type app struct {
+	secret  []byte
+	metrics *prommetrics.Metrics
+}
+
+func main() { demo.Main(run) }
+
+func run() error {
+	a := app{secret: []byte(cmp.Or(os.Getenv("JWT_SECRET"), rand.Text())), metrics: prommetrics.New()}
+	cfg, err := config.Parse("limits.yaml", limits)
+	if err != nil {
+		return err
+	}
+	cfg.Observer = a.metrics.Observer()
+	if url := os.Getenv("REDIS_URL"); url != "" {
+		cfg.Store = redisstore.Store{URL: url}
+	}
+	token, err := a.sign(core.Identity{ID: "ann", Attrs: map[string]string{"org": "acme"}})
+	if err != nil {
+		return err
+	}
+	return demo.Run(cfg, a.routes, fmt.Sprintf("TOKEN=%s\n", token)+`curl -i -H "Authorization: Bearer $TOKEN" %[1]s/api/items
+curl -H "Authorization: Bearer $TOKEN" %[1]s/usage
+curl %[1]s/metrics`)
+}
+
+func (a app) routes(engine *core.Engine) (http.Handler, error) {
+	registry := prometheus.NewRegistry()
+	registry.MustRegister(a.metrics.Collector(engine))
+
+	gin.SetMode(gin.ReleaseMode)
+	r := gin.New()
+	r.Use(gin.Recovery(), ratelimit.Gin(engine))
+	r.GET("/metrics", gin.WrapH(promhttp.HandlerFor(registry, promhttp.HandlerOpts{})))
+
+	private := r.Group("/", a.authenticate, ratelimit.GinAfterAuth(engine, identity))
+	private.GET("/api/items", func(c *gin.Context) { c.JSON(http.StatusOK, []string{"anvil", "rocket"}) })
+	private.POST("/api/reports", func(c *gin.Context) { c.Status(http.StatusAccepted) })
+	private.GET("/usage", func(c *gin.Context) { usage(engine, c) })
+	return r, ratelimit.Verify(engine, r)
+}
+
+// usage shows the quotas without spending them.
+func usage(engine *core.Engine, c *gin.Context) {
+	d, err := engine.Peek(c.Request.Context(), core.Subject{Identity: identity(c), Request: c.Request}, "daily", "monthly")
+	if err != nil || d.Outcome == core.FailedOpen || d.Outcome == core.Unavailable {
+		c.Status(http.StatusServiceUnavailable)
+		return
+	}
+	report := map[string]map[string]int64{}
+	for q := range d.Quotas() {
+		report[q.Name] = map[string]int64{"limit": q.Limit, "remaining": q.Remaining}
+	}
+	c.JSON(http.StatusOK, report)
+}
