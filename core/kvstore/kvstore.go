@@ -157,7 +157,7 @@ func (c *counters) save(ctx context.Context, keys []string, ops []store.Op, befo
 
 // set stores an empty entry in place of one that is over, as a Cache cannot delete.
 func (c *counters) set(ctx context.Context, key string, e entry, now int64) error {
-	const grace = 2 * time.Second // some caches count in whole seconds
+	const grace = time.Minute // for a cache whose clock is coarse, or ahead
 	if e.expires <= now {
 		e = entry{}
 	}

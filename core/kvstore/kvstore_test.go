@@ -234,7 +234,7 @@ func TestAYearLongQuota(t *testing.T) {
 
 	start(t, kvstore.Store{Dir: dir, Cache: &mapCache{hook: func(set bool, expires time.Time) error {
 		if set {
-			assert.WithinDuration(t, time.Now().Add(366*24*time.Hour), expires, time.Minute)
+			assert.WithinDuration(t, time.Now().Add(366*24*time.Hour), expires, 2*time.Minute)
 		}
 		return nil
 	}}}).outcomes(1, "", "year")
