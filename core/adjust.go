@@ -45,13 +45,13 @@ func (f *flow) hold(c *call, all bool) {
 	}
 }
 
-// counts reports whether a response with this status keeps its charge.
-func (p *policy) counts(status int) bool {
-	if len(p.spec.CountStatus) == 0 {
+// Counts reports whether a response with this status keeps its charge.
+func (p *Policy) Counts(status int) bool {
+	if len(p.CountStatus) == 0 {
 		return true
 	}
 	code := strconv.Itoa(status)
-	return slices.ContainsFunc(p.spec.CountStatus, func(listed string) bool {
+	return slices.ContainsFunc(p.CountStatus, func(listed string) bool {
 		return listed == code || listed[0] == code[0] && listed[1] > '9' // a class, such as 4xx
 	})
 }

@@ -76,6 +76,7 @@ func (ch *check) quota() Quota {
 		Name:      ch.tier.policy.label,
 		Outcome:   ch.outcome(),
 		Limit:     ch.tier.rule.Limit,
+		Interval:  time.Duration(ch.tier.rule.Interval) * time.Microsecond,
 		Remaining: ch.remaining,
 		Reset:     time.Duration(ch.reset) * time.Microsecond,
 		Hidden:    ch.hidden(),

@@ -257,6 +257,19 @@ func (c *compiler) checkCost(at place, p *policy, cost int64) {
 	}
 }
 
+// tierFor returns nil for a plan that is off.
+func (p *policy) tierFor(plan string) *tier {
+	if plan != "" {
+		if t, ok := p.plans[plan]; ok {
+			return t
+		}
+	}
+	return p.base
+}
+
+// byEndpoint reports whether each endpoint has counters of its own.
+func (p *policy) byEndpoint() bool { return p.perEndpoint || p.keyedBy(keyEndpoint) }
+
 // tiers returns the policy's own tier and those of its plans.
 func (p *policy) tiers() []*tier {
 	tiers := []*tier{p.base}

@@ -48,7 +48,9 @@ type Quota struct {
 	// Policy is the name in the configuration, and Name the one in headers.
 	Policy, Name string
 	Outcome      Outcome
-	Limit        int64
+	// Limit units are allowed per Interval, which an own limiter leaves at zero.
+	Limit    int64
+	Interval time.Duration
 	// Remaining is the whole units left, and Reset the time until that grows.
 	Remaining int64
 	Reset     time.Duration
@@ -159,7 +161,7 @@ func (d *Decision) waitFor(i int) (wait int64, blocks bool) {
 	if i >= d.stage {
 		return ch.wait, ch.violated()
 	}
-	if p := ch.tier.policy; ch.state != admitted || p.shadow || !p.counts(http.StatusTooManyRequests) {
+	if p := ch.tier.policy; ch.state != admitted || p.shadow || !p.spec.Counts(http.StatusTooManyRequests) {
 		return 0, false
 	}
 	wait = ch.wait

@@ -62,7 +62,7 @@ func (e *Ending) end(status int) {
 	}
 	// A client that hangs up before the verdict must not get its guess for free.
 	if !e.hijacked && status != http.StatusSwitchingProtocols && !errors.Is(e.ctx.Err(), context.Canceled) {
-		f.refund(func(h *hold) bool { return h.ending == e && !h.policy.counts(status) })
+		f.refund(func(h *hold) bool { return h.ending == e && !h.policy.spec.Counts(status) })
 	}
 }
 

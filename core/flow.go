@@ -92,7 +92,7 @@ func (f *flow) charge(verb store.Verb, list []binding, rt *Route) error {
 			}
 		}
 	}
-	f.report()
+	f.report(c)
 	return nil
 }
 
@@ -102,12 +102,7 @@ func (f *flow) prepare(c *call, b *binding, rt *Route) error {
 	if f.skips(p) {
 		return nil
 	}
-	t, cost := p.base, b.fixedCost()
-	if f.identity.Plan != "" {
-		if planned, ok := p.plans[f.identity.Plan]; ok {
-			t = planned
-		}
-	}
+	t, cost := p.tierFor(f.identity.Plan), b.fixedCost()
 	if p.hasFuncs {
 		var err error
 		if t, cost, err = f.applyFuncs(b, t, cost); err != nil {

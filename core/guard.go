@@ -80,6 +80,11 @@ func (g *guard) apply(ctx context.Context, verb store.Verb, ops []store.Op, loca
 	return err
 }
 
+// reset clears the fallback in memory too, even if the store is down.
+func (g *guard) reset(ctx context.Context, ops []store.Op) error {
+	return errors.Join(g.apply(ctx, store.Reset, ops, false), g.apply(ctx, store.Reset, ops, true))
+}
+
 func protect(ctx context.Context, counters store.Counters, verb store.Verb, ops []store.Op) (err error) {
 	defer func() {
 		if cause := recover(); cause != nil {

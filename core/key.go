@@ -150,28 +150,34 @@ func (f *flow) appendAddress(key []byte) []byte {
 }
 
 // keyValue returns the text of one part, or "" if the request lacks it.
-func (f *flow) keyValue(part keyPart, b *binding, route *Route) (text string, err error) {
-	switch {
-	case part.kind == keyFunc:
+func (f *flow) keyValue(part keyPart, b *binding, route *Route) (string, error) {
+	if part.kind == keyFunc {
 		return callFunc(b.policy, "KeyFunc", b.policy.spec.KeyFunc, f.request(b))
-	case part.kind == keyIdentity:
-		text = f.identity.ID
-	case part.kind == keyAttr:
-		text = f.identity.Attrs[part.name]
-	case f.http == nil:
-	case part.kind == keyHeader:
-		return headerValue(f.http, part.name), nil
-	case part.kind == keyQuery:
-		return f.http.URL.Query().Get(part.name), nil
-	default:
-		text = f.param(part.name, b, route)
 	}
-	if text == "" {
+	text := f.partValue(part, b, route)
+	if text == "" && (f.http == nil || part.kind != keyHeader && part.kind != keyQuery) { // those two are the client's to leave out
 		f.engine.log.once("missing", b.policy.name,
 			"ratelimit: a request lacks part of a policy's key and is counted by address; if that is not meant, have the identity function or the route supply it",
 			slog.Any("key", part))
 	}
 	return text, nil
+}
+
+func (f *flow) partValue(part keyPart, b *binding, route *Route) string {
+	switch {
+	case part.kind == keyIdentity:
+		return f.identity.ID
+	case part.kind == keyAttr:
+		return f.identity.Attrs[part.name]
+	case f.http == nil:
+		return ""
+	case part.kind == keyHeader:
+		return headerValue(f.http, part.name)
+	case part.kind == keyQuery:
+		return f.http.URL.Query().Get(part.name)
+	default:
+		return f.param(part.name, b, route)
+	}
 }
 
 func headerValue(r *http.Request, name string) string {

@@ -2,8 +2,10 @@ package core
 
 import (
 	"fmt"
+	"hash/maphash"
 	"log/slog"
 	"net/netip"
+	"slices"
 	"time"
 )
 
@@ -26,6 +28,12 @@ type Event struct {
 	// Route is the endpoint, "unmatched", or for Take empty. Like the policy's
 	// names it comes from a set that no client can add to.
 	Route string
+	// Config is the policy as it was configured. Do not change it.
+	Config *Policy
+	// Counter tells one client's counter from all others, within this process.
+	// It and Cost are zero if no store counted the request.
+	Counter uint64
+	Cost    int64
 	// Charged says that the units were spent: the whole stage admitted the request.
 	Charged bool
 	// Local says that the count was in this process, as the store could not take it.
@@ -36,8 +44,10 @@ type Event struct {
 	Identity string
 }
 
+var counterSeed = maphash.MakeSeed()
+
 // report tells the log and the observer of the latest stage.
-func (f *flow) report() {
+func (f *flow) report(c *call) {
 	d, e := &f.decision, f.engine
 	for i := d.stage; i < d.len(); i++ {
 		ch := d.at(i)
@@ -45,16 +55,27 @@ func (f *flow) report() {
 			e.log.seldom(slog.LevelInfo, "shadow", p.name, "ratelimit: a shadow policy would have rejected a request", slog.String("route", f.endpoint.label))
 		}
 		if e.observer.Decision != nil {
-			notify(e, e.observer.Decision, Event{
-				Quota:    ch.quota(),
-				Route:    f.endpoint.label,
-				Charged:  ch.state == admitted && d.allows(),
-				Local:    ch.source == fromLocal,
-				IP:       f.address.Addr,
-				Identity: f.identity.ID,
-			})
+			notify(e, e.observer.Decision, f.event(i, c))
 		}
 	}
+}
+
+func (f *flow) event(check int, c *call) Event {
+	ch := f.decision.at(check)
+	event := Event{
+		Quota:    ch.quota(),
+		Route:    f.endpoint.label,
+		Config:   &ch.tier.policy.spec,
+		Charged:  ch.state == admitted && f.decision.allows(),
+		Local:    ch.source == fromLocal,
+		IP:       f.address.Addr,
+		Identity: f.identity.ID,
+	}
+	if i := slices.Index(c.checks, check); i >= 0 {
+		op := &c.ops[i]
+		event.Counter, event.Cost = op.Counter^maphash.Bytes(counterSeed, op.Key), op.Cost
+	}
+	return event
 }
 
 func notify[T any](e *Engine, observe func(T), value T) {

@@ -76,14 +76,17 @@ func (rs *ruleset) planByPattern(method route.Method, pattern string) *plan {
 	}
 	p := plans.byMethod[method].Load()
 	if p == nil {
-		routed := plans.pattern
-		routed.Method = method
-		e := endpointOf(routed)
-		e.routed = true
-		p = rs.newPlan(e, rs.match(nil, method, routed.Path()))
+		p = rs.routedPlan(method, plans.pattern)
 		plans.byMethod[method].Store(p)
 	}
 	return p
+}
+
+func (rs *ruleset) routedPlan(method route.Method, pattern route.Pattern) *plan {
+	pattern.Method = method
+	e := endpointOf(pattern)
+	e.routed = true
+	return rs.newPlan(e, rs.match(nil, method, pattern.Path()))
 }
 
 // planByPath applies the rules of every spelling of the path, since we cannot

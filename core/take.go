@@ -94,7 +94,7 @@ func (f *flow) reset(list []binding, rt *Route) (err error) {
 		}
 	}
 	for ops := range slices.Chunk(c.ops, store.MaxOps) {
-		err = errors.Join(err, f.engine.store.apply(f.ctx, store.Reset, ops, false), f.engine.store.apply(f.ctx, store.Reset, ops, true))
+		err = errors.Join(err, f.engine.store.reset(f.ctx, ops))
 	}
 	if err != nil {
 		return fmt.Errorf("ratelimit: resetting: %w", err)
@@ -102,8 +102,8 @@ func (f *flow) reset(list []binding, rt *Route) (err error) {
 	return nil
 }
 
-// forSubject readies the flow and appends the policies to list.
-func (f *flow) forSubject(ctx context.Context, e *Engine, s *Subject, policies []string, list []binding) ([]binding, error) {
+// about readies the flow for a subject.
+func (f *flow) about(ctx context.Context, e *Engine, s *Subject) error {
 	f.engine, f.rules, f.ctx, f.endpoint = e, e.rules.Load(), ctx, noEndpoint
 	f.identity, f.identified, f.cost = s.Identity, true, s.Cost
 	if f.http = s.Request; s.IP.IsValid() || s.Request == nil {
@@ -112,14 +112,23 @@ func (f *flow) forSubject(ctx context.Context, e *Engine, s *Subject, policies [
 	if s.Endpoint != "" {
 		pattern, err := route.ParseRule(s.Endpoint)
 		if err != nil {
-			return nil, fmt.Errorf("ratelimit: the subject's endpoint: %w", err)
+			return fmt.Errorf("the subject's endpoint: %w", err)
 		}
-		f.endpoint = &endpoint{id: endpointOf(pattern).id}
+		f.endpoint = endpointOf(pattern)
+		f.endpoint.label = "" // it may be a client's text, and labels reach metrics
 	}
-	switch {
-	case s.Cost < 0:
-		return nil, fmt.Errorf("ratelimit: the subject's cost is %d; use 1 or more, or 0 for the policy's own", s.Cost)
-	case len(policies) == 0:
+	if s.Cost < 0 {
+		return fmt.Errorf("the subject's cost is %d; use 1 or more, or 0 for the policy's own", s.Cost)
+	}
+	return nil
+}
+
+// forSubject readies the flow and appends the policies to list.
+func (f *flow) forSubject(ctx context.Context, e *Engine, s *Subject, policies []string, list []binding) ([]binding, error) {
+	if err := f.about(ctx, e, s); err != nil {
+		return nil, fmt.Errorf("ratelimit: %w", err)
+	}
+	if len(policies) == 0 {
 		return nil, errors.New("ratelimit: no policy was named; name at least one")
 	}
 	for _, name := range policies {

@@ -120,3 +120,14 @@ func lowerASCII(text string) string {
 		return r
 	}, text))
 }
+
+// SpellInterval writes a length of time in its largest whole unit, as in "15m".
+func SpellInterval(d time.Duration) string {
+	lengths, units := []time.Duration{Day, time.Hour, time.Minute, time.Second}, "dhms"
+	for i, length := range lengths {
+		if d%length == 0 {
+			return fmt.Sprintf("%d%c", d/length, units[i])
+		}
+	}
+	return d.String()
+}

@@ -95,3 +95,17 @@ func (s *search[T]) pick(entries []entry[T]) bool {
 	}
 	return false
 }
+
+// Beats says in words why Match prefers p to another rule for the same path.
+func (p Pattern) Beats(other Pattern) string {
+	switch {
+	case p.Prefix != other.Prefix:
+		return "an exact rule comes before a prefix"
+	case len(p.Segments) != len(other.Segments):
+		return "a longer prefix comes before a shorter"
+	case p.Path() != other.Path():
+		return "a literal comes before a parameter"
+	default:
+		return "a rule with a method comes before one without"
+	}
+}

@@ -1,0 +1,46 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"io"
+
+	"github.com/ratelimit/ratelimit/core"
+	"github.com/ratelimit/ratelimit/core/config"
+)
+
+type checkCommand struct {
+	policyFile
+	Strict bool `help:"Fail on warnings too."`
+}
+
+type checkResult struct {
+	OK       bool           `json:"ok"`
+	Mistakes []core.Mistake `json:"mistakes"`
+	Warnings []core.Mistake `json:"warnings"`
+}
+
+func (c *checkCommand) Run(out output) error {
+	warnings, err := config.Check(c.File, c.standIns()...)
+	mistakes, inFile := errors.AsType[core.Mistakes](err)
+	if err != nil && !inFile {
+		return err
+	}
+	result := checkResult{err == nil && (!c.Strict || len(warnings) == 0), append([]core.Mistake{}, mistakes...), append([]core.Mistake{}, warnings...)}
+	err = show(out, result, func(w io.Writer) {
+		for _, m := range mistakes {
+			fmt.Fprintln(w, m)
+		}
+		for _, m := range warnings {
+			m.Message = "warning: " + m.Message
+			fmt.Fprintln(w, m)
+		}
+		if result.OK {
+			row(w, c.File+": ok")
+		}
+	})
+	if err == nil && !result.OK {
+		return errShown
+	}
+	return err
+}

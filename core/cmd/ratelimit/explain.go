@@ -1,0 +1,65 @@
+package main
+
+import (
+	"cmp"
+	"fmt"
+	"io"
+	"maps"
+	"net/netip"
+	"slices"
+	"strings"
+
+	"github.com/ratelimit/ratelimit/core"
+	"github.com/ratelimit/ratelimit/core/config"
+)
+
+type explainCommand struct {
+	policyFile
+	Method string `arg:"" help:"The request's method."`
+	Path   string `arg:"" help:"The request's path, with any query."`
+	client
+}
+
+func (c *explainCommand) Run(out output) error {
+	c.IP = cmp.Or(c.IP, netip.MustParseAddr("192.0.2.1"))
+	r, err := c.request(c.Method, c.Path)
+	if err != nil {
+		return err
+	}
+	cfg, err := c.load(config.Offline())
+	if err != nil {
+		return err
+	}
+	engine, err := core.New(cfg)
+	if err != nil {
+		return err
+	}
+	defer engine.Close()
+	x := engine.Explain(r, c.identity())
+	return show(out, x, func(w io.Writer) { printExplanation(w, &x) })
+}
+
+func printExplanation(w io.Writer, x *core.Explanation) {
+	row(w, "Rule:", cmp.Or(strings.Join(x.Rules, " and "), "none"))
+	row(w, "Why:", x.Why)
+	for _, rule := range slices.Sorted(maps.Keys(x.Outranked)) {
+		row(w, "Not:", rule+", as "+x.Outranked[rule])
+	}
+	row(w, "Client:", fmt.Sprintf("%s (%s)", x.Client, x.Source))
+	fmt.Fprintln(w)
+	if len(x.Policies) == 0 {
+		row(w, "Nothing limits this request.")
+		return
+	}
+	row(w, "POLICY", "STAGE", "RATE", "ALGORITHM", "COST", "KEY")
+	for _, p := range x.Policies {
+		key := strings.Join(p.Key, ", ")
+		if p.Skipped != "" {
+			key = "not charged: " + p.Skipped
+		}
+		if p.Shadow {
+			p.Policy += " (shadow)"
+		}
+		row(w, p.Policy, string(p.Stage), cmp.Or(p.Rate, "-"), cmp.Or(p.Algorithm, "own limiter"), fmt.Sprint(p.Cost), key)
+	}
+}

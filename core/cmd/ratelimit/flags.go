@@ -1,0 +1,84 @@
+package main
+
+import (
+	"fmt"
+	"log/slog"
+	"net/http"
+	"net/netip"
+	"strings"
+
+	"github.com/ratelimit/ratelimit/core"
+	"github.com/ratelimit/ratelimit/core/algorithm"
+	"github.com/ratelimit/ratelimit/core/config"
+	"github.com/ratelimit/ratelimit/core/memstore"
+	"github.com/ratelimit/ratelimit/core/store"
+)
+
+// policyFile is a file, and the names in it that only the service's code defines.
+type policyFile struct {
+	File      string   `arg:"" help:"The policy file."`
+	Algorithm []string `group:"Names that your code registers" placeholder:"NAME" help:"A custom algorithm."`
+	Limiter   []string `group:"Names that your code registers" placeholder:"NAME" help:"An own limiter."`
+	Store     []string `group:"Names that your code registers" placeholder:"NAME" help:"A custom type of store."`
+}
+
+// customStore stands in for a store that only the service can open.
+type customStore struct{ memstore.Store }
+
+func (f policyFile) standIns() (opts []config.Option) {
+	for _, name := range f.Algorithm {
+		a := *algorithm.FixedWindow
+		a.Name, a.HasBurst, a.HasLockout = name, true, true
+		opts = append(opts, config.WithAlgorithm(&a))
+	}
+	for _, name := range f.Limiter {
+		opts = append(opts, config.WithLimiter(name, core.LimiterFunc(func(core.Request) (core.Verdict, error) { return core.Verdict{}, nil })))
+	}
+	for _, name := range f.Store {
+		opts = append(opts, config.WithStore(name, func(map[string]string) (store.Store, error) { return customStore{}, nil }))
+	}
+	return opts
+}
+
+func (f policyFile) load(opts ...config.Option) (core.Config, error) {
+	cfg, err := config.Load(f.File, append(f.standIns(), opts...)...)
+	cfg.Logger = slog.New(slog.DiscardHandler)
+	return cfg, err
+}
+
+// client is who a command is about.
+type client struct {
+	IP       netip.Addr        `name:"ip" group:"The client" placeholder:"ADDRESS" help:"Its address; for explain, that of the socket's peer."`
+	Header   []string          `group:"The client" short:"H" sep:"none" placeholder:"'NAME: VALUE'" help:"A header that it sends."`
+	Identity string            `group:"The client" placeholder:"ID" help:"Its identity."`
+	Plan     string            `group:"The client" help:"Its plan."`
+	Attr     map[string]string `group:"The client" mapsep:"none" placeholder:"NAME=VALUE" help:"An attribute of its identity, such as org=acme."`
+}
+
+func (c client) identity() core.Identity {
+	return core.Identity{ID: c.Identity, Plan: c.Plan, Attrs: c.Attr}
+}
+
+func (c client) request(method, target string) (*http.Request, error) {
+	if !strings.HasPrefix(target, "/") {
+		return nil, fmt.Errorf("%q is not a path; start it with a slash, as in /users/7", target)
+	}
+	r, err := http.NewRequest(strings.ToUpper(method), "http://localhost"+target, http.NoBody)
+	if err != nil {
+		return nil, fmt.Errorf("%w; write the request as in: GET /users/7", err)
+	}
+	r.Host = ""
+	if c.IP.IsValid() {
+		r.RemoteAddr = netip.AddrPortFrom(c.IP, 1).String()
+	}
+	for _, header := range c.Header {
+		name, value, found := strings.Cut(header, ":")
+		if name, value = strings.TrimSpace(name), strings.TrimSpace(value); !found {
+			return nil, fmt.Errorf("%q is not a header; write it as 'Name: value'", header)
+		}
+		if r.Header.Add(name, value); strings.EqualFold(name, "Host") {
+			r.Host = value
+		}
+	}
+	return r, nil
+}

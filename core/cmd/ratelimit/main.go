@@ -1,0 +1,78 @@
+// Ratelimit shows what a policy file will do, and reads or clears live counters.
+//
+//	ratelimit check limits.yaml
+//	ratelimit explain limits.yaml POST /login --ip 203.0.113.7
+//	ratelimit status limits.yaml --identity ann
+//	ratelimit reset limits.yaml --identity ann
+//	ratelimit replay limits.yaml access.log --html report.html
+package main
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"strings"
+	"text/tabwriter"
+
+	"github.com/alecthomas/kong"
+	"github.com/redis/go-redis/v9/logging"
+
+	"github.com/ratelimit/ratelimit/core/internal/replay"
+)
+
+type commands struct {
+	JSON bool `help:"Print the result as JSON."`
+
+	Check   checkCommand   `cmd:"" help:"Report every mistake and warning in a policy file. Needs no connection and no secrets."`
+	Explain explainCommand `cmd:"" help:"Show the rule, the client's address and the policies for one request."`
+	Status  statusCommand  `cmd:"" help:"Read a client's live counters, in Redis or the file store."`
+	Reset   resetCommand   `cmd:"" help:"Clear a client's live counters, and no one else's."`
+	Replay  replayCommand  `cmd:"" help:"Run access logs through the policies, in memory, to see who would be rejected."`
+}
+
+// errShown is a failure that the result has already described.
+var errShown = errors.New("see above")
+
+func main() {
+	logging.Disable() // the store's errors are ours to report
+	var cli commands
+	chosen := kong.Parse(&cli, kong.Name("ratelimit"), kong.ShortUsageOnError(), kong.ConfigureHelp(kong.HelpOptions{Compact: true}),
+		kong.Description("See what a rate-limiting policy file will do before it reaches customers."))
+	out := output{json: cli.JSON}
+	err := chosen.Run(out)
+	if err == nil {
+		return
+	}
+	if !errors.Is(err, errShown) {
+		for line := range strings.Lines(err.Error()) {
+			fmt.Fprintln(os.Stderr, "ratelimit:", replay.Printable(strings.TrimPrefix(strings.TrimSpace(line), "ratelimit: ")))
+		}
+		_ = show(out, map[string]string{"error": err.Error()}, func(io.Writer) {})
+	}
+	os.Exit(1)
+}
+
+// output is how results go to stdout.
+type output struct{ json bool }
+
+// show prints a result as JSON, or else through text, whose tabs become columns.
+func show[T any](out output, result T, text func(w io.Writer)) error {
+	if out.json {
+		encoder := json.NewEncoder(os.Stdout)
+		encoder.SetIndent("", "  ")
+		return encoder.Encode(result)
+	}
+	w := tabwriter.NewWriter(os.Stdout, 0, 0, 2, ' ', 0)
+	text(w)
+	return w.Flush()
+}
+
+// row prints one line of a table, in which no cell can act on the terminal.
+func row(w io.Writer, cells ...string) {
+	for i, cell := range cells {
+		cells[i] = replay.Printable(cell)
+	}
+	fmt.Fprintln(w, strings.TrimRight(strings.Join(cells, "\t"), "\t"))
+}

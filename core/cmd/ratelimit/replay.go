@@ -1,0 +1,128 @@
+package main
+
+import (
+	"bytes"
+	"fmt"
+	"io"
+	"os"
+	"time"
+
+	"github.com/schollz/progressbar/v3"
+	"golang.org/x/term"
+
+	"github.com/ratelimit/ratelimit/core/config"
+	"github.com/ratelimit/ratelimit/core/internal/accesslog"
+	"github.com/ratelimit/ratelimit/core/internal/replay"
+)
+
+type replayCommand struct {
+	policyFile
+	Logs []string `arg:"" optional:"" name:"log" default:"-" help:"Access logs of nginx, Apache or Caddy, plain or gzipped, in any order. Default: - for stdin."`
+	Plan string   `help:"The plan of every user."`
+	HTML string   `name:"html" placeholder:"FILE" help:"Also write the report, with charts, as one page."`
+}
+
+func (c *replayCommand) Run(out output) error {
+	cfg, err := c.load(config.Offline())
+	if err != nil {
+		return err
+	}
+	sources, size, err := c.openLogs()
+	if err != nil {
+		return err
+	}
+	bar := progressbar.NewOptions64(size, progressbar.OptionSetWriter(os.Stderr), progressbar.OptionShowBytes(true),
+		progressbar.OptionThrottle(100*time.Millisecond), progressbar.OptionClearOnFinish(), progressbar.OptionSetSpinnerChangeInterval(0),
+		progressbar.OptionSetVisibility(term.IsTerminal(int(os.Stderr.Fd()))))
+	for i := range sources {
+		sources[i].Reader = io.TeeReader(sources[i].Reader, progress{bar})
+	}
+	report, err := replay.Run(cfg, c.Plan, sources)
+	if _ = bar.Finish(); err != nil {
+		return err
+	}
+	if err := show(out, report, func(w io.Writer) { printReport(w, report) }); err != nil || c.HTML == "" {
+		return err
+	}
+	var page bytes.Buffer
+	if err := report.WriteHTML(&page); err != nil {
+		return err
+	}
+	return os.WriteFile(c.HTML, page.Bytes(), 0o600) // it names clients
+}
+
+// progress ignores the bar's complaint about a log that grows while it is read.
+type progress struct{ bar *progressbar.ProgressBar }
+
+func (p progress) Write(b []byte) (int, error) {
+	_ = p.bar.Add(len(b))
+	return len(b), nil
+}
+
+// openLogs returns the logs and their size, or -1 if one is a pipe. They stay
+// open until the process ends.
+func (c *replayCommand) openLogs() (sources []accesslog.Source, size int64, err error) {
+	page, _ := os.Stat(c.HTML)
+	if policies, _ := os.Stat(c.File); os.SameFile(page, policies) {
+		return nil, 0, fmt.Errorf("--html would overwrite %s; name another file", c.File)
+	}
+	for _, name := range c.Logs {
+		file := os.Stdin
+		if name != "-" {
+			if file, err = os.Open(name); err != nil {
+				return nil, 0, err
+			}
+		}
+		info, err := file.Stat()
+		switch {
+		case err != nil:
+			return nil, 0, err
+		case os.SameFile(page, info):
+			return nil, 0, fmt.Errorf("--html would overwrite %s; name another file", name)
+		case term.IsTerminal(int(file.Fd())):
+			return nil, 0, fmt.Errorf("no log was given; name one, or pipe it in. The formats are %s", accesslog.Formats)
+		case size >= 0 && info.Size() > 0:
+			size += info.Size()
+		default:
+			size = -1
+		}
+		sources = append(sources, accesslog.Source{Name: file.Name(), Reader: file})
+	}
+	return sources, size, nil
+}
+
+func printReport(w io.Writer, r *replay.Report) {
+	fmt.Fprintf(w, "%d requests, from %s to %s UTC\n", r.Requests, r.From.Format(time.DateTime), r.To.Format(time.DateTime))
+	fmt.Fprintf(w, "%d rejected (%s); the log itself has %d with status 429\n", r.Rejected, r.Share(), r.Logged429)
+	if first := r.FirstUnreadable; first != nil {
+		fmt.Fprintf(w, "%d unreadable; the first is %s:%d: %s\n", r.Unreadable, first.File, first.Line, first.Text)
+	}
+	fmt.Fprintln(w, "\nPOLICY\tRATE\tREQUESTS\tREJECTED\tCLIENTS\tPEAK PER CLIENT: MEDIAN\tP99\tMAX")
+	for _, p := range r.Policies {
+		if p.Shadow {
+			p.Name += " (shadow)"
+		}
+		fmt.Fprintf(w, "%s\t%d/%s\t%d\t%d\t%d\t%d\t%d\t%d\n", p.Name, p.Limit, p.Interval, p.Requests, p.Rejected, p.Clients, p.Peak.Median, p.Peak.P99, p.Peak.Max)
+		for _, route := range p.Routes {
+			fmt.Fprintf(w, "  %s\t\t%d\t%d\t\t\t\t\n", replay.Printable(route.Name), route.Requests, route.Rejected)
+		}
+	}
+	printCounts(w, "ROUTE", r.Routes)
+	printCounts(w, "CLIENTS MOST AFFECTED", r.Clients)
+	if len(r.NotJudged) > 0 {
+		fmt.Fprintln(w, "\nWHAT THE LOG CANNOT JUDGE")
+	}
+	for _, doubt := range r.NotJudged {
+		row(w, doubt.Policy, doubt.Reason)
+	}
+}
+
+func printCounts(w io.Writer, heading string, counts []replay.Named) {
+	if len(counts) > 0 {
+		row(w)
+		row(w, heading, "REQUESTS", "REJECTED", "SHARE")
+	}
+	for _, c := range counts {
+		row(w, c.Name, fmt.Sprint(c.Requests), fmt.Sprint(c.Rejected), c.Share())
+	}
+}

@@ -1,0 +1,132 @@
+package accesslog
+
+import (
+	"bytes"
+	"compress/gzip"
+	"fmt"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	"golang.org/x/text/encoding/unicode"
+)
+
+var noon = time.Date(2030, 3, 9, 12, 0, 0, 0, time.UTC).UnixMicro()
+
+var readable = map[string]Entry{
+	`192.0.2.1 - - [09/Mar/2030:12:00:00 +0000] "GET /a?b=c HTTP/1.1" 200 5`:                                       {Peer: "192.0.2.1", Path: "/a", Query: "b=c"},
+	`2001:db8::1 - ann lee [09/Mar/2030:17:30:00 +0530] "GET /a%2Fb HTTP/2.0" 200 - "-" "x \"y\" \\"`:              {Peer: "2001:db8::1", User: "ann lee", Path: "/a/b", RawPath: "/a%2Fb"},
+	`10.0.0.1 - - [09/Mar/2030:07:00:00 -0500] "GET /\"q\x22 HTTP/1.1" 200 5 "-" "a \"b" "198.51.100.7, 10.0.0.2"`: {Peer: "10.0.0.1", Path: `/"q"`, Forwarded: "198.51.100.7, 10.0.0.2"},
+	`example.com:443 192.0.2.1 - "" [09/Mar/2030:12:00:00 +0000] "GET http://example.com/a HTTP/1.0" 200 5`:        {Peer: "192.0.2.1", Path: "/a"},
+	`192.0.2.1 - x [01/Jan/2001:00:00:00 +0000] \x22y [09/Mar/2030:12:00:00 +0000] "GET / HTTP/1.1" 200 5`:         {Peer: "192.0.2.1", Path: "/", User: `x [01/Jan/2001:00:00:00 +0000] "y`},
+
+	`{"level":"info","ts":1899288000.5,"request":{"remote_ip":"10.0.0.1","client_ip":"192.0.2.1","method":"GET","uri":"/a?b=\u0063","headers":{"uri":["x"]}},"user_id":"ann","duration":0.5,"status":200}`: {Peer: "192.0.2.1", User: "ann", Path: "/a", Query: "b=c"},
+	`{"ts":"2030-03-09T13:00:00.000+0100","request":{"remote_addr":"[::1]:80","method":"GET","uri":"/"},"status":200}`:                                                                                     {Peer: "::1", Path: "/"},
+	`{"duration":1,"request":{"client_ip":"192.0.2.1","method":"GET","remote_ip":"10.0.0.1","uri":"/"},"status":200,"ts":1899288001000,"user_id":"ann"}`:                                                   {Peer: "192.0.2.1", User: "ann", Path: "/"},
+}
+
+var unreadable = []string{
+	`hello`,
+	`192.0.2.1 - - [09/Mar/2030:12:00:00 +0000] "\x16\x03\x01" 400 5`,
+	`192.0.2.1 - - [09/Mar/2030:12:00:00 +0000] "GET /cut`,
+	`192.0.2.1 - - [31/Feb/2030:12:00:00 +0000] "GET / HTTP/1.1" 200 5`,
+	`192.0.2.1 - - [09/Mar/9030:12:00:00 +0000] "GET / HTTP/1.1" 200 5`,
+	`host.example - - [09/Mar/2030:12:00:00 +0000] "GET / HTTP/1.1" 200 5`,
+	`{"level":"info","ts":1899288000,"msg":"serving"}`,
+	`{"ts":1899288000,"request":{"remote_ip":"10.0.0.1","method":"GET","uri":"/"},"status":200`,
+}
+
+func TestFormats(t *testing.T) {
+	var got Entry
+	for line, want := range readable {
+		want.Time, want.Method, want.Status = noon, "GET", 200
+		assert.True(t, new(parser).parse(line, &got), line)
+		assert.Equal(t, want, got, line)
+	}
+	for _, line := range unreadable {
+		assert.False(t, new(parser).parse(line, &got), line)
+	}
+}
+
+func FuzzLine(f *testing.F) {
+	for line := range readable {
+		f.Add(line)
+	}
+	for _, line := range unreadable {
+		f.Add(line)
+	}
+	f.Fuzz(func(t *testing.T, line string) {
+		var e Entry
+		if new(parser).parse(line, &e) {
+			require.True(t, isAddress(e.Peer))
+			require.LessOrEqual(t, len(e.Path), 3*len(line))
+			require.Greater(t, e.Time, int64(0))
+		}
+	})
+}
+
+// at writes one line for each second after noon, with its place as the path.
+func at(name string, seconds ...int) (log string) {
+	for i, s := range seconds {
+		log += fmt.Sprintf("192.0.2.1 - - [09/Mar/2030:12:00:%02d +0000] \"GET /%s%d HTTP/1.1\" 200 5\n", s, name, i)
+	}
+	return log
+}
+
+func read(logs ...string) (paths string, summary Summary, err error) {
+	var sources []Source
+	for i, log := range logs {
+		sources = append(sources, Source{fmt.Sprint("log", i), strings.NewReader(log)})
+	}
+	summary, err = Read(sources, func(e *Entry) { paths += e.Path })
+	return paths, summary, err
+}
+
+func zipped(t *testing.T, text string) string {
+	var packed bytes.Buffer
+	w := gzip.NewWriter(&packed)
+	fmt.Fprint(w, text)
+	require.NoError(t, w.Close())
+	return packed.String()
+}
+
+func TestFilesAsPeopleSaveThem(t *testing.T) {
+	log := at("a", 1, 2)
+	utf16, err := unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder().String(log)
+	require.NoError(t, err)
+	for _, variant := range []string{"\ufeff" + log, strings.ReplaceAll(log, "\n", " \r\n\r\n"), strings.TrimSpace(log), utf16, zipped(t, log)} {
+		paths, summary, err := read(variant)
+		require.NoError(t, err)
+		assert.Equal(t, "/a0/a1", paths)
+		assert.Zero(t, summary)
+	}
+}
+
+func TestOrder(t *testing.T) {
+	paths, _, err := read(at("a", 9, 5, 5, 7), "", at("b", 1, 6, 2), at("c", 8))
+	require.NoError(t, err)
+	assert.Equal(t, "/b0/b2/a1/a2/b1/a3/c0/a0", paths)
+
+	var last, count int64
+	log := at("future", 59) + strings.Repeat(at("a", 2), maxHeld/2) + at("late", 1) + strings.Repeat(at("a", 3), 2*maxHeld)
+	_, err = Read([]Source{{"log", strings.NewReader(log)}}, func(e *Entry) {
+		require.GreaterOrEqual(t, e.Time, last)
+		last, count = e.Time, count+1
+	})
+	require.NoError(t, err)
+	assert.EqualValues(t, strings.Count(log, "\n"), count)
+}
+
+func TestUnreadableLines(t *testing.T) {
+	paths, summary, err := read(at("a", 1) + "\nhello\n" + at(strings.Repeat("x", 3*maxLine), 2) + at("b", 3))
+	require.NoError(t, err)
+	assert.Equal(t, "/a0/b0", paths)
+	assert.Equal(t, Summary{2, &Unreadable{"log0", 3, "hello"}}, summary)
+
+	for log, want := range map[string]string{"": "the log is empty", "hello": "log0 has no readable line", zipped(t, at("a", 1, 2))[:40]: "file is complete"} {
+		_, _, err = read(log)
+		assert.ErrorContains(t, err, want)
+	}
+}

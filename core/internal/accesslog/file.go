@@ -1,0 +1,85 @@
+package accesslog
+
+import (
+	"bufio"
+	"bytes"
+	"compress/gzip"
+	"errors"
+	"fmt"
+	"io"
+	"strings"
+
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
+)
+
+const maxLine = 1 << 20
+
+// Source is one log, plain or gzipped.
+type Source struct {
+	Name string
+	io.Reader
+}
+
+// Unreadable is a line that is no request in any of the Formats.
+type Unreadable struct {
+	File string `json:"file"`
+	Line int    `json:"line"`
+	// Text is the line's start.
+	Text string `json:"text"`
+}
+
+// file reads one Source, an entry ahead.
+type file struct {
+	name  string
+	lines *bufio.Reader
+	parser
+
+	line int
+	head Entry
+	// size is the length of the line that head's strings keep in memory.
+	size int
+
+	readable, unreadable int
+	first                *Unreadable
+}
+
+func open(s Source) (*file, error) {
+	raw := bufio.NewReaderSize(s, 1<<16)
+	var text io.Reader = raw
+	if magic, _ := raw.Peek(2); bytes.Equal(magic, []byte{0x1f, 0x8b}) {
+		var err error
+		if text, err = gzip.NewReader(raw); err != nil {
+			return nil, fmt.Errorf("%s: %w", s.Name, err)
+		}
+	}
+	text = transform.NewReader(text, unicode.BOMOverride(transform.Nop))
+	return &file{name: s.Name, lines: bufio.NewReaderSize(text, maxLine+len("\r\n"))}, nil
+}
+
+// advance moves head to the next readable line. At the end it returns io.EOF.
+func (f *file) advance() error {
+	for {
+		raw, err := f.lines.ReadSlice('\n')
+		line := strings.TrimSpace(string(raw))
+		tooLong := len(line) > maxLine
+		for errors.Is(err, bufio.ErrBufferFull) {
+			_, err = f.lines.ReadSlice('\n')
+			tooLong = true
+		}
+		switch f.line++; {
+		case err != nil && !errors.Is(err, io.EOF):
+			return fmt.Errorf("%s: line %d: %w; check that the file is complete", f.name, f.line, err)
+		case line == "" && err != nil:
+			return io.EOF
+		case line == "":
+		case !tooLong && f.parse(line, &f.head):
+			f.readable, f.size = f.readable+1, len(raw)
+			return nil
+		default:
+			if f.unreadable++; f.first == nil {
+				f.first = &Unreadable{File: f.name, Line: f.line, Text: strings.Clone(line[:min(len(line), 200)])}
+			}
+		}
+	}
+}

@@ -1,0 +1,46 @@
+package replay
+
+const maxBuckets = 180
+
+// widths are in seconds, and each divides the next. After the last they double.
+var widths = []int64{1, 5, 10, 30, 60, 300, 600, 1800, 3600, 3 * 3600, 6 * 3600, 12 * 3600, 86400}
+
+// timeline counts requests in buckets of time, which it widens as the log goes on.
+type timeline struct {
+	start, width int64
+	buckets      []Count
+}
+
+// add takes seconds that never decrease.
+func (t *timeline) add(second int64, rejected bool) {
+	if t.width == 0 {
+		t.start, t.width = second, widths[0]
+	}
+	for (second-t.start)/t.width >= maxBuckets {
+		t.widen()
+	}
+	t.at(second).add(rejected)
+}
+
+func (t *timeline) at(second int64) *Count {
+	i := int((second - t.start) / t.width)
+	for len(t.buckets) <= i {
+		t.buckets = append(t.buckets, Count{})
+	}
+	return &t.buckets[i]
+}
+
+func (t *timeline) widen() {
+	wider := timeline{width: 2 * t.width}
+	for i, width := range widths[1:] {
+		if widths[i] == t.width {
+			wider.width = width
+		}
+	}
+	wider.start = t.start - t.start%wider.width
+	for i, old := range t.buckets {
+		sum := wider.at(t.start + int64(i)*t.width)
+		sum.Requests, sum.Rejected = sum.Requests+old.Requests, sum.Rejected+old.Rejected
+	}
+	*t = wider
+}
