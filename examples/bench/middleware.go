@@ -1,0 +1,97 @@
+package main
+
+import (
+	"net/http"
+	"net/http/httptest"
+	"time"
+
+	"github.com/gin-gonic/gin"
+	"github.com/go-chi/httprate"
+	"github.com/labstack/echo/v4"
+	"github.com/labstack/echo/v4/middleware"
+	"github.com/sethvargo/go-limiter/httplimit"
+	"github.com/throttled/throttled/v2"
+	ululegin "github.com/ulule/limiter/v3/drivers/middleware/gin"
+	ululehttp "github.com/ulule/limiter/v3/drivers/middleware/stdlib"
+	"github.com/ulule/limiter/v3/drivers/store/memory"
+
+	"github.com/ratelimit/ratelimit/core"
+	onecho "github.com/ratelimit/ratelimit/echo"
+	ongin "github.com/ratelimit/ratelimit/gin"
+	onhttp "github.com/ratelimit/ratelimit/nethttp"
+)
+
+var nothing = http.HandlerFunc(func(http.ResponseWriter, *http.Request) {})
+
+// response keeps only the status, and reuses its header map.
+type response struct {
+	header http.Header
+	status int
+}
+
+func (w *response) Header() http.Header         { return w.header }
+func (w *response) Write(b []byte) (int, error) { return len(b), nil }
+func (w *response) WriteHeader(status int)      { w.status = status }
+
+// serving measures a whole request, the framework's part included, for one caller.
+func serving(name string, build func() http.Handler) contender {
+	return contender{name, func() decider {
+		handler, w, r := build(), &response{header: http.Header{}}, httptest.NewRequest(http.MethodGet, "/ping", http.NoBody)
+		return func(client string) bool {
+			clear(w.header)
+			r.RemoteAddr, w.status = client, http.StatusOK
+			handler.ServeHTTP(w, r)
+			return w.status == http.StatusOK
+		}
+	}}
+}
+
+func onGin(limiter gin.HandlerFunc) http.Handler {
+	gin.SetMode(gin.ReleaseMode)
+	r := gin.New()
+	r.Use(limiter)
+	r.GET("/ping", func(*gin.Context) {})
+	return r
+}
+
+func onEcho(limiter echo.MiddlewareFunc) http.Handler {
+	e := echo.New()
+	e.Use(limiter)
+	e.GET("/ping", func(echo.Context) error { return nil })
+	return e
+}
+
+func middlewareSections() []section {
+	clients := addresses(someClients, ":40000")
+	return []section{
+		{"net/http middleware", func() {
+			race{clients: clients, target: 1.7}.run(
+				serving("ratelimit", func() http.Handler { return onhttp.HTTP(core.MustRate(rateText))(nothing) }),
+				serving("sethvargo", func() http.Handler {
+					return must(httplimit.NewMiddleware(sethvargo(), httplimit.IPKeyFunc())).Handle(nothing)
+				}),
+				serving("httprate", func() http.Handler { return httprate.LimitByIP(limit, time.Hour)(nothing) }),
+				serving("ulule", func() http.Handler { return ululehttp.NewMiddleware(ulule(memory.NewStore(), limit)).Handler(nothing) }),
+				serving("throttled", func() http.Handler {
+					return (&throttled.HTTPRateLimiterCtx{RateLimiter: throttledInMemory(), VaryBy: &throttled.VaryBy{RemoteAddr: true}}).RateLimit(nothing)
+				}),
+			)
+		}},
+		{"Gin middleware", func() {
+			race{clients: clients, target: 2.5}.run(
+				serving("ratelimit", func() http.Handler { return onGin(ongin.Gin(core.MustRate(rateText))) }),
+				serving("ulule", func() http.Handler { return onGin(ululegin.NewMiddleware(ulule(memory.NewStore(), limit))) }),
+			)
+		}},
+		{"Echo middleware, no headers", func() {
+			race{clients: clients, target: 1.5}.run(
+				serving("ratelimit", func() http.Handler {
+					return onEcho(onecho.Echo(must(core.New(core.Config{Default: core.Use(rateText), Headers: core.HeadersNone}))))
+				}),
+				serving("Echo's own", func() http.Handler {
+					return onEcho(middleware.RateLimiter(middleware.NewRateLimiterMemoryStore(limit)))
+				}),
+			)
+		}},
+	}
+}
