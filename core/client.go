@@ -21,11 +21,11 @@ func (e *Engine) ClientIP(r *http.Request) netip.Addr {
 }
 
 // client reads the client's address on first use.
-func (f *flow) client() clientip.Client {
+func (f *flow) client() *clientip.Client {
 	if !f.addressKnown {
 		f.address, f.addressKnown = f.readAddress(), true
 	}
-	return f.address
+	return &f.address
 }
 
 func (f *flow) readAddress() clientip.Client {
@@ -33,8 +33,8 @@ func (f *flow) readAddress() clientip.Client {
 		return clientip.Client{Addr: clientip.Fold(own(f.http)), Source: clientip.Forwarded}
 	}
 	client := f.rules.resolver.Resolve(f.http)
-	if addr := client.Addr; client.Source == clientip.Peer && (addr.IsPrivate() || addr.IsLoopback() || !addr.IsValid()) {
-		f.warnOfProxy(addr)
+	if client.Source == clientip.Peer && !f.engine.warnedOfProxy.Load() {
+		f.warnOfProxy(client.Addr)
 	}
 	return client
 }
@@ -42,7 +42,7 @@ func (f *flow) readAddress() clientip.Client {
 // warnOfProxy speaks up when a nearby peer looks like a proxy that we were not
 // told of, as then all its clients share one counter.
 func (f *flow) warnOfProxy(peer netip.Addr) {
-	if f.engine.warnedOfProxy.Load() {
+	if peer.IsValid() && !peer.IsPrivate() && !peer.IsLoopback() {
 		return
 	}
 	header := f.rules.resolver.ForwardedHeader(f.http)

@@ -18,7 +18,8 @@ func microseconds(clock clockwork.Clock) func() int64 {
 }
 
 // systemClock reads the monotonic clock, which costs half of what time.Now does
-// (BenchmarkTake), and looks at the wall clock once a second to follow its steps.
+// ("One decision" in examples/bench), and looks at the wall clock once a second
+// to follow its steps.
 type systemClock struct {
 	started           time.Time
 	offset, nextCheck atomic.Int64

@@ -23,6 +23,7 @@ type ruleset struct {
 	config     Config
 	algorithms map[string]*algorithm.Algorithm
 	named      map[string]*policy
+	plain      []*policy // those of named that may take the shortcut
 	defaults   []binding
 	rules      []*rule
 	table      route.Table[*rule]

@@ -36,6 +36,8 @@ type policy struct {
 	onFailure FailureMode
 	// perEndpoint says that each endpoint has counters of its own.
 	afterAuth, perEndpoint, shadow, hasFuncs bool
+	// plain says that the policy may take the shortcut.
+	plain bool
 }
 
 // tier is a policy at one of its rates.
@@ -67,7 +69,9 @@ func (c *compiler) namedPolicies() {
 		if other, taken := labels[p.label]; taken {
 			c.add(at.field("name"), "policy %q has the header name %q too; give one of them another name", other, p.label)
 		}
-		c.named[name], labels[p.label] = p, name
+		if c.named[name], labels[p.label] = p, name; p.plain {
+			c.plain = append(c.plain, p)
+		}
 	}
 }
 
@@ -90,6 +94,7 @@ func (c *compiler) policy(at place, spec Policy, id, name string) *policy {
 	c.stage(p)
 	c.chooseAlgorithm(p)
 	c.refunds(p)
+	p.plain = p.isPlain()
 	if isWord(spec.Rate, "off") {
 		c.add(at.field("rate"), "a policy cannot be off; remove it from the lists, or set shadow: true")
 	}

@@ -1,7 +1,6 @@
 package core
 
 import (
-	"cmp"
 	"context"
 	"log/slog"
 	"net/http"
@@ -61,9 +60,14 @@ func newCall() *call {
 func (f *flow) charge(verb store.Verb, list []binding, rt *Route) error {
 	d := &f.decision
 	d.stage, d.headers = d.len(), f.rules.config.Headers
-	if len(list) == 0 || f.exempt() {
+	if len(list) == 0 || f.exempt() || len(list) == 1 && verb == store.Take && f.shortcut(&list[0]) {
 		return nil
 	}
+	return f.chargeAll(verb, list, rt)
+}
+
+func (f *flow) chargeAll(verb store.Verb, list []binding, rt *Route) error {
+	d := &f.decision
 	c, limiters := newCall(), false
 	defer calls.Put(c)
 	for i := range list {
@@ -112,7 +116,7 @@ func (f *flow) prepare(c *call, b *binding, rt *Route) error {
 	if t == nil {
 		return nil
 	}
-	return f.addOp(c, b, t, cmp.Or(f.cost, cost), rt)
+	return f.addOp(c, b, t, costOr(f.cost, cost), rt)
 }
 
 func (f *flow) addOp(c *call, b *binding, t *tier, cost int64, rt *Route) error {
@@ -170,4 +174,12 @@ func (f *flow) endpointOf(b *binding) *endpoint {
 	return f.endpoint
 }
 
-func (b *binding) fixedCost() int64 { return cmp.Or(b.cost, b.policy.spec.Cost, 1) }
+func (b *binding) fixedCost() int64 { return costOr(b.cost, max(b.policy.spec.Cost, 1)) }
+
+// costOr is cmp.Or without the slice that it builds.
+func costOr(cost, fallback int64) int64 {
+	if cost != 0 {
+		return cost
+	}
+	return fallback
+}

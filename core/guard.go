@@ -34,6 +34,8 @@ type guard struct {
 	local  store.Counters
 	direct bool
 	close  func() error
+	// shortcut is counters again, if it is in memory and nobody observes it.
+	shortcut knownTaker
 
 	failures atomic.Int64 // in a row
 
@@ -52,6 +54,8 @@ func openGuard(e *Engine, s store.Store, env store.Env) (*guard, error) {
 	g := &guard{engine: e, counters: counters, local: counters, close: sync.OnceValue(counters.Close)}
 	if _, g.direct = s.(memstore.Store); !g.direct {
 		g.local, err = memstore.Store{}.Open(env)
+	} else if e.observer.Decision == nil && e.observer.StoreCall == nil {
+		g.shortcut, _ = counters.(knownTaker)
 	}
 	return g, err
 }

@@ -106,43 +106,45 @@ const (
 // appendKey appends the request's key under a policy.
 func (f *flow) appendKey(key []byte, b *binding, route *Route) ([]byte, error) {
 	for _, part := range b.policy.key {
+		var text string
 		switch part.kind {
 		case keyIP:
-			key = f.appendAddress(key)
 		case keyGlobal:
 			key = append(key, tagGlobal)
+			continue
 		case keyEndpoint:
 			key = binary.BigEndian.AppendUint64(append(key, tagEndpoint), f.endpointOf(b).id)
+			continue
 		default:
-			text, err := f.keyValue(part, b, route)
-			if err != nil {
+			var err error
+			if text, err = f.keyValue(part, b, route); err != nil {
 				return key, err
 			}
-			key = f.appendText(key, text)
+		}
+		if text == "" {
+			key = appendAddress(key, f.client().Addr, f.rules.config.IPv6Prefix)
+		} else {
+			key = appendText(key, text)
 		}
 	}
 	return key, nil
 }
 
-func (f *flow) appendText(key []byte, text string) []byte {
-	switch {
-	case text == "":
-		return f.appendAddress(key)
-	case len(text) > maxKeyText:
+func appendText(key []byte, text string) []byte {
+	if len(text) > maxKeyText {
 		digest := sha256.Sum256([]byte(text))
 		return append(append(key, tagDigest), digest[:]...)
-	default:
-		return append(append(key, tagText, byte(len(text))), text...)
 	}
+	return append(append(key, tagText, byte(len(text))), text...)
 }
 
-func (f *flow) appendAddress(key []byte) []byte {
-	switch addr := f.client().Addr; {
+func appendAddress(key []byte, addr netip.Addr, ipv6Prefix int) []byte {
+	switch {
 	case addr.Is4():
 		bytes := addr.As4()
 		return append(key, tagIPv4, bytes[0], bytes[1], bytes[2], bytes[3])
 	case addr.Is6():
-		bytes := netip.PrefixFrom(addr, f.rules.config.IPv6Prefix).Masked().Addr().As16()
+		bytes := netip.PrefixFrom(addr, ipv6Prefix).Masked().Addr().As16()
 		return append(append(key, tagIPv6), bytes[:]...)
 	default:
 		return append(key, tagNoAddress)

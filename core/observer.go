@@ -2,11 +2,12 @@ package core
 
 import (
 	"fmt"
-	"hash/maphash"
 	"log/slog"
 	"net/netip"
 	"slices"
 	"time"
+
+	"github.com/ratelimit/ratelimit/core/internal/keyhash"
 )
 
 // Observer is told what the engine does. A nil function costs nothing. The
@@ -44,8 +45,6 @@ type Event struct {
 	Identity string
 }
 
-var counterSeed = maphash.MakeSeed()
-
 // report tells the log and the observer of the latest stage.
 func (f *flow) report(c *call) {
 	d, e := &f.decision, f.engine
@@ -73,7 +72,7 @@ func (f *flow) event(check int, c *call) Event {
 	}
 	if i := slices.Index(c.checks, check); i >= 0 {
 		op := &c.ops[i]
-		event.Counter, event.Cost = op.Counter^maphash.Bytes(counterSeed, op.Key), op.Cost
+		event.Counter, event.Cost = keyhash.Of(op.Counter, op.Key), op.Cost
 	}
 	return event
 }

@@ -4,7 +4,7 @@ import "sync/atomic"
 
 // Gin and Echo can send one request through a middleware twice, and mounting does
 // not show it. Carrying state on every request in case they do would cost more than
-// the decision (BenchmarkMiddleware in examples/bench). So a request without state
+// the decision ("Two stages" in examples/bench). So a request without state
 // only holds a seat while it runs. If one is ever found in its own seat, the
 // engine keeps state from then on.
 

@@ -94,7 +94,8 @@ func (s *Stage) Begin(w http.ResponseWriter, r *http.Request, rt *Route) (Pass, 
 	}
 	seat := e.seats.seatOf(rt.Exchange)
 	if !e.keepState.Load() && !p.stateful && (rt.Exchange == 0 || seat.exchange.Load() == 0) {
-		f := flow{engine: e, rules: rules, plan: p}
+		var f flow
+		f.engine, f.rules, f.plan = e, rules, p
 		pass, err := f.run(s, w, r, rt)
 		if rt.Exchange != 0 {
 			f.sitDown(seat, rt.Exchange, &pass)

@@ -35,19 +35,29 @@ var noEndpoint = newEndpoint("")
 
 // Take charges all the policies, or none. Each is a policy's name or a rate. An
 // outage follows onStoreFailure and shows in the Outcome; an error is a bug.
-func (e *Engine) Take(ctx context.Context, s Subject, policies ...string) (Decision, error) {
+func (e *Engine) Take(ctx context.Context, s Subject, policies ...string) (d Decision, err error) {
+	e.expectHandlerRejections()
+	if len(policies) == 1 && e.takeShortcut(&d, &s, policies[0]) {
+		return d, nil
+	}
 	return e.decide(ctx, store.Take, &s, policies)
 }
 
 // Peek answers as Take would, but changes nothing, and reports what is left now.
 func (e *Engine) Peek(ctx context.Context, s Subject, policies ...string) (Decision, error) {
+	e.expectHandlerRejections()
 	return e.decide(ctx, store.Peek, &s, policies)
 }
 
-func (e *Engine) decide(ctx context.Context, verb store.Verb, s *Subject, policies []string) (Decision, error) {
+// expectHandlerRejections keeps requests' state, as a rejection that a handler
+// sends has to cover the middlewares' policies.
+func (e *Engine) expectHandlerRejections() {
 	if !e.keepState.Load() {
-		e.keepState.Store(true) // a handler's rejection has to cover the middlewares' policies
+		e.keepState.Store(true)
 	}
+}
+
+func (e *Engine) decide(ctx context.Context, verb store.Verb, s *Subject, policies []string) (Decision, error) {
 	var f flow
 	var space [8]binding
 	list, err := f.forSubject(ctx, e, s, policies, space[:0])

@@ -3,7 +3,7 @@ package memstore
 import (
 	"slices"
 
-	"github.com/ratelimit/ratelimit/core/store"
+	"github.com/ratelimit/ratelimit/core/algorithm"
 )
 
 // rank orders counters for eviction, lowest first: 16 bits for the share of the
@@ -21,13 +21,13 @@ const (
 	evictOneIn = 16
 )
 
-func rankOf(op *store.Op) rank {
+func rankOf(rule *algorithm.Rule, out *algorithm.Outcome) rank {
 	share := uint64(shareRejected)
-	if op.Outcome.Allowed {
-		capacity := uint64(op.Rule.Capacity)
-		share = (capacity - min(uint64(op.Outcome.Remaining), capacity)) * shareExhausted / capacity
+	if out.Allowed {
+		capacity := uint64(rule.Capacity)
+		share = (capacity - min(uint64(out.Remaining), capacity)) * shareExhausted / capacity
 	}
-	return rank(uint64(op.Outcome.Expires+999) / 1000).withShare(share)
+	return rank(uint64(out.Expires+999) / 1000).withShare(share)
 }
 
 func (r rank) share() uint64               { return uint64(r) >> expiryBits }

@@ -11,20 +11,20 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"hash/maphash"
 	"math/bits"
 	"slices"
 	"sync"
 	"sync/atomic"
 
 	"github.com/ratelimit/ratelimit/core/algorithm"
+	"github.com/ratelimit/ratelimit/core/internal/keyhash"
 	"github.com/ratelimit/ratelimit/core/store"
 )
 
 const (
 	defaultMaxKeys = 1_000_000
 	// keysPerShard bounds the work of growing or sweeping one shard, and so the
-	// longest pause (BenchmarkFlood).
+	// longest pause ("Ten million clients" in examples/bench).
 	keysPerShard = 4096
 	maxShards    = 1 << 15
 )
@@ -46,14 +46,12 @@ func (s Store) Open(env store.Env) (store.Counters, error) {
 	}
 	maxKeys := cmp.Or(s.MaxKeys, defaultMaxKeys)
 	shards := min(1<<bits.Len(uint((maxKeys-1)/keysPerShard)), maxShards)
-	return &counters{now: env.Now, seed: maphash.MakeSeed(), maxKeys: int64(maxKeys), shards: make([]shard, shards)}, nil
+	return &counters{now: env.Now, maxKeys: int64(maxKeys), shards: make([]shard, shards)}, nil
 }
 
-// counters knows a counter only by a 64-bit hash under a secret seed. Among a
-// million counters, a new one meets another's hash once in 10^13 times.
+// counters knows a counter only by its keyhash.
 type counters struct {
 	now     func() int64
-	seed    maphash.Seed
 	maxKeys int64
 	shards  []shard
 
@@ -72,13 +70,30 @@ func (c *counters) Apply(_ context.Context, verb store.Verb, ops []store.Op) err
 	return nil
 }
 
+// TakeKnown is the engine's shortcut: Apply for a lone Take on a counter that
+// exists, by an algorithm that keeps no log and cannot panic.
+func (c *counters) TakeKnown(hash uint64, rule *algorithm.Rule, cost int64) (remaining, reset, wait, now int64, allowed, known bool) {
+	s := &c.shards[c.shardOf(hash)]
+	s.Lock()
+	slot := s.find(hash)
+	if slot == nil {
+		s.Unlock()
+		return 0, 0, 0, 0, false, false
+	}
+	now = c.now()
+	out := rule.Algorithm.Step(rule, algorithm.State{Record: slot.record}, now, cost)
+	s.update(slot, rule, &out)
+	s.Unlock()
+	return out.Remaining, out.Reset, out.Wait, now, out.Allowed, true
+}
+
 // apply reports false, with nothing changed, if it needs room and is not forced.
 func (c *counters) apply(verb store.Verb, ops []store.Op, force bool) bool {
 	var hashSpace [8]uint64
 	var lockSpace [8]int
 	hashes, locks := hashSpace[:0], lockSpace[:0]
 	for i := range ops {
-		hash := max(maphash.Bytes(c.seed, ops[i].Key)^ops[i].Counter, 1) // 0 marks a free slot
+		hash := keyhash.Of(ops[i].Counter, ops[i].Key)
 		hashes, locks = append(hashes, hash), append(locks, c.shardOf(hash))
 	}
 	if len(locks) > 1 {

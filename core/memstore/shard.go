@@ -44,8 +44,8 @@ func (s *shard) save(hash uint64, op *store.Op, verb store.Verb, now int64) int6
 	out, before, slot := &op.Outcome, s.used, s.find(hash)
 	switch {
 	case !out.Write:
-		if slot != nil && verb == store.Take && !out.Allowed {
-			slot.rank = slot.rank.withShare(shareRejected)
+		if slot != nil && verb == store.Take {
+			s.update(slot, op.Rule, out)
 		}
 	case out.Expires <= now:
 		if slot != nil {
@@ -59,8 +59,7 @@ func (s *shard) save(hash uint64, op *store.Op, verb store.Verb, now int64) int6
 			}
 			slot = s.insert(hash)
 		}
-		slot.record, slot.rank = out.State.Record, rankOf(op)
-		s.note(slot.rank)
+		s.update(slot, op.Rule, out)
 		if op.Rule.Algorithm.KeepsLog {
 			if s.logs == nil {
 				s.logs = map[uint64][]algorithm.Record{}
@@ -69,6 +68,16 @@ func (s *shard) save(hash uint64, op *store.Op, verb store.Verb, now int64) int6
 		}
 	}
 	return int64(s.used - before)
+}
+
+// update writes an outcome into its slot. A rejection only raises the rank.
+func (s *shard) update(slot *slot, rule *algorithm.Rule, out *algorithm.Outcome) {
+	if out.Write {
+		slot.record, slot.rank = out.State.Record, rankOf(rule, out)
+		s.note(slot.rank)
+	} else if !out.Allowed {
+		slot.rank = slot.rank.withShare(shareRejected)
+	}
 }
 
 // note lowers the shard's bounds to cover r.

@@ -8,7 +8,7 @@ import (
 )
 
 // slot is one counter: 40 bytes and no pointer, so the garbage collector never
-// reads the table.
+// reads the table. A hash of zero marks a free slot.
 type slot struct {
 	hash   uint64
 	rank   rank
@@ -16,15 +16,15 @@ type slot struct {
 }
 
 // table is a hash table with linear probing. Unlike a Go map it grows by any
-// factor, which keeps a large one at least 3/4 full (BenchmarkFlood).
+// factor, which keeps a large one at least 3/4 full ("Memory per client" in
+// examples/bench).
 type table struct {
 	slots []slot
 	used  int
 }
 
-// Tables below smallTable slots stay half empty: there speed is worth more
-// than space.
-const smallTable = 512
+// minSlots is the size at which a table starts.
+const minSlots = 16
 
 // home uses the hash's high bits; the low ones chose the shard.
 func (t *table) home(hash uint64) int {
@@ -60,7 +60,7 @@ func (t *table) find(hash uint64) *slot {
 
 // insert adds a hash that is not in the table.
 func (t *table) insert(hash uint64) *slot {
-	if size := len(t.slots); t.used >= size*9/10 || size < smallTable && t.used >= size/2 {
+	if t.used >= len(t.slots)*8/10 {
 		t.resize()
 	}
 	s := &t.slots[t.probe(hash)]
@@ -71,14 +71,14 @@ func (t *table) insert(hash uint64) *slot {
 
 // shrink gives memory back once most of the table is free.
 func (t *table) shrink() {
-	if len(t.slots) > smallTable && t.used < len(t.slots)/4 {
+	if len(t.slots) > 4*minSlots && t.used < len(t.slots)/4 {
 		t.resize()
 	}
 }
 
 func (t *table) resize() {
 	old := t.slots
-	t.slots = slices.Grow([]slot(nil), max(min(4*t.used+4, smallTable), t.used*6/5))
+	t.slots = slices.Grow([]slot(nil), minSlots+t.used*29/20)
 	t.slots = t.slots[:cap(t.slots)] // the allocator rounds up; use all of it
 	for i := range old {
 		if old[i].hash != 0 {

@@ -36,7 +36,7 @@ type batch struct {
 }
 
 // lane has one batch in flight at a time, and gathers the next ones meanwhile.
-// That saves Redis most of its cost per request (BenchmarkRedis in examples/bench).
+// That saves Redis most of its cost per request ("Redis" in examples/bench).
 //
 // A worker sends the batches, so that no client option can hold up a caller. A
 // worker that overruns the timeout is left behind, and the next request starts

@@ -15,8 +15,8 @@ import (
 
 var (
 	only    = flag.String("only", "", "run the sections whose names match this regular expression")
-	rounds  = flag.Int("rounds", 9, "turns for each contender")
-	turn    = flag.Duration("turn", 200e6, "the length of a turn")
+	rounds  = flag.Int("rounds", 31, "turns for each contender")
+	turn    = flag.Duration("turn", 60e6, "the length of a turn")
 	profile = flag.String("cpuprofile", "", "measure only this limiter, and write its CPU profile to this file")
 )
 

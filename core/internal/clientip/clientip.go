@@ -3,6 +3,7 @@
 package clientip
 
 import (
+	"encoding/binary"
 	"net"
 	"net/http"
 	"net/netip"
@@ -86,6 +87,33 @@ func Fold(addr netip.Addr) netip.Addr { return addr.Unmap().WithZone("") }
 // parseAddr reads an address with or without port, brackets and zone. Anything
 // else gives the zero value.
 func parseAddr(text string) netip.Addr {
+	if addr, ok := parseIPv4(text); ok {
+		return addr
+	}
+	return parseAny(text)
+}
+
+// parseIPv4 reads the usual peer in one pass, several times as fast as parseAny
+// ("Echo middleware" in examples/bench). FuzzAddress keeps the two in step.
+func parseIPv4(text string) (_ netip.Addr, ok bool) {
+	var addr, field uint32
+	i, digits, dots := 0, 0, 0
+	for ; i < len(text) && text[i] != ':'; i++ {
+		switch c := text[i]; {
+		case c-'0' <= 9 && (field > 0 || digits == 0) && field < 100:
+			field, digits = field*10+uint32(c-'0'), digits+1
+		case c == '.' && digits > 0 && field <= 255:
+			addr, field, digits, dots = addr<<8|field, 0, 0, dots+1
+		default:
+			return netip.Addr{}, false
+		}
+	}
+	var bytes [4]byte
+	binary.BigEndian.PutUint32(bytes[:], addr<<8|field)
+	return netip.AddrFrom4(bytes), dots == 3 && digits > 0 && field <= 255 && (i == len(text) || strings.IndexByte(text[i+1:], ':') < 0)
+}
+
+func parseAny(text string) netip.Addr {
 	if bracketed, ok := strings.CutPrefix(text, "["); ok {
 		text, _, _ = strings.Cut(bracketed, "]")
 	} else if host, port, ok := strings.Cut(text, ":"); ok && strings.IndexByte(port, ':') < 0 {
