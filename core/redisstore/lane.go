@@ -42,9 +42,12 @@ type batch struct {
 // worker that overruns the timeout is left behind, and the next request starts
 // another.
 type lane struct {
-	send    func(context.Context, []*call)
-	timeout time.Duration
-	cluster bool
+	send func(context.Context, []*call)
+	// interrupt, if set, makes a send return at once. A request that finds the
+	// lane idle then sends itself, which spares it two wake-ups of a thread.
+	interrupt func()
+	timeout   time.Duration
+	cluster   bool
 
 	mu       sync.Mutex
 	queue    []*batch
@@ -59,6 +62,7 @@ type lane struct {
 
 type worker struct {
 	wake chan struct{}
+	ctx  context.Context
 	stop context.CancelFunc
 }
 
@@ -73,6 +77,17 @@ type ticket struct {
 func (l *lane) submit(verb store.Verb, keys []string, ops []store.Op) (ticket, error) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
+	defer l.wakeWorker()
+	return l.enqueue(verb, keys, ops)
+}
+
+func (l *lane) wakeWorker() {
+	if l.flying == nil && len(l.queue) > 0 && len(l.worker.wake) == 0 {
+		l.worker.wake <- struct{}{}
+	}
+}
+
+func (l *lane) enqueue(verb store.Verb, keys []string, ops []store.Op) (ticket, error) {
 	switch {
 	case l.closed:
 		return ticket{}, errClosed
@@ -80,14 +95,11 @@ func (l *lane) submit(verb store.Verb, keys []string, ops []store.Op) (ticket, e
 		return ticket{}, store.ErrBusy
 	case l.worker == nil:
 		ctx, stop := context.WithCancel(context.Background())
-		l.worker = &worker{wake: make(chan struct{}, 1), stop: stop}
-		go l.work(ctx, l.worker)
+		l.worker = &worker{wake: make(chan struct{}, 1), ctx: ctx, stop: stop}
+		go l.work(l.worker)
 	}
 	if n := len(l.queue); n == 0 || l.queue[n-1].ops+len(ops) > store.MaxOps {
 		l.queue = append(l.queue, &batch{done: make(chan struct{})})
-		if l.flying == nil && len(l.worker.wake) == 0 {
-			l.worker.wake <- struct{}{}
-		}
 	}
 	b := l.queue[len(l.queue)-1]
 	l.waiting, b.requests, b.ops = l.waiting+1, b.requests+1, b.ops+len(ops)
@@ -121,36 +133,45 @@ func (t ticket) wait(ops []store.Op) error {
 	return t.call.read(t.first, ops)
 }
 
+// do is submit and wait.
 func (l *lane) do(verb store.Verb, keys []string, ops []store.Op) error {
-	t, err := l.submit(verb, keys, ops)
+	l.mu.Lock()
+	alone := l.interrupt != nil && l.flying == nil && len(l.queue) == 0
+	t, err := l.enqueue(verb, keys, ops)
+	if alone && err == nil {
+		l.fly(l.worker)
+	}
+	l.wakeWorker()
+	l.mu.Unlock()
 	if err != nil {
 		return err
 	}
 	return t.wait(ops)
 }
 
-func (l *lane) work(ctx context.Context, w *worker) {
+func (l *lane) work(w *worker) {
 	for range w.wake {
-		for b := l.next(w); b != nil; b = l.next(w) {
-			l.send(ctx, b.calls)
+		l.mu.Lock()
+		for l.worker == w && l.flying == nil && len(l.queue) > 0 {
+			l.fly(w)
 		}
+		l.mu.Unlock()
 	}
 }
 
-// next releases the callers of the batch in flight, and takes the next one.
-func (l *lane) next(w *worker) *batch {
+// fly sends the first batch and releases its callers. It lets go of the lock meanwhile.
+func (l *lane) fly(w *worker) {
+	b := l.takeOff()
+	l.mu.Unlock()
+	l.send(w.ctx, b.calls)
 	l.mu.Lock()
-	defer l.mu.Unlock()
-	if l.worker != w {
-		return nil
-	}
-	if l.flying != nil {
-		close(l.flying.done)
+	if l.flying == b { // or it has been given up
+		close(b.done)
 		l.flying = nil
 	}
-	if len(l.queue) == 0 {
-		return nil
-	}
+}
+
+func (l *lane) takeOff() *batch {
 	l.flying = l.queue[0]
 	l.queue = append(l.queue[:0], l.queue[1:]...)
 	l.waiting, l.lastSize = l.waiting-l.flying.requests, l.flying.ops
@@ -181,6 +202,9 @@ func (l *lane) giveUp(err error) {
 	}
 	l.worker.stop()
 	close(l.worker.wake)
+	if l.interrupt != nil && !l.closed {
+		l.interrupt()
+	}
 	for _, b := range append(l.queue, l.flying) {
 		if b != nil {
 			b.err = err

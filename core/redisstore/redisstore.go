@@ -12,6 +12,7 @@ import (
 	"fmt"
 	"hash/maphash"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	"github.com/redis/go-redis/v9"
@@ -76,13 +77,21 @@ func (s Store) Open(env store.Env) (store.Counters, error) {
 	if err := s.Validate(); err != nil {
 		return nil, err
 	}
-	c := &counters{env: env, prefix: cmp.Or(s.Prefix, "ratelimit"), client: s.Client, script: compose(env.Algorithms)}
-	if c.ownsClient = s.Client == nil; c.ownsClient {
+	c := &counters{env: env, prefix: cmp.Or(s.Prefix, "ratelimit"), script: compose(env.Algorithms), ownsClient: s.Client == nil}
+	c.lane = &lane{send: c.send, timeout: s.timeout()}
+	client := s.Client
+	if c.ownsClient {
 		connect, _ := s.connector() // Validate has tried it
-		c.client = connect()
+		if client = connect(); s.mode() == Single {
+			// Closing a client is the one way to end its reads.
+			c.lane.interrupt = func() {
+				fresh := connect()
+				go (*c.client.Swap(&fresh)).Close() //nolint:errcheck // its calls have failed already
+			}
+		}
 	}
-	c.cluster, _ = c.client.(*redis.ClusterClient)
-	c.lane = &lane{send: c.send, timeout: s.timeout(), cluster: c.cluster != nil}
+	c.client.Store(&client)
+	c.cluster, c.lane.cluster = client.(*redis.ClusterClient)
 	c.rejections.seed = maphash.MakeSeed()
 	return c, nil
 }
@@ -90,7 +99,7 @@ func (s Store) Open(env store.Env) (store.Counters, error) {
 type counters struct {
 	env        store.Env
 	prefix     string
-	client     redis.UniversalClient
+	client     atomic.Pointer[redis.UniversalClient]
 	cluster    *redis.ClusterClient // client, if it is one
 	ownsClient bool
 	script     *script
@@ -127,7 +136,7 @@ func (c *counters) Apply(_ context.Context, verb store.Verb, ops []store.Op) err
 
 func (c *counters) Close() error {
 	if c.lane.close(); c.ownsClient {
-		return c.client.Close()
+		return (*c.client.Load()).Close()
 	}
 	return nil
 }

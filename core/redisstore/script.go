@@ -15,6 +15,8 @@ import (
 var (
 	//go:embed state.lua
 	stateLua string
+	//go:embed decide.lua
+	decideLua string
 	//go:embed script.lua
 	scriptLua string
 )
@@ -33,8 +35,12 @@ func compose(algorithms []*algorithm.Algorithm) *script {
 	for i, a := range algorithms {
 		fmt.Fprintf(&text, "if n == %d then return %t, (function()\n%s\nend)() end\n", i, a.KeepsLog, a.Lua)
 	}
-	text.WriteString("end\n" + stateLua + scriptLua)
-	return &script{source: text.String(), hash: redis.NewScript(text.String()).Hash(), algorithms: algorithms}
+	text.WriteString("end\n" + stateLua + decideLua)
+	source := strings.NewReplacer(
+		"--[[ its index among the algorithms ]]", fmt.Sprint(slices.Index(algorithms, algorithm.FixedWindow)),
+		"--[[ the algorithms, state.lua and decide.lua ]]", text.String(),
+	).Replace(scriptLua)
+	return &script{source: source, hash: redis.NewScript(source).Hash(), algorithms: algorithms}
 }
 
 // command is one attempt to run the script.

@@ -46,13 +46,14 @@ func (c *counters) send(ctx context.Context, calls []*call) {
 }
 
 func (c *counters) attempt(ctx context.Context, calls []*call) {
+	client := *c.client.Load()
 	if call := calls[0]; len(calls) == 1 {
 		cmd := c.script.command(ctx, call, lacksScript(call))
-		_ = c.client.Process(ctx, cmd) // cmd has the error too
+		_ = client.Process(ctx, cmd) // cmd has the error too
 		call.reply, call.err = cmd.Slice()
 		return
 	}
-	pipeline, commands := c.client.Pipeline(), make([]command, len(calls))
+	pipeline, commands := client.Pipeline(), make([]command, len(calls))
 	for i, call := range calls {
 		commands[i] = c.script.command(ctx, call, lacksScript(call))
 		_ = pipeline.Process(ctx, commands[i]) // this only queues it

@@ -1,16 +1,5 @@
--- How a counter's state is read and written. A record is a version byte and
--- three big-endian 64-bit integers. A counter is a string of one record, or a
--- list of them for an algorithm that keeps a log.
-
-local pack, unpackFrom = struct.pack, struct.unpack
-local VERSION, RECORD, RECORD_SIZE = 1, '>BI8I8I8', 25
-
--- call marks Redis's own errors, which are outages and not bugs.
-local function call(...)
-  local reply = redis.pcall(...)
-  if type(reply) == 'table' and reply.err then error('redis refused: ' .. reply.err, 0) end
-  return reply
-end
+-- How a counter's state is read and written. A counter is a string of one record,
+-- or a list of them for an algorithm that keeps a log.
 
 local function encode(record)
   return pack(RECORD, VERSION, record.time, record.count, record.extra)

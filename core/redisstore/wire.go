@@ -1,6 +1,7 @@
 package redisstore
 
 import (
+	"bytes"
 	"crypto/sha256"
 	"encoding/binary"
 	"encoding/hex"
@@ -19,7 +20,9 @@ import (
 // with these sizes in bytes:
 //
 //	ARGV[1]  time 8 (0: Redis's own), then per rule: algorithm 2, align 1, limit 8, interval 8, capacity 8, maxLockout 8
-//	ARGV[2]  per request: verb 1, ops 2, then per op: rule 2, shadow 1, cost 8, stamp 8
+//	ARGV[2]  per run: verb 1, ops 2, requests 2, then per op: rule 2, shadow 1, cost 8, stamp 8
+//
+// A run is requests in a row that differ only in their keys.
 //
 // It replies with the time, the answers, and for each request that failed the
 // index of its first op and a message. An answer is: flags 1, remaining 8,
@@ -56,22 +59,23 @@ func tagOf(key string) string { return key[len(key)-counterSize-tagSize : len(ke
 // call is one run of the script, for one request or many.
 type call struct {
 	// Requests add to these until the batch is taken.
-	args     []any
-	rules    []*algorithm.Rule
-	requests []byte
+	args    []any
+	rules   []*algorithm.Rule
+	runs    []byte
+	lastRun int // where it starts in runs
 
 	reply []any
 	err   error
 }
 
 func newCall(room int) *call {
-	return &call{args: make([]any, firstKey, firstKey+room+2), requests: make([]byte, 0, 24*room)}
+	return &call{args: make([]any, firstKey, firstKey+room+2), runs: make([]byte, 0, 128)}
 }
 
 // add appends a request, and returns the index of its first op.
 func (c *call) add(verb store.Verb, keys []string, ops []store.Op) (first int) {
-	first = len(c.args) - firstKey
-	c.requests = binary.BigEndian.AppendUint16(append(c.requests, byte(verb)), uint16(len(ops)))
+	first, start := len(c.args)-firstKey, len(c.runs)
+	c.runs = append(binary.BigEndian.AppendUint16(append(c.runs, byte(verb)), uint16(len(ops))), 0, 1)
 	for i := range ops {
 		op := &ops[i]
 		rule := slices.Index(c.rules, op.Rule)
@@ -82,8 +86,15 @@ func (c *call) add(verb store.Verb, keys []string, ops []store.Op) (first int) {
 		if op.Shadow {
 			shadow = 1
 		}
-		c.requests = appendNumbers(append(binary.BigEndian.AppendUint16(c.requests, uint16(rule)), shadow), op.Cost, op.Stamp)
+		c.runs = appendNumbers(append(binary.BigEndian.AppendUint16(c.runs, uint16(rule)), shadow), op.Cost, op.Stamp)
 		c.args = append(c.args, keys[i])
+	}
+	const requests, firstOp = 3, 5 // offsets in a run
+	if last, next := c.runs[c.lastRun:start], c.runs[start:]; start > 0 && last[0] == next[0] && bytes.Equal(last[firstOp:], next[firstOp:]) {
+		binary.BigEndian.PutUint16(last[requests:], binary.BigEndian.Uint16(last[requests:])+1)
+		c.runs = c.runs[:start]
+	} else {
+		c.lastRun = start
 	}
 	return first
 }
@@ -96,7 +107,7 @@ func (c *call) seal(s *script, now int64) {
 		head = appendNumbers(append(head, byte(r.Align)), r.Limit, r.Interval, r.Capacity, r.MaxLockout)
 	}
 	c.args[firstKey-1] = len(c.args) - firstKey
-	c.args = append(c.args, head, c.requests)
+	c.args = append(c.args, head, c.runs)
 }
 
 func appendNumbers(b []byte, numbers ...int64) []byte {
