@@ -65,10 +65,3 @@ func TestFootprintOfAFlood(t *testing.T) {
 	require.NoError(t, err)
 	assert.False(t, d.Allowed())
 }
-
-func BenchmarkTake(b *testing.B) {
-	e, ctx := start(b, core.Config{Policies: map[string]core.Policy{"p": {Rate: "1000000000/hour"}}}), b.Context()
-	for n := 0; b.Loop(); n++ {
-		_, _ = e.Take(ctx, core.Subject{IP: address(n % 10_000)}, "p")
-	}
-}

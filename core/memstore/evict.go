@@ -24,10 +24,13 @@ const (
 func rankOf(rule *algorithm.Rule, out *algorithm.Outcome) rank {
 	share := uint64(shareRejected)
 	if out.Allowed {
-		capacity := uint64(rule.Capacity)
-		share = (capacity - min(uint64(out.Remaining), capacity)) * shareExhausted / capacity
+		share = shareUsed(rule, out.Remaining)
 	}
 	return rank(uint64(out.Expires+999) / 1000).withShare(share)
+}
+
+func shareUsed(rule *algorithm.Rule, remaining int64) uint64 {
+	return uint64(max(rule.Capacity-remaining, 0)) * shareExhausted / uint64(rule.Capacity)
 }
 
 func (r rank) share() uint64               { return uint64(r) >> expiryBits }

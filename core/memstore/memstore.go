@@ -70,23 +70,6 @@ func (c *counters) Apply(_ context.Context, verb store.Verb, ops []store.Op) err
 	return nil
 }
 
-// TakeKnown is the engine's shortcut: Apply for a lone Take on a counter that
-// exists, by an algorithm that keeps no log and cannot panic.
-func (c *counters) TakeKnown(hash uint64, rule *algorithm.Rule, cost int64) (remaining, reset, wait, now int64, allowed, known bool) {
-	s := &c.shards[c.shardOf(hash)]
-	s.Lock()
-	slot := s.find(hash)
-	if slot == nil {
-		s.Unlock()
-		return 0, 0, 0, 0, false, false
-	}
-	now = c.now()
-	out := rule.Algorithm.Step(rule, algorithm.State{Record: slot.record}, now, cost)
-	s.update(slot, rule, &out)
-	s.Unlock()
-	return out.Remaining, out.Reset, out.Wait, now, out.Allowed, true
-}
-
 // apply reports false, with nothing changed, if it needs room and is not forced.
 func (c *counters) apply(verb store.Verb, ops []store.Op, force bool) bool {
 	var hashSpace [8]uint64

@@ -16,7 +16,7 @@ type slot struct {
 }
 
 // table is a hash table with linear probing. Unlike a Go map it grows by any
-// factor, which keeps a large one at least 3/4 full ("Memory per client" in
+// factor, which keeps a large one about 2/3 to 4/5 full ("Memory per client" in
 // examples/bench).
 type table struct {
 	slots []slot
@@ -60,7 +60,7 @@ func (t *table) find(hash uint64) *slot {
 
 // insert adds a hash that is not in the table.
 func (t *table) insert(hash uint64) *slot {
-	if t.used >= len(t.slots)*8/10 {
+	if t.used >= len(t.slots)*4/5 {
 		t.resize()
 	}
 	s := &t.slots[t.probe(hash)]
@@ -78,7 +78,7 @@ func (t *table) shrink() {
 
 func (t *table) resize() {
 	old := t.slots
-	t.slots = slices.Grow([]slot(nil), minSlots+t.used*29/20)
+	t.slots = slices.Grow([]slot(nil), minSlots+t.used*3/2)
 	t.slots = t.slots[:cap(t.slots)] // the allocator rounds up; use all of it
 	for i := range old {
 		if old[i].hash != 0 {

@@ -80,3 +80,13 @@ func FuzzForwarded(f *testing.F) {
 		require.Empty(t, resolve("Forwarded", "10.0.0.1:1", sent).Addr.Zone())
 	})
 }
+
+func FuzzAddress(f *testing.F) {
+	for _, seed := range []string{
+		"1.2.3.4", "0.10.100.255:80", "1.2.3.256", "256.2.3.4", "1.2.3.1000", "1.02.3.4", "1.2.3.00", "1.2.3", "1.2.3.", "1..3.4",
+		"1.2.3.4.5", "1.2.3.4:1:2", "1.2.3.4 ", "1.2.3./", "::1.2.3.4", ":", "",
+	} {
+		f.Add(seed)
+	}
+	f.Fuzz(func(t *testing.T, text string) { require.Equal(t, parseAny(text), parseAddr(text)) })
+}
