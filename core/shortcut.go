@@ -30,7 +30,7 @@ func (p *policy) isPlain() bool {
 // shortcut is charge for a stage of one policy.
 func (f *flow) shortcut(b *binding) bool {
 	p := b.policy
-	if !p.plain || p.afterAuth && !f.identified || f.skips(p) {
+	if !p.plain || f.engine.store.shortcut == nil || p.afterAuth && !f.identified || f.skips(p) {
 		return false
 	}
 	var space [2 + maxKeyText]byte
@@ -48,7 +48,7 @@ func (f *flow) shortcut(b *binding) bool {
 func (e *Engine) takeShortcut(d *Decision, s *Subject, name string) bool {
 	rules := e.rules.Load()
 	p := rules.plainPolicy(name)
-	if p == nil || s.Request != nil || s.Endpoint != "" || s.Cost < 0 {
+	if p == nil || e.store.shortcut == nil || s.Request != nil || s.Endpoint != "" || s.Cost < 0 {
 		return false
 	}
 	var space [2 + maxKeyText]byte
@@ -76,7 +76,7 @@ func (rs *ruleset) plainPolicy(name string) *policy {
 }
 
 func (d *Decision) takeKnown(e *Engine, t *tier, counter uint64, key []byte, cost int64) bool {
-	if e.store.shortcut == nil || cost > t.rule.Capacity {
+	if cost > t.rule.Capacity {
 		return false
 	}
 	remaining, reset, wait, now, allowed, known := e.store.shortcut.TakeKnown(keyhash.Of(counter, key), &t.rule, cost)

@@ -5,9 +5,7 @@ package replay
 import (
 	"errors"
 	"log/slog"
-	"maps"
 	"net/http"
-	"net/netip"
 	"net/url"
 	"slices"
 	"strings"
@@ -16,13 +14,13 @@ import (
 	"github.com/jonboulle/clockwork"
 
 	"github.com/ratelimit/ratelimit/core"
-	"github.com/ratelimit/ratelimit/core/algorithm"
 	"github.com/ratelimit/ratelimit/core/internal/accesslog"
 	"github.com/ratelimit/ratelimit/core/memstore"
 )
 
-// maxKeys is high enough that no eviction bends the result.
-const maxKeys = 50_000_000
+// maxKeys is the counters that can be live at once before evictions bend the
+// result. More would spread a usual log's over more memory, and slow it down.
+const maxKeys = 4_000_000
 
 // logClock stands at the latest request.
 type logClock struct {
@@ -43,16 +41,18 @@ type player struct {
 	request       http.Request
 	route         core.Route
 	identity      core.Identity
-	tally         *tally
+	results       *conveyor[result]
+	result        *result // of the request under way
+	needsUsers    bool
 	err           error
 }
 
 // Run replays the logs, with every user on one plan.
 func Run(cfg core.Config, plan string, logs []accesslog.Source) (*Report, error) {
-	p := &player{tally: newTally(), request: http.Request{URL: &url.URL{}, Header: http.Header{}}, identity: core.Identity{Plan: plan}}
+	p := &player{request: http.Request{URL: &url.URL{}, Header: http.Header{}}, identity: core.Identity{Plan: plan}}
 	p.route = core.Route{Pattern: func() string { return "" }, Identity: func() core.Identity { return p.identity }}
 	cfg.Store, cfg.Clock, cfg.Logger = memstore.Store{MaxKeys: maxKeys}, &p.clock, slog.New(slog.DiscardHandler)
-	cfg.Headers, cfg.ClientIPHeader, cfg.Observer = core.HeadersNone, "X-Forwarded-For", core.Observer{Decision: p.tally.decided}
+	cfg.Headers, cfg.ClientIPHeader, cfg.Observer = core.HeadersNone, "X-Forwarded-For", core.Observer{Decision: p.observe}
 	// The log has only X-Forwarded-For, in which not everyone can be trusted.
 	cfg.TrustedProxies = slices.DeleteFunc(slices.Clone(cfg.TrustedProxies), func(proxy string) bool { return strings.HasSuffix(proxy, "/0") })
 	doubts := restrict(&cfg)
@@ -61,13 +61,18 @@ func Run(cfg core.Config, plan string, logs []accesslog.Source) (*Report, error)
 		return nil, err
 	}
 	defer p.engine.Close()
-	p.before, p.tally.ipv6Prefix = p.engine.BeforeAuth(), p.engine.Config().IPv6Prefix
+	p.before, p.needsUsers = p.engine.BeforeAuth(), slices.ContainsFunc(doubts, func(d Doubt) bool { return d.afterAuth })
 
-	summary, err := accesslog.Read(logs, p.play)
+	tally := newTally(p.engine.Config().IPv6Prefix)
+	p.results = newConveyor(tally.add)
+	entries := newConveyor(p.play)
+	summary, err := accesslog.Read(logs, func(e *accesslog.Entry) { *entries.next() = *e })
+	entries.close()
+	p.results.close()
 	if err = errors.Join(err, p.err); err != nil {
 		return nil, err
 	}
-	return p.tally.report(summary, doubts), nil
+	return tally.report(summary, doubts), nil
 }
 
 func (p *player) play(e *accesslog.Entry) {
@@ -81,14 +86,16 @@ func (p *player) play(e *accesslog.Entry) {
 	if p.identity.ID = e.User; e.Status == http.StatusUnauthorized {
 		p.identity.ID = ""
 	}
-	if p.identity.ID != "" && p.after == nil { // a second stage costs time, and most logs have no users
+	authenticated := p.identity.ID != "" && p.needsUsers
+	if authenticated && p.after == nil { // a second stage costs time, and most logs have no users
 		p.after = p.engine.AfterAuth(true)
 	}
 
-	p.tally.begin(e, p.clock.now)
+	res := p.results.next()
+	p.result, *res = res, result{now: p.clock.now, status: e.Status, user: p.identity.ID, events: res.events[:0]}
 	first, status := p.begin(p.before, r), e.Status
 	rejected := first.Rejection != nil
-	if !rejected && p.identity.ID != "" {
+	if !rejected && authenticated {
 		second := p.begin(p.after, first.Request)
 		if rejected = second.Rejection != nil; rejected {
 			status = http.StatusTooManyRequests
@@ -96,8 +103,14 @@ func (p *player) play(e *accesslog.Entry) {
 		end(second, status)
 	}
 	end(first, status)
-	p.tally.end(p.identity.ID, rejected, func() netip.Addr { return p.engine.ClientIP(first.Request) })
+	if res.rejected = rejected; len(res.events) > 0 && res.user == "" {
+		if res.address = res.events[len(res.events)-1].IP; !res.address.IsValid() {
+			res.address = p.engine.ClientIP(first.Request)
+		}
+	}
 }
+
+func (p *player) observe(e core.Event) { p.result.events = append(p.result.events, e) }
 
 func (p *player) begin(stage *core.Stage, r *http.Request) core.Pass {
 	pass, err := stage.Begin(blankWriter{}, r, &p.route)
@@ -111,71 +124,4 @@ func end(pass core.Pass, status int) {
 	if pass.Ending != nil {
 		pass.Ending.End(status)
 	}
-}
-
-// Doubt is a policy that a log cannot judge, or only in part.
-type Doubt struct {
-	Policy string `json:"policy"`
-	Reason string `json:"reason"`
-	// needsUsers says that the doubt holds only for a log without any.
-	needsUsers bool
-}
-
-// restrict makes the policies skip what a log does not show, rather than fall
-// back to the address and report rejections that would not happen.
-func restrict(cfg *core.Config) (doubts []Doubt) {
-	for _, name := range slices.Sorted(maps.Keys(cfg.Limiters)) {
-		doubts = append(doubts, Doubt{Policy: name, Reason: "left out: it is an own limiter"})
-	}
-	edit := func(name string, p core.Policy) core.Policy {
-		if doubt := restrictPolicy(&p, cfg.Algorithms); doubt.Reason != "" {
-			doubt.Policy = name
-			doubts = append(doubts, doubt)
-		}
-		return p
-	}
-	editList := func(site string, list core.List) core.List {
-		list = slices.Clone(list)
-		for i, p := range list {
-			if cfg.Limiters[p.Use] == nil && cfg.Policies[p.Use].Rate == "" {
-				list[i] = edit(strings.TrimSpace(p.Name+" "+p.Use+p.Rate)+" in "+site, p)
-			}
-		}
-		return list
-	}
-	cfg.Policies, cfg.Routes, cfg.Default = maps.Clone(cfg.Policies), maps.Clone(cfg.Routes), editList("default", cfg.Default)
-	for _, name := range slices.Sorted(maps.Keys(cfg.Policies)) {
-		cfg.Policies[name] = edit(name, cfg.Policies[name])
-	}
-	for _, rule := range slices.Sorted(maps.Keys(cfg.Routes)) {
-		cfg.Routes[rule] = editList(rule, cfg.Routes[rule])
-	}
-	return doubts
-}
-
-func restrictPolicy(p *core.Policy, custom []*algorithm.Algorithm) (doubt Doubt) {
-	keyedBy := func(kind string) bool {
-		return slices.ContainsFunc(p.Key, func(part string) bool { return strings.HasPrefix(strings.ToLower(part), kind) })
-	}
-	switch {
-	case keyedBy("header"), keyedBy("attr"):
-		doubt.Reason = "left out: a log does not show its key, " + strings.Join(p.Key, ", ")
-	case slices.ContainsFunc(custom, func(a *algorithm.Algorithm) bool { return strings.EqualFold(a.Name, p.Algorithm) }):
-		doubt.Reason = "left out: its algorithm is a custom one"
-	}
-	if doubt.Reason != "" {
-		p.SkipFunc = func(core.Request) bool { return true }
-		return doubt
-	}
-	if keyedBy("identity") || len(p.Plans) > 0 || strings.EqualFold(string(p.Stage), string(core.AfterAuth)) {
-		p.SkipFunc = func(r core.Request) bool { return r.Identity.ID == "" }
-		doubt = Doubt{Reason: "left out: it comes after authentication, and no line names a user", needsUsers: true}
-	}
-	switch {
-	case p.Settle:
-		return Doubt{Reason: "in part: a log does not show real costs, so each request pays the estimate"}
-	case len(p.Plans) > 0:
-		return Doubt{Reason: "in part: a log does not show plans, so every user has the one of --plan, and lines without a user are left out"}
-	}
-	return doubt
 }

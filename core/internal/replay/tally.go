@@ -8,7 +8,6 @@ import (
 
 	"github.com/ratelimit/ratelimit/core"
 	"github.com/ratelimit/ratelimit/core/algorithm"
-	"github.com/ratelimit/ratelimit/core/internal/accesslog"
 	"github.com/ratelimit/ratelimit/core/internal/rate"
 )
 
@@ -38,10 +37,16 @@ type tally struct {
 	routes    map[string]*Count
 	users     map[string]*Count
 	addresses map[netip.Addr]*Count
+}
 
-	// These describe the request under way.
-	status  int
-	route   string
+// result is what became of one request.
+type result struct {
+	now      int64
+	status   int
+	rejected bool
+	events   []core.Event
+	// The client is the user, or else the address.
+	user    string
 	address netip.Addr
 }
 
@@ -60,8 +65,8 @@ type demand struct {
 	peak   int64
 }
 
-func newTally() *tally {
-	return &tally{policies: map[*core.Policy]*policyTally{}, routes: map[string]*Count{}, users: map[string]*Count{}, addresses: map[netip.Addr]*Count{}}
+func newTally(ipv6Prefix int) *tally {
+	return &tally{ipv6Prefix: ipv6Prefix, policies: map[*core.Policy]*policyTally{}, routes: map[string]*Count{}, users: map[string]*Count{}, addresses: map[netip.Addr]*Count{}}
 }
 
 // at returns the value for a key, which it adds if need be.
@@ -74,29 +79,51 @@ func at[K comparable, V any](m map[K]*V, key K) *V {
 	return value
 }
 
-func (t *tally) begin(e *accesslog.Entry, now int64) {
-	t.now, t.status, t.route, t.address = now, e.Status, "", netip.Addr{}
-	if t.from == 0 {
-		t.from = now
+func (t *tally) add(r *result) {
+	if t.now = r.now; t.from == 0 {
+		t.from = r.now
 	}
-	if e.Status == http.StatusTooManyRequests {
+	if r.status == http.StatusTooManyRequests {
 		t.logged429++
+	}
+	t.total.add(r.rejected)
+	t.timeline.add(t.now/time.Second.Microseconds(), r.rejected)
+	t.sawUser = t.sawUser || r.user != ""
+	if len(r.events) == 0 {
+		return // no policy saw it
+	}
+	for i := range r.events {
+		t.addEvent(&r.events[i], r.status)
+	}
+	at(t.routes, r.events[len(r.events)-1].Route).add(r.rejected)
+	t.client(r).add(r.rejected)
+}
+
+func (t *tally) client(r *result) *Count {
+	switch count := t.users[r.user]; {
+	case count != nil:
+		return count
+	case r.user != "":
+		return at(t.users, strings.Clone(r.user)) // or the key keeps its whole line
+	case r.address.Is6():
+		return at(t.addresses, netip.PrefixFrom(r.address, t.ipv6Prefix).Masked().Addr())
+	default:
+		return at(t.addresses, r.address)
 	}
 }
 
-func (t *tally) decided(e core.Event) {
-	t.route, t.address = e.Route, e.IP
+func (t *tally) addEvent(e *core.Event, status int) {
 	if e.Counter == 0 {
 		return
 	}
 	p := t.policies[e.Config]
 	if p == nil {
-		p = newPolicyTally(&e)
+		p = newPolicyTally(e)
 		t.policies[e.Config] = p
 	}
 	at(p.routes, e.Route).add(e.Outcome != core.Allowed)
 	p.shadow = p.shadow || e.Outcome == core.ShadowRejected
-	if d := at(p.clients, e.Counter); e.Config.Counts(t.status) {
+	if d := at(p.clients, e.Counter); e.Config.Counts(status) {
 		d.window = algorithm.FixedWindow.Step(&p.window, algorithm.State{Record: d.window}, t.now, e.Cost).State.Record
 		d.peak = max(d.peak, d.window.Count)
 	}
@@ -111,27 +138,4 @@ func newPolicyTally(e *core.Event) *policyTally {
 		p.window.Align = algorithm.AlignClock
 	}
 	return p
-}
-
-func (t *tally) end(user string, rejected bool, resolve func() netip.Addr) {
-	t.total.add(rejected)
-	t.timeline.add(t.now/time.Second.Microseconds(), rejected)
-	if t.route == "" {
-		return // no policy saw it
-	}
-	at(t.routes, t.route).add(rejected)
-	if user != "" {
-		if t.sawUser = true; t.users[user] == nil {
-			user = strings.Clone(user) // or the key keeps its whole line
-		}
-		at(t.users, user).add(rejected)
-		return
-	}
-	if !t.address.IsValid() {
-		t.address = resolve()
-	}
-	if t.address.Is6() {
-		t.address = netip.PrefixFrom(t.address, t.ipv6Prefix).Masked().Addr()
-	}
-	at(t.addresses, t.address).add(rejected)
 }
