@@ -15,11 +15,19 @@ require (
 )
 
 require (
+	github.com/alecthomas/kong v1.17.0 // indirect
 	github.com/beorn7/perks v1.0.1 // indirect
+	github.com/mitchellh/colorstring v0.0.0-20190213212951-d06e56a500db // indirect
 	github.com/munnerz/goautoneg v0.0.0-20191010083416-a7dc8b61c822 // indirect
 	github.com/prometheus/client_model v0.6.3 // indirect
 	github.com/prometheus/common v0.72.0 // indirect
 	github.com/prometheus/procfs v0.22.0 // indirect
+	github.com/rivo/uniseg v0.4.7 // indirect
+	github.com/schollz/progressbar/v3 v3.19.1 // indirect
+	github.com/tidwall/gjson v1.21.0 // indirect
+	github.com/tidwall/match v1.1.1 // indirect
+	github.com/tidwall/pretty v1.3.0 // indirect
+	golang.org/x/term v0.48.0 // indirect
 )
 
 require (
@@ -86,3 +94,5 @@ replace github.com/ratelimit/ratelimit/core/prommetrics => ../core/prommetri
 replace github.com/ratelimit/ratelimit/legacy => ../legacy
 
 replace github.com/ratelimit/ratelimit/echo/echo5 => ../echo/echo5
+
+tool github.com/ratelimit/ratelimit/core/cmd/ratelimit

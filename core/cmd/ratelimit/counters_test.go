@@ -1,0 +1,90 @@
+package main
+
+import (
+	"fmt"
+	"net/http"
+	"net/http/httptest"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/ratelimit/ratelimit/core"
+	"github.com/ratelimit/ratelimit/core/config"
+	"github.com/ratelimit/ratelimit/core/internal/redistest"
+	"github.com/ratelimit/ratelimit/core/internal/refadapter"
+)
+
+const policies = `
+policies:
+  perIp: 10/hour
+  perUser: {rate: 2/hour, key: identity, settle: true, plans: {pro: 5/day}}
+  everyone: {rate: 50/hour, key: global}
+routes: {"GET /a/{id}": [perIp, perUser, everyone, 7/day]}`
+
+// service returns a function that sends a request to a service with this file.
+func service(t *testing.T, limits string) func(ip, user string) int {
+	cfg, err := config.Load(limits)
+	require.NoError(t, err)
+	engine, err := core.New(cfg)
+	require.NoError(t, err)
+	t.Cleanup(func() { require.NoError(t, engine.Close()) })
+	identify := func(r *http.Request) core.Identity { return core.Identity{ID: r.Header.Get("User")} }
+	handler := refadapter.Wrap(engine.AfterAuth(true), nil, identify, http.HandlerFunc(func(http.ResponseWriter, *http.Request) {}))
+	return func(ip, user string) int {
+		w, r := httptest.NewRecorder(), httptest.NewRequest(http.MethodGet, "/a/1", http.NoBody)
+		r.RemoteAddr, r.Header["User"] = ip+":1", []string{user}
+		handler.ServeHTTP(w, r)
+		return w.Code
+	}
+}
+
+func TestStatusAndReset(t *testing.T) {
+	for name, store := range map[string]func(*testing.T) string{
+		"redis": func(t *testing.T) string {
+			return fmt.Sprintf("store: {type: redis, url: %q}", redistest.Start(t).URL())
+		},
+		"file": func(t *testing.T) string { return fmt.Sprintf("store: {type: file, dir: %q}", t.TempDir()) },
+	} {
+		t.Run(name, func(t *testing.T) {
+			limits := file(t, "limits.yaml", store(t)+policies)
+			send := service(t, limits)
+			for _, want := range []int{200, 200, 429} {
+				require.Equal(t, want, send("192.0.2.1", "ann"))
+				require.Equal(t, want, send("192.0.2.2", "bob"))
+			}
+			left := func(args ...string) map[string]int64 {
+				found := map[string]int64{}
+				for _, counters := range result[map[string][]counter](t, args...) {
+					for _, c := range counters {
+						found[c.Policy] = *c.Remaining
+					}
+				}
+				return found
+			}
+			assert.Equal(t, map[string]int64{"perUser": 0, "everyone": 44}, left("status", limits, "--identity", "ann"))
+			assert.Equal(t, map[string]int64{"perIp": 7, "7/day": 4, "perUser": 2, "everyone": 44}, left("status", limits, "--ip", "192.0.2.1"))
+			assert.Regexp(t, `perUser 2/1h 0 blocked for \S+ identity="ann"`, words(run(t, "", "status", limits, "--identity", "ann").stdout))
+
+			assert.Equal(t, map[string]int64{"perUser": 0}, left("reset", limits, "--identity", "ann", "--plan", "pro"))
+			assert.Equal(t, map[string]int64{"perIp": 7, "7/day": 4}, left("reset", limits, "--ip", "192.0.2.1"))
+			assert.Contains(t, run(t, "", "reset", limits, "--ip", "192.0.2.1").stdout, "Nothing to clear")
+			assert.Equal(t, map[string]int64{"perIp": 7, "7/day": 4, "perUser": 0, "everyone": 44}, left("status", limits, "--ip", "192.0.2.2", "--identity", "bob"))
+			assert.Equal(t, 200, send("192.0.2.1", "ann"))
+			assert.Equal(t, 429, send("192.0.2.2", "bob"))
+		})
+	}
+}
+
+func TestCountersThatCannotBeReached(t *testing.T) {
+	down := "store: {type: redis, url: 'redis://:hunter2@127.0.0.1:" + redistest.FreePort(t) + "'}"
+	for _, command := range []string{"status", "reset"} {
+		for store, want := range map[string]string{"": "inside the running service", down: "connection refused"} {
+			out := run(t, "", command, file(t, "limits.yaml", store+policies), "--identity", "ann")
+			assert.Equal(t, 1, out.code)
+			assert.Contains(t, out.stderr, want)
+			assert.NotContains(t, out.stderr, "hunter2")
+		}
+		assert.Contains(t, run(t, "", command, file(t, "limits.yaml", down+policies)).stderr, "no client was named")
+	}
+}
