@@ -32,6 +32,7 @@ func TestReplay(t *testing.T) {
 	plain := nginxLine + "damaged\n" + nginxLine
 
 	assert.Equal(t, totals{5, 2, 1}, result[totals](t, "replay", limits, file(t, "caddy.log.gz", zipped.String()), file(t, "access.log", plain)))
+	assert.Equal(t, totals{2, 0, 1}, result[totals](t, "replay", limits, file(t, "cr.log", strings.NewReplacer("\r\n", "\r", "\n", "\r").Replace(plain))))
 	out := run(t, plain+strings.Repeat(nginxLine, 3), "replay", limits)
 	assert.Empty(t, out.stderr, "a progress bar is for a terminal")
 	for _, want := range []string{

@@ -53,8 +53,31 @@ func open(s Source) (*file, error) {
 			return nil, fmt.Errorf("%s: %w", s.Name, err)
 		}
 	}
-	text = transform.NewReader(text, unicode.BOMOverride(transform.Nop))
+	text = &newlines{Reader: transform.NewReader(text, unicode.BOMOverride(transform.Nop))}
 	return &file{name: s.Name, lines: bufio.NewReaderSize(text, maxLine+len("\r\n"))}, nil
+}
+
+// newlines turns CRLF and CR into LF. Servers escape a CR that is part of a line.
+type newlines struct {
+	io.Reader
+	afterCR bool
+}
+
+func (r *newlines) Read(b []byte) (int, error) {
+	n, err := r.Reader.Read(b)
+	if !r.afterCR && bytes.IndexByte(b[:n], '\r') < 0 {
+		return n, err
+	}
+	kept := b[:0]
+	for _, c := range b[:n] {
+		if c == '\r' {
+			kept = append(kept, '\n')
+		} else if c != '\n' || !r.afterCR {
+			kept = append(kept, c)
+		}
+		r.afterCR = c == '\r'
+	}
+	return len(kept), err
 }
 
 // advance moves head to the next readable line. At the end it returns io.EOF.
