@@ -4,11 +4,13 @@ TOOLS   := $(CURDIR)/.tools
 LINT    := $(TOOLS)/golangci-lint-$(GOLANGCI_LINT_VERSION)/golangci-lint
 MODULES  = $(shell go list -m -f '{{.Dir}}')
 
-SERVERS := redis-server=6.2.6 redis-server=8.8.0 valkey-server=9.1.0
+FUZZTIME ?= 3m
+SOAKTIME ?= 10m
+SERVERS  := redis-server=6.2.6 redis-server=8.8.0 valkey-server=9.1.0
 
 export PATH := $(PATH):$(TOOLS)/bin:/usr/sbin
 
-.PHONY: run test test-servers servers lint tidy
+.PHONY: run test test-servers servers bench fuzz soak lint tidy
 
 ## run: start the example server on loopback; ARGS='-framework echo' passes flags
 run:
@@ -17,7 +19,7 @@ run:
 ## test: all tests under the race detector, then those that count allocations and memory
 test: servers
 	go test -race work
-	go test -run 'Allocations|Footprint' ./core ./gin ./echo ./nethttp
+	go test -run 'Allocations|Footprint' ./core ./gin ./echo/... ./nethttp
 
 servers:
 	@scripts/need redis-server redis-server redis redis-server
@@ -32,6 +34,21 @@ test-servers:
 		[ -d $$dir ] || micromamba create -y -q -p $$dir -c conda-forge $$server; \
 		CI=true REDIS_SERVER=$$dir/bin/$${server%=*} go test -count=1 ./core/redisstore; \
 	done
+
+## bench: this limiter beside its peers, then the replay; ARGS='-only Redis' picks sections
+bench: servers
+	go run ./examples/bench $(ARGS)
+	$(if $(ARGS),,go test -run '^$$' -bench Replay -benchtime 3x ./core/internal/replay)
+
+## fuzz: each fuzz target for FUZZTIME
+fuzz:
+	@set -e; grep -ro '^func Fuzz[A-Za-z]*' --include='*_test.go' core | while IFS=': ' read -r file _ target; do \
+		echo "== $$target"; go test -run '^$$' -fuzz "^$$target$$" -fuzztime $(FUZZTIME) ./$$(dirname $$file); \
+	done
+
+## soak: two servers on one Redis, under load and trouble for SOAKTIME
+soak: servers
+	go test -count=1 -timeout 0 -v -run TestSoak ./examples/server -soak $(SOAKTIME)
 
 ## lint: go vet and golangci-lint on every module, tests included
 lint: $(LINT)

@@ -1,0 +1,161 @@
+package main
+
+import (
+	"flag"
+	"fmt"
+	"log/slog"
+	"math/rand/v2"
+	"net/http"
+	"net/http/httptest"
+	"os"
+	"runtime"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/redis/go-redis/v9/logging"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/ratelimit/ratelimit/core"
+	"github.com/ratelimit/ratelimit/core/algorithm"
+	"github.com/ratelimit/ratelimit/core/config"
+	"github.com/ratelimit/ratelimit/examples/internal/e2e"
+)
+
+var soakFor = flag.Duration("soak", 0, "run TestSoak for this long")
+
+// The interval is so long that nothing refills during a round.
+const soakFile = `# version %d
+store: {type: redis, url: 'redis://%s'}
+trustedProxies: 127.0.0.1
+policies:
+  perIp: {rate: 1000000/hour, onStoreFailure: local}
+  perUser: {rate: 50/366 days, key: identity, algorithm: %s}
+  login: {rate: 5/10s, countStatus: 401, onStoreFailure: deny}
+default: [perIp, perUser]
+routes: {POST /login: [perIp, login], GET /ping: 5/second}`
+
+// soak is two servers on one Redis. They run in the test's process, so that it
+// can weigh their heap and count their goroutines.
+type soak struct {
+	t        *testing.T
+	redis    *e2e.Daemon
+	file     string
+	servers  [2]*soakServer
+	requests atomic.Int64
+}
+
+type soakServer struct {
+	url     string
+	handler atomic.Pointer[http.Handler]
+	stop    func()
+}
+
+func TestSoak(t *testing.T) {
+	if *soakFor == 0 {
+		t.Skip("make soak runs this")
+	}
+	logging.Disable()
+	s := &soak{t: t, redis: e2e.Redis(t), file: e2e.File(t, "limits.yaml", "")}
+	s.writeFile("fixed-window")
+	for i := range s.servers {
+		server := &soakServer{stop: func() {}}
+		listener := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { (*server.handler.Load()).ServeHTTP(w, r) }))
+		t.Cleanup(func() { listener.Close(); server.stop() })
+		server.url, s.servers[i] = listener.URL, server
+		s.restart(i)
+	}
+	troubles := []func(){
+		func() { s.redis.Kill(); time.Sleep(time.Second); s.redis.Restart() },
+		func() { s.redis.Freeze(1500 * time.Millisecond) },
+		func() { s.restart(rand.IntN(2)) },
+		func() { assert.NoError(t, os.WriteFile(s.file, []byte("default: ["), 0o600)); time.Sleep(time.Second) },
+	}
+
+	var heaps, goroutines []int
+	for round, end := 0, time.Now().Add(*soakFor); time.Now().Before(end) && !t.Failed(); round++ {
+		name, stop := algorithm.Builtin()[round%5].Name, s.load()
+		troubles[round%len(troubles)]()
+		s.writeFile(name)
+		time.Sleep(2 * time.Second) // limits have to resume within this
+		s.checkLimit(round, name)
+		stop()
+		runtime.GC()
+		runtime.GC()
+		var memory runtime.MemStats
+		runtime.ReadMemStats(&memory)
+		heaps, goroutines = append(heaps, int(memory.HeapAlloc>>10)), append(goroutines, runtime.NumGoroutine())
+	}
+
+	quarter := len(heaps) / 4
+	require.Positive(t, quarter, "the soak is too short")
+	early, late := func(v []int) int { return slices.Max(v[quarter : 2*quarter]) }, func(v []int) int { return slices.Max(v[3*quarter:]) }
+	t.Logf("%d rounds, %d requests; in the second and the last quarter: heap %d and %d KiB, goroutines %d and %d",
+		len(heaps), s.requests.Load(), early(heaps), late(heaps), early(goroutines), late(goroutines))
+	assert.LessOrEqual(t, late(heaps), early(heaps)*5/4)
+	assert.LessOrEqual(t, late(goroutines), early(goroutines)+10)
+}
+
+func (s *soak) writeFile(algorithm string) {
+	assert.NoError(s.t, os.WriteFile(s.file, fmt.Appendf(nil, soakFile, rand.Int(), s.redis.Addr, algorithm), 0o600))
+}
+
+// restart closes a server's engine under its requests, and starts another.
+func (s *soak) restart(i int) {
+	cfg, err := config.Load(s.file)
+	require.NoError(s.t, err)
+	cfg.Logger = slog.New(slog.DiscardHandler)
+	engine, err := core.New(cfg)
+	require.NoError(s.t, err)
+	unwatch, err := config.Watch(engine, s.file)
+	require.NoError(s.t, err)
+	handler, err := frameworks[[]string{"gin", "echo"}[i]](engine)
+	require.NoError(s.t, err)
+	server := s.servers[i]
+	server.stop()
+	server.handler.Store(&handler)
+	server.stop = func() { unwatch(); assert.NoError(s.t, engine.Close()) }
+}
+
+func (s *soak) send(method, path, user string) int {
+	n := s.requests.Add(1)
+	return e2e.Send(s.t, method, s.servers[n%2].url+path, "", "Authorization: Bearer "+user, fmt.Sprint("X-Forwarded-For: 192.0.2.", n%251)).Status
+}
+
+// load keeps mixed requests coming. Each has to get an answer, and none a 500.
+func (s *soak) load() (stop func()) {
+	var over atomic.Bool
+	var callers sync.WaitGroup
+	for range 4 {
+		for path, method := range map[string]string{"/ping": "GET", "/api/me": "GET", "/login": "POST"} {
+			callers.Go(func() {
+				for !over.Load() && !s.t.Failed() {
+					assert.Contains(s.t, []int{200, 401, 429, 503}, s.send(method, path, fmt.Sprint("user", rand.IntN(1000))))
+				}
+			})
+		}
+	}
+	return func() { over.Store(true); callers.Wait() }
+}
+
+// checkLimit wants each of some new users to get exactly the limit, across a reload.
+func (s *soak) checkLimit(round int, algorithm string) {
+	s.writeFile(algorithm)
+	e2e.Parallel(16, func(user int) e2e.Response {
+		var admitted atomic.Int64
+		e2e.Parallel(4, func(int) e2e.Response {
+			for range 30 {
+				if s.send("GET", "/api/me", fmt.Sprint(round, "-", user)) == http.StatusOK {
+					admitted.Add(1)
+				}
+				time.Sleep(35 * time.Millisecond)
+			}
+			return e2e.Response{}
+		})
+		assert.EqualValues(s.t, 50, admitted.Load(), "round %d, %s", round, algorithm)
+		return e2e.Response{}
+	})
+}
