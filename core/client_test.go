@@ -96,3 +96,17 @@ func TestHostIsAHeaderKey(t *testing.T) {
 	assert.Equal(t, 429, get(s, "http://A.example/").Code)
 	assert.Equal(t, 200, get(s, "http://b.example/").Code)
 }
+
+func TestOnlyAnUntrustedPeerIsWarnedOf(t *testing.T) {
+	s := serve(t, parse(t, "{trustedProxies: 10.0.0.1, default: 9/hour}"))
+	get(s, "/", "Peer: 10.0.0.1:1", "X-Forwarded-For: 192.168.0.1")
+	assert.Empty(t, s.log.String())
+	get(s, "/", "Peer: 10.0.0.2:1", "X-Forwarded-For: 192.168.0.1")
+	assert.Equal(t, 1, s.log.Count("peer=10.0.0.2"))
+}
+
+func TestAnAddressGivenBesideARequestIsNotExempt(t *testing.T) {
+	e, r := serve(t, parse(t, "{exempt: {ips: 192.0.2.1}, default: 9/hour}")).Engine, httptest.NewRequest(http.MethodGet, "/", http.NoBody)
+	assert.Equal(t, peer, e.ClientIP(r))
+	assert.EqualValues(t, 1, left(t, e, core.Subject{IP: peer, Request: r}, "1/hour"))
+}

@@ -134,3 +134,20 @@ func TestBrokenLoggerAndObserverCostNoResponse(t *testing.T) {
 	s.FailStore()
 	assert.Equal(t, []int{200, 429}, codes(s, 2, "/"))
 }
+
+func TestOutcomesOfAnOutage(t *testing.T) {
+	var events []string
+	cfg := parse(t, "policies: {deny: {rate: 9/hour, onStoreFailure: deny}, small: 1/hour, trial: {rate: 9/hour, shadow: true}, local: {rate: 9/hour, onStoreFailure: local}}")
+	cfg.Observer.Decision = func(e core.Event) { events = append(events, fmt.Sprint(e.Outcome, " ", e.Local)) }
+	s := serve(t, cfg)
+	s.FailStore()
+	take := func(policies ...string) string {
+		d, err := s.Engine.Take(t.Context(), core.Subject{Cost: 2}, policies...)
+		require.NoError(t, err)
+		return fmt.Sprint(d.Outcome, " ", d.RetryAfter, " ", len(quotas(d)))
+	}
+	assert.Equal(t, "unavailable 1s 0", take("deny", "trial"))
+	assert.Equal(t, "allowed 0s 1", take("local"))
+	assert.Equal(t, []string{"unavailable false", "failed_open false", "allowed true"}, events)
+	assert.Equal(t, "rejected 0s 0", take("deny", "small"), "a cost that never fits needs no store")
+}

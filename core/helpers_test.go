@@ -4,6 +4,7 @@ import (
 	"context"
 	"net/http"
 	"net/http/httptest"
+	"net/netip"
 	"slices"
 	"strings"
 	"testing"
@@ -84,6 +85,14 @@ func user(id string) core.Subject { return core.Subject{Identity: core.Identity{
 
 func quotas(d core.Decision) []core.Quota { return slices.Collect(d.Quotas()) }
 
+// left returns what a subject has left of a policy.
+func left(t testing.TB, e *core.Engine, s core.Subject, policy string) int64 {
+	t.Helper()
+	d, err := e.Peek(t.Context(), s, policy)
+	require.NoError(t, err)
+	return quotas(d)[0].Remaining
+}
+
 // hookedStore is the memory store with a function that runs before each call.
 type hookedStore struct {
 	memstore.Store
@@ -113,4 +122,11 @@ func start(t testing.TB, cfg core.Config) *core.Engine {
 	require.NoError(t, err)
 	t.Cleanup(func() { require.NoError(t, e.Close()) })
 	return e
+}
+
+// peer is where requests come from, unless they say otherwise.
+var peer = netip.MustParseAddr("192.0.2.1")
+
+func limit(e *core.Engine, mux *http.ServeMux, h http.Handler, limits ...string) http.Handler {
+	return refadapter.Wrap(e.Limit(limits...), mux, nil, h)
 }

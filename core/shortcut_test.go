@@ -6,17 +6,21 @@ import (
 	"log/slog"
 	"math/rand/v2"
 	"net/http"
+	"net/http/httptest"
 	"net/netip"
 	"strings"
 	"testing"
 	"time"
 
 	"github.com/jonboulle/clockwork"
+	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"github.com/ratelimit/ratelimit/core"
 	"github.com/ratelimit/ratelimit/core/algorithm"
+	"github.com/ratelimit/ratelimit/core/config"
 	"github.com/ratelimit/ratelimit/core/internal/refadapter"
+	"github.com/ratelimit/ratelimit/core/memstore"
 	"github.com/ratelimit/ratelimit/core/store"
 )
 
@@ -28,8 +32,13 @@ exempt: {ips: 192.0.2.9, identities: cy}
 policies:
   ip: {rate: 9/10s, algorithm: %[1]s, cost: 2}
   user: {rate: 7/10s, algorithm: %[1]s, key: identity, plans: {pro: 12/10s, staff: off, tiny: 1/10s}}
+  shadow: {rate: 1/10s, shadow: true}
+  pair: {rate: 2/10s, key: [ip, identity]}
+  all: {rate: 3/10s, key: global}
+  func: 3/10s
+  refund: {rate: 2/10s, countStatus: 401}
 default: [ip, user]
-routes: {/dear: {use: user, cost: 3}, /own: {rate: 4/10s, algorithm: %[1]s}}`
+routes: {/dear: {use: user, cost: 3}, /own: {rate: 4/10s, algorithm: %[1]s}, /shadow: shadow, /pair: pair, /all: all, /func: func, /refund: refund}`
 	for _, a := range algorithm.Builtin() {
 		random, clock := rand.New(rand.NewPCG(1, 2)), clockwork.NewFakeClock()
 		pick := func(choices ...string) string { return choices[random.IntN(len(choices))] }
@@ -38,6 +47,7 @@ routes: {/dear: {use: user, cost: 3}, /own: {rate: 4/10s, algorithm: %[1]s}}`
 		for _, s := range []store.Store{nil, hookedStore{hook: func(context.Context, store.Verb, []store.Op) error { return nil }}} {
 			cfg := parse(t, fmt.Sprintf(file, a.Name))
 			cfg.Store, cfg.Clock, cfg.Logger = s, clock, slog.New(slog.DiscardHandler)
+			cfg.Policies["func"] = core.Policy{Rate: "5/10s", CostFunc: func(core.Request) (int64, error) { return 2, nil }}
 			e := start(t, cfg)
 			identify := func(r *http.Request) core.Identity {
 				return core.Identity{ID: r.Header.Get("User"), Plan: r.Header.Get("Plan")}
@@ -46,20 +56,52 @@ routes: {/dear: {use: user, cost: 3}, /own: {rate: 4/10s, algorithm: %[1]s}}`
 			engines, handlers = append(engines, e), append(handlers, before(e, refadapter.Wrap(e.AfterAuth(true), nil, identify, last)))
 		}
 		for step := range 3000 {
-			clock.Advance(time.Duration(random.IntN(300)) * time.Millisecond)
+			clock.Advance(time.Duration(random.IntN(3)) * 125 * time.Millisecond)
 			ip := netip.MustParseAddr(pick("192.0.2.1", "::ffff:192.0.2.1", "192.0.2.9", "2001:db8::1", "2001:db8::2"))
 			id := core.Identity{ID: pick("ann", "cy", "", strings.Repeat("x", 65)), Plan: pick("", "", "pro", "staff", "tiny")}
 			if random.IntN(2) == 0 {
-				path, headers := pick("/", "/dear", "/own"), []string{"Peer: " + netip.AddrPortFrom(ip, 1).String(), "User: " + id.ID, "Plan: " + id.Plan}
+				path, headers := pick("/", "/", "/dear", "/own", "/shadow", "/pair", "/all", "/func", "/refund"), []string{"Peer: " + netip.AddrPortFrom(ip, 1).String(), "User: " + id.ID, "Plan: " + id.Plan}
 				require.Equal(t, get(handlers[1], path, headers...), get(handlers[0], path, headers...), "%s, step %d", a.Name, step)
 				continue
 			}
-			subject, policy := core.Subject{IP: ip, Identity: id, Cost: random.Int64N(5) * random.Int64N(4)}, pick("ip", "user", "3/10s")
-			short, err := engines[0].Take(t.Context(), subject, policy)
-			require.NoError(t, err)
-			long, err := engines[1].Take(t.Context(), subject, policy)
-			require.NoError(t, err)
-			require.Equal(t, fmt.Sprint(long.Outcome, long.RetryAfter, quotas(long)), fmt.Sprint(short.Outcome, short.RetryAfter, quotas(short)), "%s, step %d", a.Name, step)
+			subject := core.Subject{IP: ip, Identity: id, Cost: random.Int64N(6)*random.Int64N(4) - 1, Endpoint: pick("", "", "", "", "bad")}
+			if random.IntN(5) == 0 {
+				subject.IP, subject.Request = netip.Addr{}, httptest.NewRequest(http.MethodGet, "/", http.NoBody)
+			}
+			policy := pick("ip", "ip", "user", "user", "3/10s", "shadow", "pair", "all", "func")
+			require.Equal(t, describeTake(engines[1], subject, policy), describeTake(engines[0], subject, policy), "%s, step %d", a.Name, step)
 		}
 	}
+}
+
+func describeTake(e *core.Engine, s core.Subject, policy string) string {
+	d, err := e.Take(context.Background(), s, policy)
+	w := httptest.NewRecorder()
+	if err == nil && !d.Allowed() {
+		d.Respond(w, httptest.NewRequest(http.MethodGet, "/", http.NoBody), nil)
+	}
+	return fmt.Sprint(err, d.Outcome, d.RetryAfter, quotas(d), w.Header())
+}
+
+func TestShortcutKeepsABusyClientFromEviction(t *testing.T) {
+	e := start(t, core.Config{Policies: map[string]core.Policy{"p": {Rate: "10/hour", Key: []string{"identity"}}}, Store: memstore.Store{MaxKeys: 10}})
+	for range 5 {
+		describeTake(e, user("ann"), "p")
+	}
+	for n := range 100 {
+		describeTake(e, core.Subject{Identity: core.Identity{ID: fmt.Sprint(n)}, Cost: 2}, "p")
+	}
+	assert.EqualValues(t, 5, left(t, e, user("ann"), "p"))
+}
+
+func TestACustomAlgorithmsPanicOnAKnownKeyIsABug(t *testing.T) {
+	fragile := &algorithm.Algorithm{Name: "fragile", Step: func(r *algorithm.Rule, s algorithm.State, now, cost int64) algorithm.Outcome {
+		if s.Count > 0 {
+			panic("oops")
+		}
+		return algorithm.FixedWindow.Step(r, s, now, cost)
+	}}
+	cfg := parse(t, "default: {rate: 5/hour, algorithm: fragile}", config.WithAlgorithm(fragile))
+	cfg.Logger = slog.New(slog.DiscardHandler)
+	assert.Equal(t, []int{200, 500, 500}, codes(before(start(t, cfg), ok), 3, "/"))
 }

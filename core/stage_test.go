@@ -3,6 +3,7 @@ package core_test
 import (
 	"errors"
 	"net/http"
+	"net/http/httptest"
 	"net/netip"
 	"os/exec"
 	"strconv"
@@ -121,46 +122,6 @@ func TestOwnLimitersAreAskedInOrderUntilOneRejects(t *testing.T) {
 	assert.Equal(t, []int{200, 429}, codes(s, 2, "/"), "the stored policy was refunded both times")
 }
 
-func TestSettle(t *testing.T) {
-	s := serve(t, parse(t, `
-policies:
-  in: {rate: 100/hour, cost: 10, settle: true, key: global, countStatus: 2xx}
-  out: {rate: 100/day, cost: 10, settle: true, key: global}
-  calls: {rate: 100/day, key: global}
-default: [in, out, calls]`))
-	left := func() (left []int64) {
-		d, err := s.Engine.Peek(t.Context(), core.Subject{}, "in", "out", "calls")
-		require.NoError(t, err)
-		for q := range d.Quotas() {
-			left = append(left, q.Remaining)
-		}
-		return left
-	}
-	s.handle(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		assert.NoError(t, core.Settle(r.Context(), 50))
-		assert.NoError(t, core.Settle(r.Context(), 30))
-		assert.NoError(t, core.Settle(r.Context(), 0, "out"))
-		assert.ErrorContains(t, core.Settle(r.Context(), 1, "calls"), "name a policy that has settle: true")
-		assert.ErrorContains(t, core.Settle(r.Context(), -1), "use 0 to 10^12")
-		if r.URL.Path == "/fail" {
-			w.WriteHeader(http.StatusBadGateway)
-		}
-	}))
-	get(s, "/")
-	assert.Equal(t, []int64{70, 100, 99}, left())
-	get(s, "/fail")
-	assert.Equal(t, []int64{70, 100, 98}, left(), "countStatus refunds what was settled")
-}
-
-func TestSettleCountsLocallyWhenTheStoreFailsMidRequest(t *testing.T) {
-	s := serve(t, parse(t, "{onStoreFailure: local, default: [{rate: 100/hour, settle: true}]}"))
-	s.handle(http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) {
-		s.FailStore()
-		assert.Error(t, core.Settle(r.Context(), 500))
-	}))
-	assert.Equal(t, []int{200, 429}, codes(s, 2, "/"))
-}
-
 func TestTwoEnginesOnOneRequest(t *testing.T) {
 	outer, inner := serve(t, parse(t, "default: [{rate: 3/hour, settle: true}]")), serve(t, parse(t, "default: [{rate: 9/hour, settle: true}]"))
 	inner.handle(refadapter.Wrap(outer.Engine.BeforeAuth(), nil, nil, http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) {
@@ -185,4 +146,74 @@ func TestCoreCompilesNoFrameworkRedisOrYAML(t *testing.T) {
 	require.NoError(t, err)
 	assert.Contains(t, string(out), "memstore")
 	assert.NotRegexp(t, "gin-gonic|labstack|redis|yaml", string(out))
+}
+
+func TestOneLimitCountsEachOfItsRoutes(t *testing.T) {
+	mux := http.NewServeMux()
+	mux.Handle("/a", ok)
+	mux.Handle("/b", ok)
+	h := limit(serve(t, parse(t, "default: 9/hour")).Engine, mux, mux, "1/hour")
+	assert.Equal(t, []int{200, 429}, codes(h, 2, "/a"))
+	assert.Equal(t, []int{200, 429}, codes(h, 2, "/b"))
+}
+
+func TestStagesInAnyOrder(t *testing.T) {
+	const file = "{exempt: {identities: monitor}, routes: {/a: [3/hour, {rate: 2/day, key: [identity, endpoint]}]}}"
+	const limited, first, second = `"9/minute";r=8;t=60`, `"3/hour";r=2;t=3600`, `"2/day";r=1;t=86400`
+	for want, build := range map[string]func(*core.Engine) http.Handler{
+		limited + ", " + first + ", " + second: func(e *core.Engine) http.Handler { return limit(e, nil, after(e, ok), "9/minute") },
+		first + ", " + second + ", " + limited: func(e *core.Engine) http.Handler { return after(e, before(e, limit(e, nil, ok, "9/minute"))) },
+	} {
+		h := build(limittest.FromConfig(t, parse(t, file)).Engine)
+		assert.Equal(t, want, get(h, "/a", "User: ann").Header().Get("RateLimit"))
+		assert.Contains(t, get(h, "/a", "User: monitor").Header().Get("RateLimit"), `"9/minute";r=7`, "only after-auth policies are exempt")
+	}
+}
+
+func TestARewrittenRequestGetsItsNewRule(t *testing.T) {
+	e := limittest.FromConfig(t, parse(t, "routes: {/a: {rate: 9/hour, key: identity}, /b: {rate: 1/hour, key: identity}}")).Engine
+	rewrite := func(next http.Handler) http.Handler {
+		return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { r.URL.Path = "/b"; next.ServeHTTP(w, r) })
+	}
+	assert.Equal(t, []int{200, 200}, codes(before(e, rewrite(after(e, ok))), 2, "/a", "User: ann"), "the second stage keeps the first one's rule")
+	h := after(e, rewrite(before(e, ok)))
+	assert.Equal(t, []int{200, 429}, codes(h, 2, "/a", "User: ann"))
+	assert.Equal(t, 200, get(h, "/a", "User: bob").Code)
+}
+
+func TestARejectedStageIsAskedAgainAndAnEarlierOneIsNot(t *testing.T) {
+	s := serve(t, parse(t, "{policies: {first: 9/hour, last: 1/hour}, default: first}"))
+	last := limit(s.Engine, nil, ok, "first", "last")
+	s.handle(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		last.ServeHTTP(httptest.NewRecorder(), r)
+		last.ServeHTTP(w, r)
+	}))
+	assert.Equal(t, []int{200, 429}, codes(s, 2, "/"))
+	assert.EqualValues(t, 7, left(t, s.Engine, core.Subject{IP: peer}, "first"))
+}
+
+func TestABugInTheFirstOfBothStagesIsLoggedAndEndsTheRequest(t *testing.T) {
+	s := serve(t, core.Config{Default: core.List{{Rate: "1/hour", KeyFunc: func(core.Request) (string, error) { return "", errors.New("oops") }}}})
+	assert.Equal(t, 500, get(after(s.Engine, ok), "/").Code)
+	assert.Equal(t, 1, s.log.Count("oops"))
+}
+
+func TestOnlyPoliciesThatBlockARetryLengthenTheWait(t *testing.T) {
+	s := serve(t, parse(t, `
+policies:
+  trial: {rate: 1/day, shadow: true}
+  small: {rate: 1/day, shadow: true, key: identity, plans: {big: 9/day}, cost: 5}
+  user: {rate: 1/minute, key: identity}
+default: [trial, small, user]`))
+	s.handle(after(s.Engine, ok))
+	get(s, "/", "User: ann")
+	assert.Equal(t, "60", get(s, "/", "User: ann", "Peer: 192.0.2.2:1").Header().Get("Retry-After"))
+}
+
+func TestACostThatNeverFitsChargesNoOtherPolicy(t *testing.T) {
+	s := serve(t, parse(t, "policies: {small: 1/hour, trial: {rate: 1/hour, shadow: true}, large: 9/hour}"))
+	d, err := s.Engine.Take(t.Context(), core.Subject{Cost: 5}, "large", "small", "trial")
+	require.NoError(t, err)
+	assert.Equal(t, core.Rejected, d.Outcome)
+	assert.EqualValues(t, 9, left(t, s.Engine, everyone, "large"))
 }

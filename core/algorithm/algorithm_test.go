@@ -145,3 +145,51 @@ func TestMovingLogHasOneRecordPerRequest(t *testing.T) {
 	}
 	assert.Len(t, c.state.Log, 1)
 }
+
+func TestAdjustingByNothingOpensNoWindow(t *testing.T) {
+	forEach(t, func(t *testing.T, a *algorithm.Algorithm) {
+		rule := &algorithm.Rule{Algorithm: a, Limit: 10, Capacity: 10, Interval: 1000, MaxLockout: 1000}
+		assert.False(t, a.Adjust(rule, algorithm.State{}, 9000, 5000, 0).Write)
+	})
+}
+
+func TestSlidingWindowStartsOnItsEdge(t *testing.T) {
+	c := counter{rule: &algorithm.Rule{Algorithm: algorithm.SlidingWindow, Limit: 10, Capacity: 10, Interval: 1000}}
+	c.take(5000, 4)
+	c.take(6000, 3)
+	assert.Equal(t, algorithm.Record{Time: 6000, Count: 3, Extra: 4}, c.state.Record)
+}
+
+func TestDebtIsCapped(t *testing.T) {
+	c := counter{rule: &algorithm.Rule{Algorithm: algorithm.FixedWindow, Limit: 10, Capacity: 10, Interval: 1000}}
+	c.adjust(5000, c.take(5000, 1).Stamp, 2e15)
+	assert.EqualValues(t, 1e15, c.state.Count)
+
+	c = counter{rule: &algorithm.Rule{Algorithm: algorithm.MovingWindow, Limit: 10, Capacity: 10, Interval: 1000}}
+	c.adjust(5000, c.take(5000, 1).Stamp, 1e12)
+	c.adjust(5001, 1, 1e12)
+	assert.Equal(t, []algorithm.Record{{Time: 5000, Count: 1e6, Extra: 1e6}, {Time: 5001, Count: 1e6, Extra: 2e6}}, c.state.Log)
+
+	// The tokens missing times the interval are exactly 2^64.
+	c = counter{rule: &algorithm.Rule{Algorithm: algorithm.TokenBucket, Limit: 1, Capacity: 1, Interval: 1 << 32}}
+	assert.Positive(t, c.adjust(5000, c.take(5000, 1).Stamp, 1<<32-1).Reset)
+}
+
+func TestBucketRefunds(t *testing.T) {
+	rule := &algorithm.Rule{Algorithm: algorithm.TokenBucket, Limit: 10, Capacity: 10, Interval: 1000}
+	for _, c := range []struct {
+		name       string
+		now, delta int64
+		want       algorithm.Record
+	}{
+		{"a part keeps the progress", 5050, -1, algorithm.Record{Time: 5050, Count: 19, Extra: 500}},
+		{"a full bucket has none", 5050, -20, algorithm.Record{Time: 5050}},
+		{"just before a full refill", 5999, -1, algorithm.Record{Time: 5999, Count: 10, Extra: 990}},
+		{"after one", 6000, -1, algorithm.Record{Time: 5000, Count: 20}},
+	} {
+		bucket := counter{rule: rule, state: algorithm.State{Record: algorithm.Record{Time: 5000, Count: 20}}}
+		bucket.adjust(c.now, 5000, c.delta)
+		assert.Equal(t, c.want, bucket.state.Record, c.name)
+	}
+	assert.True(t, algorithm.TokenBucket.Adjust(rule, algorithm.State{}, 5000, 5001, -1).Write, "on a clock behind the charge")
+}

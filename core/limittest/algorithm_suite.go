@@ -101,14 +101,17 @@ type mirrored struct {
 
 func (m *mirror) runEpisode(a *algorithm.Algorithm, seed uint64) {
 	random := randomrule.New(seed)
-	interval := random.Interval()
-	all := make([]*mirrored, 1+random.IntN(16))
+	interval, counters, grain := random.Interval(), 1+random.IntN(16), int64(1)
+	if seed%2 == 1 { // few counters and a coarse clock, to land on the edges of windows
+		interval, counters, grain = 1000, 1+random.IntN(2), 250
+	}
+	all := make([]*mirrored, counters)
 	for i := range all {
 		all[i] = &mirrored{id: random.Uint64(), rule: random.Rule(a, interval), stamps: []int64{0}}
 	}
-	m.now.Store(random.Start())
+	m.now.Store(random.Start() / grain * grain)
 	for range episode {
-		step := random.Elapse(interval, true)
+		step := random.Elapse(interval, true) / grain * grain
 		// A store may drop what has expired, so a clock that goes back may or
 		// may not find it. Settle that first.
 		if expired := slices.DeleteFunc(slices.Clone(all), func(c *mirrored) bool {
@@ -131,7 +134,7 @@ func (m *mirror) runEpisode(a *algorithm.Algorithm, seed uint64) {
 			}
 			ops[i] = store.Op{Cost: random.Cost(c.rule) * random.Pick(0, 1, 1, 1, 1, 1, 1, 1), Shadow: random.IntN(len(all)) > 0}
 			if verb == store.Adjust {
-				ops[i].Cost = max(ops[i].Cost, 1) * random.Pick(-1, -1, 1)
+				ops[i].Cost = ops[i].Cost * random.Pick(-1, -1, 1)
 				ops[i].Stamp = c.stamps[max(len(c.stamps)-1-random.IntN(4), 0)]
 			}
 		}

@@ -1,6 +1,7 @@
 package redisstore_test
 
 import (
+	"encoding/binary"
 	"fmt"
 	"io"
 	"net"
@@ -62,10 +63,10 @@ func TestStoredFormat(t *testing.T) {
 func TestClocksHoursApart(t *testing.T) {
 	newStore := fresh(on(redistest.Start(t)))
 	for _, a := range algorithm.Builtin() {
-		for _, hours := range []time.Duration{-3, 3} {
+		for _, skew := range []time.Duration{-3 * time.Hour, 3 * time.Hour} {
 			shared, file := newStore(t), "policies: {p: {rate: 10/minute, algorithm: "+a.Name+"}}"
 			var engines []service
-			for _, offset := range []time.Duration{0, hours * time.Hour} {
+			for _, offset := range []time.Duration{0, skew} {
 				engines = append(engines, start(t, shared, file, func(cfg *core.Config) { cfg.Clock = clockwork.NewFakeClockAt(time.Now().Add(offset)) }))
 			}
 			admitted := 0
@@ -87,6 +88,29 @@ func TestRedisClockByDefault(t *testing.T) {
 	assert.Equal(t, twoThenRejected, s.outcomes(3, "bob"))
 	assert.InDelta(t, time.Hour, s.take("bob", "p").RetryAfter, float64(time.Minute))
 	assert.Contains(t, server.Do("info commandstats"), "cmdstat_time")
+}
+
+func TestOpenFixedWindowsTakeTheShortcut(t *testing.T) {
+	server, clock := redistest.Start(t), clockwork.NewFakeClock()
+	s := start(t, on(server), "policies: {p: 3/second}", func(cfg *core.Config) { cfg.Clock = clock })
+	for range 2 {
+		for _, want := range []bool{true, true, true, false} {
+			assert.Equal(t, want, s.take("ann", "p").Allowed())
+		}
+		clock.Advance(time.Second)
+	}
+	stats := server.Do("info commandstats")
+	assert.Contains(t, stats, "cmdstat_set:calls=2,")
+	assert.Contains(t, stats, "cmdstat_setrange:calls=4,")
+}
+
+func TestRedisClockHasMicroseconds(t *testing.T) {
+	server := redistest.Start(t)
+	s := start(t, on(server), "policies: {p: 1/hour}")
+	earliest := server.Admin.Time(t.Context()).Val()
+	s.take("ann", "p")
+	began := time.UnixMicro(int64(binary.BigEndian.Uint64([]byte(server.Do("get " + server.Keys()[0]))[1:]))).Add(-time.Hour)
+	assert.WithinRange(t, began, earliest, server.Admin.Time(t.Context()).Val())
 }
 
 func TestNothingConnectsBeforeTheFirstRequest(t *testing.T) {

@@ -1,6 +1,8 @@
 package clientip
 
 import (
+	"context"
+	"net"
 	"net/http"
 	"net/netip"
 	"strings"
@@ -40,6 +42,10 @@ func TestResolve(t *testing.T) {
 		{xff, proxy, []string{"198.51.100.1" + strings.Repeat(",", 1<<20)}, "10.0.0.1", Fallback},
 		{xff, proxy, []string{strings.Repeat(" ", 1<<20) + "198.51.100.1"}, "10.0.0.1", Fallback},
 		{xff, proxy, []string{strings.Repeat("x", 1<<20) + ",198.51.100.1"}, "198.51.100.1", Forwarded},
+		{xff, proxy, []string{"198.51.100.1" + strings.Repeat(",", maxHops+1)}, "10.0.0.1", Fallback},
+		{xff, proxy, []string{strings.Repeat(",", maxHops+2)}, "10.0.0.1", Fallback},
+		{"Forwarded", proxy, []string{"for=198.51.100.1, ,"}, "198.51.100.1", Forwarded},
+		{"Forwarded", proxy, []string{`"for=198.51.100.1"`}, "10.0.0.1", Fallback},
 		{"X-Real-Ip", proxy, []string{"203.0.113.1", "198.51.100.1"}, "198.51.100.1", Forwarded},
 		{"Forwarded", proxy, []string{`for=203.0.113.1, proto=https; For="[2001:db8::1]:80";by=10.0.0.1, for=10.0.0.2`}, "2001:db8::1", Forwarded},
 		{"Forwarded", proxy, []string{`for="203.0.113.1, for=198.51.100.1`}, "198.51.100.1", Forwarded},
@@ -59,8 +65,14 @@ func TestUnixPeerIsNotTrustedByDefault(t *testing.T) {
 	assert.Equal(t, Client{}, res.Resolve(&http.Request{RemoteAddr: "@", Header: http.Header{res.Header: {"198.51.100.1"}}}))
 }
 
+func TestUnixPeerWithAName(t *testing.T) {
+	ctx := context.WithValue(t.Context(), http.LocalAddrContextKey, &net.UnixAddr{})
+	assert.True(t, OnUnixSocket((&http.Request{RemoteAddr: "/run/proxy.sock"}).WithContext(ctx)))
+}
+
 func TestParseRange(t *testing.T) {
-	for text, want := range map[string]string{"10.1.2.3/8": "10.0.0.0/8", "::ffff:10.0.0.0/104": "10.0.0.0/8", "::ffff:10.0.0.1": "10.0.0.1/32", "\t::1\t": "::1/128"} {
+	for text, want := range map[string]string{"10.1.2.3/8": "10.0.0.0/8", "::ffff:10.0.0.0/104": "10.0.0.0/8", "::ffff:10.0.0.1": "10.0.0.1/32", "\t::1\t": "::1/128",
+		"::ffff:0:0/96": "0.0.0.0/0", "::ffff:0:0/95": "::fffe:0:0/95", "2001:db8::/112": "2001:db8::/112"} {
 		got, err := ParseRange(text)
 		require.NoError(t, err)
 		assert.Equal(t, want, got.String())
@@ -84,9 +96,14 @@ func FuzzForwarded(f *testing.F) {
 func FuzzAddress(f *testing.F) {
 	for _, seed := range []string{
 		"1.2.3.4", "0.10.100.255:80", "1.2.3.256", "256.2.3.4", "1.2.3.1000", "1.02.3.4", "1.2.3.00", "1.2.3", "1.2.3.", "1..3.4",
-		"1.2.3.4.5", "1.2.3.4:1:2", "1.2.3.4 ", "1.2.3./", "::1.2.3.4", ":", "",
+		"1.2.3.4.5", "1.2.3.4:1:2", "1.2.3.4 ", "1.2.3./", "255.9.99.0", "1.2.3.a", "1-2-3-4", "1.2.3.4::", "1.2.3.4294967297", "::1.2.3.4", ":", "",
 	} {
 		f.Add(seed)
 	}
-	f.Fuzz(func(t *testing.T, text string) { require.Equal(t, parseAny(text), parseAddr(text)) })
+	f.Fuzz(func(t *testing.T, text string) {
+		want := parseAny(text)
+		require.Equal(t, want, parseAddr(text))
+		_, quick := parseIPv4(text)
+		require.Equal(t, want.Is4() && strings.Count(text, ":") < 2 && text[0] != '[', quick)
+	})
 }
