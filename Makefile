@@ -3,6 +3,7 @@ GOLANGCI_LINT_VERSION := v2.15.0
 TOOLS   := $(CURDIR)/.tools
 LINT    := $(TOOLS)/golangci-lint-$(GOLANGCI_LINT_VERSION)/golangci-lint
 MODULES  = $(shell go list -m -f '{{.Dir}}')
+LIBRARY := core core/prommetrics gin echo echo/echo5 nethttp legacy
 
 FUZZTIME ?= 3m
 SOAKTIME ?= 10m
@@ -10,7 +11,7 @@ SERVERS  := redis-server=6.2.6 redis-server=8.8.0 valkey-server=9.1.0
 
 export PATH := $(PATH):$(TOOLS)/bin:/usr/sbin
 
-.PHONY: run test test-servers servers bench fuzz soak lint tidy
+.PHONY: run test servers test-servers test-install test-modules bench fuzz soak lint tidy dist release pictures
 
 ## run: start the example server on loopback; ARGS='-framework echo' passes flags
 run:
@@ -35,6 +36,14 @@ test-servers:
 		CI=true REDIS_SERVER=$$dir/bin/$${server%=*} go test -count=1 ./core/redisstore; \
 	done
 
+## test-install: install each adapter and the command as a user would
+test-install:
+	go test -count=1 ./tools/install -install
+
+## test-modules: each module's tests without the workspace
+test-modules: servers
+	@set -e; for module in $(MODULES); do (cd $$module && GOWORK=off go test ./...); done
+
 ## bench: this limiter beside its peers, then the replay; ARGS='-only Redis' picks sections
 bench: servers
 	go run ./examples/bench $(ARGS)
@@ -50,9 +59,10 @@ fuzz:
 soak: servers
 	go test -count=1 -timeout 0 -v -run TestSoak ./examples/server -soak $(SOAKTIME)
 
-## lint: go vet and golangci-lint on every module, tests included
+## lint: go vet and golangci-lint on every module, tests included; and each go.mod has to stand alone
 lint: $(LINT)
 	go vet work
+	@set -e; for module in $(MODULES); do (cd $$module && GOWORK=off go mod tidy -diff); done
 	$(LINT) run $(addsuffix /...,$(MODULES))
 
 $(LINT):
@@ -61,3 +71,17 @@ $(LINT):
 ## tidy: bring every go.mod and go.sum up to date
 tidy:
 	@set -e; for module in $(MODULES); do (cd $$module && GOWORK=off go mod tidy); done
+
+## dist: the library's modules as a file proxy, at VERSION or else at one made of the time
+dist:
+	rm -rf dist
+	go run ./tools/dist dist $(or $(VERSION),v0.0.0-dev.$(shell date +%s)) $(LIBRARY)
+	@echo 'To install from it: export GOPROXY=file://$(CURDIR)/dist,$$(go env GOPROXY) GONOSUMDB=github.com/ratelimit/ratelimit'
+
+## release: require the siblings at VERSION, commit, and tag each module locally
+release:
+	@scripts/release '$(VERSION)' $(LIBRARY)
+
+## pictures: redraw the manual's picture of the algorithms
+pictures:
+	go run ./tools/pictures >docs/algorithms.svg

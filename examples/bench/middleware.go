@@ -46,6 +46,10 @@ func serving(name string, build func() http.Handler) contender {
 	}}
 }
 
+func behindHTTPRate() http.Handler {
+	return httprate.LimitByIP(limit, time.Hour)(nothing) //nolint:staticcheck // its successor needs one more middleware
+}
+
 func onGin(limiter gin.HandlerFunc) http.Handler {
 	gin.SetMode(gin.ReleaseMode)
 	r := gin.New()
@@ -70,7 +74,7 @@ func middlewareSections() []section {
 				serving("sethvargo", func() http.Handler {
 					return must(httplimit.NewMiddleware(sethvargo(), httplimit.IPKeyFunc())).Handle(nothing)
 				}),
-				serving("httprate", func() http.Handler { return httprate.LimitByIP(limit, time.Hour)(nothing) }),
+				serving("httprate", behindHTTPRate),
 				serving("ulule", func() http.Handler { return ululehttp.NewMiddleware(ulule(memory.NewStore(), limit)).Handler(nothing) }),
 				serving("throttled", func() http.Handler {
 					return (&throttled.HTTPRateLimiterCtx{RateLimiter: throttledInMemory(), VaryBy: &throttled.VaryBy{RemoteAddr: true}}).RateLimit(nothing)

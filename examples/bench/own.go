@@ -10,7 +10,6 @@ import (
 	"sync"
 	"time"
 
-	"github.com/go-chi/httprate"
 	"github.com/jonboulle/clockwork"
 
 	"github.com/ratelimit/ratelimit/core"
@@ -62,7 +61,7 @@ func twoStages() http.Handler {
 func latency() {
 	names := []string{"no limiter", "ratelimit", "httprate"}
 	var servers []*httptest.Server
-	for _, handler := range []http.Handler{nothing, withRules(0), httprate.LimitByIP(limit, time.Hour)(nothing)} {
+	for _, handler := range []http.Handler{nothing, withRules(0), behindHTTPRate()} {
 		servers = append(servers, httptest.NewServer(handler))
 	}
 	client := &http.Client{Transport: &http.Transport{MaxIdleConnsPerHost: 8}}
