@@ -170,6 +170,14 @@ func TestOpsSayWhetherARefundCanCome(t *testing.T) {
 	}
 }
 
+func TestSettleLeavesANameToTheEngineThatHasIt(t *testing.T) {
+	outer, inner := serve(t, parse(t, "{policies: {a: {rate: 9/hour, key: global, settle: true}}, default: a}")), serve(t, parse(t, "default: {rate: 9/hour, settle: true}"))
+	inner.handle(http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) { assert.NoError(t, core.Settle(r.Context(), 5, "a")) }))
+	outer.handle(inner)
+	get(outer, "/")
+	assert.EqualValues(t, 4, left(t, outer.Engine, everyone, "a"))
+}
+
 func TestOnlyChargesByAddressAreWithdrawnAtAuthentication(t *testing.T) {
 	plain := &algorithm.Algorithm{Name: "plain", Step: algorithm.FixedWindow.Step}
 	cfg := parse(t, `

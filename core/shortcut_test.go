@@ -27,7 +27,7 @@ import (
 // Any store but the memory store itself takes the long way.
 func TestShortcutChangesNothing(t *testing.T) {
 	const file = `
-headers: both
+headers: %[2]s
 exempt: {ips: 192.0.2.9, identities: cy}
 policies:
   ip: {rate: 9/10s, algorithm: %[1]s, cost: 2}
@@ -39,13 +39,13 @@ policies:
   refund: {rate: 2/10s, countStatus: 401}
 default: [ip, user]
 routes: {/dear: {use: user, cost: 3}, /own: {rate: 4/10s, algorithm: %[1]s}, /shadow: shadow, /pair: pair, /all: all, /func: func, /refund: refund}`
-	for _, a := range algorithm.Builtin() {
+	for i, a := range algorithm.Builtin() {
 		random, clock := rand.New(rand.NewPCG(1, 2)), clockwork.NewFakeClock()
 		pick := func(choices ...string) string { return choices[random.IntN(len(choices))] }
 		var engines []*core.Engine
 		var handlers []http.Handler
 		for _, s := range []store.Store{nil, hookedStore{hook: func(context.Context, store.Verb, []store.Op) error { return nil }}} {
-			cfg := parse(t, fmt.Sprintf(file, a.Name))
+			cfg := parse(t, fmt.Sprintf(file, a.Name, []string{"ietf", "both"}[i%2]))
 			cfg.Store, cfg.Clock, cfg.Logger = s, clock, slog.New(slog.DiscardHandler)
 			cfg.Policies["func"] = core.Policy{Rate: "5/10s", CostFunc: func(core.Request) (int64, error) { return 2, nil }}
 			e := start(t, cfg)
@@ -56,7 +56,7 @@ routes: {/dear: {use: user, cost: 3}, /own: {rate: 4/10s, algorithm: %[1]s}, /sh
 			engines, handlers = append(engines, e), append(handlers, before(e, refadapter.Wrap(e.AfterAuth(true), nil, identify, last)))
 		}
 		for step := range 3000 {
-			clock.Advance(time.Duration(random.IntN(3)) * 125 * time.Millisecond)
+			clock.Advance(time.Duration(random.IntN(5)-1) * 125 * time.Millisecond)
 			ip := netip.MustParseAddr(pick("192.0.2.1", "::ffff:192.0.2.1", "192.0.2.9", "2001:db8::1", "2001:db8::2"))
 			id := core.Identity{ID: pick("ann", "cy", "", strings.Repeat("x", 65)), Plan: pick("", "", "pro", "staff", "tiny")}
 			if random.IntN(2) == 0 {
@@ -65,8 +65,11 @@ routes: {/dear: {use: user, cost: 3}, /own: {rate: 4/10s, algorithm: %[1]s}, /sh
 				continue
 			}
 			subject := core.Subject{IP: ip, Identity: id, Cost: random.Int64N(6)*random.Int64N(4) - 1, Endpoint: pick("", "", "", "", "bad")}
-			if random.IntN(5) == 0 {
-				subject.IP, subject.Request = netip.Addr{}, httptest.NewRequest(http.MethodGet, "/", http.NoBody)
+			if random.IntN(3) == 0 {
+				subject.IP = netip.Addr{}
+			}
+			if random.IntN(3) == 0 {
+				subject.Request = httptest.NewRequest(http.MethodGet, "/", http.NoBody)
 			}
 			policy := pick("ip", "ip", "user", "user", "3/10s", "shadow", "pair", "all", "func")
 			require.Equal(t, describeTake(engines[1], subject, policy), describeTake(engines[0], subject, policy), "%s, step %d", a.Name, step)

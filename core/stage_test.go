@@ -15,6 +15,7 @@ import (
 	"github.com/ratelimit/ratelimit/core"
 	"github.com/ratelimit/ratelimit/core/config"
 	"github.com/ratelimit/ratelimit/core/internal/refadapter"
+	"github.com/ratelimit/ratelimit/core/internal/testlog"
 	"github.com/ratelimit/ratelimit/core/limittest"
 )
 
@@ -183,9 +184,10 @@ func TestARewrittenRequestGetsItsNewRule(t *testing.T) {
 
 func TestARejectedStageIsAskedAgainAndAnEarlierOneIsNot(t *testing.T) {
 	s := serve(t, parse(t, "{policies: {first: 9/hour, last: 1/hour}, default: first}"))
-	last := limit(s.Engine, nil, ok, "first", "last")
+	last, again := limit(s.Engine, nil, ok, "first", "last"), limit(s.Engine, nil, ok, "first")
 	s.handle(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		last.ServeHTTP(httptest.NewRecorder(), r)
+		again.ServeHTTP(httptest.NewRecorder(), r)
 		last.ServeHTTP(w, r)
 	}))
 	assert.Equal(t, []int{200, 429}, codes(s, 2, "/"))
@@ -216,4 +218,29 @@ func TestACostThatNeverFitsChargesNoOtherPolicy(t *testing.T) {
 	require.NoError(t, err)
 	assert.Equal(t, core.Rejected, d.Outcome)
 	assert.EqualValues(t, 9, left(t, s.Engine, everyone, "large"))
+}
+
+func TestALoneShadowIsLoggedForAKnownClient(t *testing.T) {
+	var log testlog.Log
+	cfg := parse(t, "default: {rate: 1/hour, shadow: true}")
+	cfg.Logger = log.Logger()
+	codes(before(start(t, cfg), ok), 2, "/")
+	assert.Equal(t, 1, log.Count("would have rejected"))
+}
+
+func TestTheSecondStageAloneNamesTheRoute(t *testing.T) {
+	var routes []string
+	cfg := parse(t, "routes: {/a: 9/hour}")
+	cfg.Observer.Decision = func(e core.Event) { routes = append(routes, e.Route) }
+	get(after(start(t, cfg), ok), "/a")
+	assert.Equal(t, []string{"/a"}, routes)
+}
+
+func TestOwnLimiterIsNotAskedOnceTheResponseIsGone(t *testing.T) {
+	asked := 0
+	own := core.LimiterFunc(func(core.Request) (core.Verdict, error) { asked++; return core.Verdict{}, nil })
+	s := serve(t, parse(t, "routes: {/a: {use: own, stage: after-auth}}", config.WithLimiter("own", own)))
+	after(s.Engine, ok)
+	codes(s, 3, "/a")
+	assert.Equal(t, 2, asked, "the first request only shows that the route is public")
 }

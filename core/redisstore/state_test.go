@@ -3,10 +3,17 @@ package redisstore_test
 import (
 	"slices"
 	"testing"
+	"time"
 
+	"github.com/jonboulle/clockwork"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/ratelimit/ratelimit/core"
 	"github.com/ratelimit/ratelimit/core/algorithm"
 	"github.com/ratelimit/ratelimit/core/internal/redistest"
 	"github.com/ratelimit/ratelimit/core/limittest"
+	"github.com/ratelimit/ratelimit/core/store"
 )
 
 // shuffling drops and cuts off records that it has only just added, as no
@@ -14,7 +21,7 @@ import (
 var shuffling = &algorithm.Algorithm{
 	Name: "shuffling", KeepsLog: true,
 	Step: func(_ *algorithm.Rule, s algorithm.State, now, cost int64) (out algorithm.Outcome) {
-		log := append(slices.Clip(s.Log), algorithm.Record{Count: now % 97}, algorithm.Record{Count: now % 89}, algorithm.Record{Count: cost % 83})
+		log := append(slices.Clip(s.Log[len(s.Log)/2:]), algorithm.Record{Count: now % 97}, algorithm.Record{Count: now % 89}, algorithm.Record{Count: cost % 83})
 		log = log[(now+cost)%int64(len(log)):]
 		log = append(log[:1+now/7%int64(len(log))], algorithm.Record{Count: 1}, algorithm.Record{Count: 2})
 		for _, r := range log {
@@ -25,6 +32,7 @@ var shuffling = &algorithm.Algorithm{
 	},
 	Lua: `return function(_, log, now, cost)
   local function add(count) log.append({time = 0, count = count, extra = 0}) end
+  log.drop(math.floor(log.length / 2))
   add(now % 97); add(now % 89); add(cost % 83)
   log.drop((now + cost) % log.length)
   log.keep(1 + math.floor(now / 7) % log.length)
@@ -33,6 +41,28 @@ var shuffling = &algorithm.Algorithm{
   for i = 1, log.length do digest = (digest * 31 + log.get(i).count) % 1e9 end
   return {allowed = true, remaining = digest, write = cost > 0, expires = now + 1e14}
 end`,
+}
+
+// Random numbers never land on these: a product above 2^53 that divides exactly,
+// and the cap on one record's debt.
+func TestLuaEdgesOfTheArithmetic(t *testing.T) {
+	s, clock := on(redistest.Start(t)), clockwork.NewFakeClock()
+	engine := start(t, s, "policies: {p: {rate: 900000000000/day, algorithm: token-bucket}}", func(cfg *core.Config) { cfg.Clock = clock })
+	for _, want := range []int64{0, 3e11, 6e11} {
+		d, err := engine.Take(t.Context(), core.Subject{Cost: 9e11}, "p")
+		require.NoError(t, err)
+		assert.Equal(t, want, slices.Collect(d.Quotas())[0].Remaining)
+		clock.Advance(8 * time.Hour)
+	}
+
+	counters, err := s.Open(store.Env{Now: func() int64 { return 5e15 }, ClockSet: true, Algorithms: algorithm.Builtin()})
+	require.NoError(t, err)
+	defer func() { require.NoError(t, counters.Close()) }()
+	ops := []store.Op{{Rule: &algorithm.Rule{Algorithm: algorithm.MovingWindow, Limit: 9, Capacity: 9, Interval: 1e6}, Stamp: 5e15}}
+	for _, ops[0].Cost = range []int64{5, 1e12, -999_998} {
+		require.NoError(t, counters.Apply(t.Context(), store.Adjust, ops))
+	}
+	assert.EqualValues(t, 7, ops[0].Outcome.Remaining)
 }
 
 func TestLuaEdgesOfALog(t *testing.T) {
