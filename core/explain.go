@@ -50,7 +50,7 @@ func (e *Engine) Explain(r *http.Request, id Identity) Explanation {
 	paths := route.Spellings(nil, "", r.URL)
 	var inForce []*rule
 	for _, path := range paths {
-		for _, rule := range f.rules.match(nil, method, path) {
+		for _, rule := range f.rules.match(method, path) {
 			if !slices.Contains(inForce, rule) {
 				inForce, x.Rules = append(inForce, rule), append(x.Rules, rule.text)
 			}
@@ -74,7 +74,7 @@ func (e *Engine) Explain(r *http.Request, id Identity) Explanation {
 }
 
 func (rs *ruleset) outranked(method route.Method, path string, inForce []*rule) map[string]string {
-	losers, winners := map[string]string{}, rs.match(nil, method, path)
+	losers, winners := map[string]string{}, rs.match(method, path)
 	for r := rs.table.Match(method, path, inForce); r != nil && len(winners) > 0; r = rs.table.Match(method, path, inForce) {
 		losers[r.text], inForce = winners[len(winners)-1].pattern.Beats(r.pattern), append(inForce, r)
 	}

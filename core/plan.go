@@ -86,21 +86,17 @@ func (rs *ruleset) routedPlan(method route.Method, pattern route.Pattern) *plan 
 	pattern.Method = method
 	e := endpointOf(pattern)
 	e.routed = true
-	return rs.newPlan(e, rs.match(nil, method, pattern.Path()))
+	return rs.newPlan(e, rs.match(method, pattern.Path()))
 }
 
 // planByPath applies the rules of every spelling of the path, since we cannot
 // know which of them the handler will go by.
 func (rs *ruleset) planByPath(method route.Method, prefix string, r *http.Request) (merged *plan) {
 	var paths [4]string
-	var rules [1]*rule
 	for _, path := range route.Spellings(paths[:0], prefix, r.URL) {
 		p := rs.unmatched
-		switch matched := rs.match(rules[:0], method, path); {
-		case len(matched) == 1:
-			p = matched[0].plan
-		case len(matched) > 1: // shadows on top of a rule, whose endpoint they must not move
-			p = rs.newPlan(matched[len(matched)-1].plan.endpoint, matched)
+		if best := rs.table.Match(method, path, nil); best != nil {
+			p = rs.planOfRule(best, method, path)
 		}
 		if merged != nil && merged != p {
 			p = planOf(merged.endpoint, union(merged.all, p.all))
@@ -110,8 +106,18 @@ func (rs *ruleset) planByPath(method route.Method, prefix string, r *http.Reques
 	return merged
 }
 
-// match appends the most specific rule, and while that has only shadows, the next.
-func (rs *ruleset) match(rules []*rule, method route.Method, path string) []*rule {
+func (rs *ruleset) planOfRule(best *rule, method route.Method, path string) *plan {
+	if best.additive {
+		// Shadows on top of a rule must not move its endpoint.
+		if matched := rs.match(method, path); len(matched) > 1 {
+			return rs.newPlan(matched[len(matched)-1].plan.endpoint, matched)
+		}
+	}
+	return best.plan
+}
+
+// match returns the most specific rule, and while that has only shadows, the next.
+func (rs *ruleset) match(method route.Method, path string) (rules []*rule) {
 	for {
 		r := rs.table.Match(method, path, rules)
 		if r == nil {

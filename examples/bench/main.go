@@ -8,16 +8,19 @@ import (
 	"fmt"
 	"log"
 	"os"
+	"os/exec"
 	"regexp"
 	"runtime"
 	"runtime/pprof"
+	"time"
 )
 
 var (
 	only    = flag.String("only", "", "run the sections whose names match this regular expression")
-	rounds  = flag.Int("rounds", 31, "turns for each contender")
-	turn    = flag.Duration("turn", 60e6, "the length of a turn")
+	rounds  = flag.Int("rounds", 21, "turns for each contender")
+	turn    = flag.Duration("turn", 100*time.Millisecond, "the length of a turn")
 	profile = flag.String("cpuprofile", "", "measure only this limiter, and write its CPU profile to this file")
+	child   = flag.Bool("child", false, "run the sections in this process")
 )
 
 // section is one result, or a few that belong together.
@@ -28,7 +31,9 @@ type section struct {
 
 func main() {
 	flag.Parse()
-	fmt.Printf("%s %s/%s, %d cores\n", runtime.Version(), runtime.GOOS, runtime.GOARCH, runtime.NumCPU())
+	if !*child {
+		fmt.Printf("%s %s/%s, %d cores\n", runtime.Version(), runtime.GOOS, runtime.GOARCH, runtime.NumCPU())
+	}
 	if *profile != "" {
 		check(pprof.StartCPUProfile(must(os.Create(*profile))))
 		defer pprof.StopCPUProfile()
@@ -38,12 +43,24 @@ func main() {
 	chosen := must(regexp.Compile(*only))
 	for _, sections := range [][]section{middlewareSections(), memorySections(), redis.sections(), ownSections()} {
 		for _, s := range sections {
-			if chosen.MatchString(s.name) {
+			switch {
+			case !chosen.MatchString(s.name):
+			case *child || *profile != "":
 				fmt.Printf("\n%s\n", s.name)
 				s.run()
+			default:
+				runApart(s)
 			}
 		}
 	}
+}
+
+// runApart gives a section a process of its own. Some peers never free their
+// memory, and collecting around it would slow down the sections that follow.
+func runApart(s section) {
+	cmd := exec.Command(must(os.Executable()), append(os.Args[1:], "-child", "-only", "^"+regexp.QuoteMeta(s.name)+"$")...)
+	cmd.Stdout, cmd.Stderr = os.Stdout, os.Stderr
+	check(cmd.Run())
 }
 
 func check(err error) {

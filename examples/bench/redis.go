@@ -1,10 +1,12 @@
 package main
 
 import (
+	"cmp"
 	"crypto/rand"
 	"fmt"
 	"net"
 	"os/exec"
+	"strconv"
 	"time"
 
 	"github.com/go-redis/redis_rate/v10"
@@ -14,6 +16,7 @@ import (
 	ululeredis "github.com/ulule/limiter/v3/drivers/store/redis"
 
 	"github.com/ratelimit/ratelimit/core"
+	"github.com/ratelimit/ratelimit/core/algorithm"
 	"github.com/ratelimit/ratelimit/core/redisstore"
 )
 
@@ -44,12 +47,12 @@ func (s *redisServer) stop() {
 	}
 }
 
-func (s *redisServer) ours(rate string, want core.Outcome, names ...string) contender {
-	return contender{"ratelimit", func() decider {
-		check(s.client().FlushAll(ctx).Err())
+func (s *redisServer) ours(p core.Policy, want core.Outcome, names ...string) contender {
+	return contender{cmp.Or(p.Algorithm, "ratelimit"), func() decider {
+		check(s.client().Close())
 		cfg := core.Config{Store: redisstore.Store{URL: "redis://" + s.addr}, Policies: map[string]core.Policy{}}
 		for _, name := range names {
-			cfg.Policies[name] = byName(rate, "")
+			cfg.Policies[name] = p
 		}
 		return taking(must(core.New(cfg)), want, names...)
 	}}
@@ -90,15 +93,35 @@ func (s *redisServer) sections() (sections []section) {
 	for _, r := range []race{{callers: 1, target: 0.85}, {callers: 64, target: 2}, {callers: 256, target: 3}} {
 		r.clients, r.against = clients, "ulule"
 		sections = append(sections, section{fmt.Sprintf("Redis, %d at a time", r.callers), func() {
-			r.run(append([]contender{s.ours(rateText, core.Allowed, "p"), s.ulule(limit, false, 1)}, others...)...)
+			r.run(append([]contender{s.ours(byName(rateText, ""), core.Allowed, "p"), s.ulule(limit, false, 1)}, others...)...)
 		}})
 	}
 	return append(sections,
 		section{"Redis, three policies, 256 at a time", func() {
-			race{clients: clients, callers: 256, target: 5}.run(s.ours(rateText, core.Allowed, "a", "b", "c"), s.ulule(limit, false, 3))
+			race{clients: clients, callers: 256, target: 5}.run(s.ours(byName(rateText, ""), core.Allowed, "a", "b", "c"), s.ulule(limit, false, 3))
 		}},
 		section{"Redis, one blocked client, 64 at a time", func() {
-			race{clients: clients[:1], callers: 64, target: 30}.run(s.ours("1/hour", core.Rejected, "p"), s.ulule(1, true, 1))
+			race{clients: clients[:1], callers: 64, target: 30}.run(s.ours(byName("1/hour", ""), core.Rejected, "p"), s.ulule(1, true, 1))
 		}},
+		section{"Redis, each algorithm, 256 at a time", func() {
+			var all []contender
+			for _, a := range algorithm.Builtin() {
+				all = append(all, s.ours(byName("10000/hour", a.Name), core.Allowed, "p"))
+			}
+			race{clients: clients, callers: 256}.run(all...)
+		}},
+		section{"Redis, memory per counter", s.bytesPerCounter},
 	)
+}
+
+func (s *redisServer) bytesPerCounter() {
+	used := func() int {
+		return must(strconv.Atoi(must(s.client().InfoMap(ctx, "memory").Result())["Memory"]["used_memory"]))
+	}
+	clients, before := addresses(10*someClients, ""), used()
+	decide := s.ours(byName(rateText, ""), core.Allowed, "p").start()
+	for _, client := range clients {
+		decide(client)
+	}
+	fmt.Printf("  %-22s %9d B\n", "ratelimit", (used()-before)/len(clients))
 }
