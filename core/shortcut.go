@@ -10,7 +10,7 @@ import (
 
 // The commonest stage is one plain policy, counted in memory, for a client that
 // has been seen before. It needs no ops, no all-or-nothing and no failure modes,
-// and leaving them out saves two thirds of its cost ("One decision" in
+// and leaving them out saves more than half of its cost ("One decision" in
 // examples/bench). Each function here either decides, or reports false with
 // nothing changed. TestShortcutChangesNothing holds them to the long way's answers.
 

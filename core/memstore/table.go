@@ -16,7 +16,7 @@ type slot struct {
 }
 
 // table is a hash table with linear probing. Unlike a Go map it grows by any
-// factor, which keeps a large one about 2/3 to 4/5 full ("Memory per client" in
+// factor, which keeps a large one 2/3 to 4/5 full ("Memory per client" in
 // examples/bench).
 type table struct {
 	slots []slot

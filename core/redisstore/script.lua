@@ -33,7 +33,7 @@ local function openLongWay()
 end
 
 -- shortcut admits a request whose policies all have an open fixed window with
--- room in it, at a fifth of the cost ("Redis" in examples/bench). For any other
+-- room in it, at about half the cost ("Redis" in examples/bench). For any other
 -- it returns false, with nothing changed.
 local function shortcut(ops, count, before)
   for i = 1, count do
