@@ -20,7 +20,7 @@ run:
 ## test: all tests under the race detector, then those that count allocations and memory
 test: servers
 	go test -race work
-	go test -run 'Allocations|Footprint' ./core ./gin ./echo/... ./nethttp
+	go test -run 'Allocations|Footprint' ./core ./gin ./echo ./echo/echo5 ./nethttp
 
 servers:
 	@scripts/need redis-server redis-server redis redis-server

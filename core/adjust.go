@@ -123,6 +123,9 @@ func Settle(ctx context.Context, cost int64, policies ...string) (err error) {
 		return fmt.Errorf("ratelimit: cannot settle a cost of %d; use 0 to 10^12", cost)
 	}
 	for v := lastVisit(ctx); v != nil; v = v.outer {
+		if v.flow.engine.visitOf(ctx) != v {
+			continue // that of the request which sent this one
+		}
 		v.mu.Lock()
 		err = errors.Join(err, v.flow.settle(cost, policies))
 		v.mu.Unlock()

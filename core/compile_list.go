@@ -196,7 +196,7 @@ func (rs *ruleset) limitList(s *Stage) ([]binding, error) {
 	if list, ok := rs.limitLists.Get(s); ok || rs.unlimited {
 		return list, nil
 	}
-	list, err := rs.listInCode("Limit", s.limits, true)
+	list, err := rs.listInCode("Limit", s.limits, site{id: "Limit", perEndpoint: true})
 	if err == nil {
 		list, _ = rs.limitLists.Put(s, list)
 	}
@@ -204,9 +204,10 @@ func (rs *ruleset) limitList(s *Stage) ([]binding, error) {
 }
 
 // listInCode compiles the arguments of Limit or Take.
-func (rs *ruleset) listInCode(function string, entries []string, perEndpoint bool) ([]binding, error) {
+func (rs *ruleset) listInCode(function string, entries []string, s site) ([]binding, error) {
 	c, at := compiler{ruleset: rs}, place{function + "(" + strings.Join(entries, ", ") + ")"}
-	list := c.list(Use(entries...), site{at: at, id: function, perEndpoint: perEndpoint})
+	s.at = at
+	list := c.list(Use(entries...), s)
 	if len(list) == 0 && len(c.Mistakes) == 0 {
 		c.add(at, "this limits nothing; pass a rate or a policy's name")
 	}

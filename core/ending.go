@@ -39,7 +39,7 @@ func (f *flow) end() *Ending {
 // the handler returns; after StatusUnknown it may call again with the real one.
 func (e *Ending) End(status int) {
 	e.visit.mu.Lock()
-	defer e.visit.mu.Unlock()
+	defer e.visit.unlock()
 	e.end(status)
 }
 
@@ -47,16 +47,13 @@ func (e *Ending) end(status int) {
 	if e == nil {
 		return
 	}
-	for _, done := range e.done {
-		defer done()
-	}
-	e.done = nil
+	e.visit.due, e.done = append(e.visit.due, e.done...), nil
 	if status == StatusUnknown || e.ended {
 		return
 	}
 	e.ended = true
 	f := &e.visit.flow
-	if e.learn && !f.identified && status/100 == 2 {
+	if e.learn && !f.identified && succeeded(f.http, status) {
 		f.ending = e
 		f.succeededWithoutAuth()
 	}

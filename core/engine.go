@@ -21,7 +21,7 @@ type Engine struct {
 	log      *logbook
 	observer Observer
 	seats    seats
-	reach    sync.Map // endpoint id → *reach; outlives reloads
+	reach    sync.Map // reachKey → *reach; outlives reloads
 
 	// keepState says that a request may meet more than one stage.
 	keepState atomic.Bool

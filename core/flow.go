@@ -17,6 +17,7 @@ type flow struct {
 	rules  *ruleset
 	plan   *plan
 	visit  *visit
+	reach  *reach
 
 	// These describe the stage under way.
 	ctx      context.Context
@@ -109,7 +110,7 @@ func (f *flow) prepare(c *call, b *binding, rt *Route) error {
 	t, cost := p.tierFor(f.identity.Plan), b.fixedCost()
 	if p.hasFuncs {
 		var err error
-		if t, cost, err = f.applyFuncs(b, t, cost); err != nil {
+		if t, cost, err = f.applyFuncs(b, cost); err != nil {
 			return err
 		}
 	}

@@ -8,7 +8,7 @@ func (f *flow) request(b *binding) Request {
 }
 
 // applyFuncs lets a policy's functions change its tier and cost. A nil tier skips it.
-func (f *flow) applyFuncs(b *binding, t *tier, cost int64) (*tier, int64, error) {
+func (f *flow) applyFuncs(b *binding, cost int64) (*tier, int64, error) {
 	p, r := b.policy, f.request(b)
 	if p.spec.SkipFunc != nil {
 		skip, err := callFunc(p, "SkipFunc", func(r Request) (bool, error) { return p.spec.SkipFunc(r), nil }, r)
@@ -16,23 +16,30 @@ func (f *flow) applyFuncs(b *binding, t *tier, cost int64) (*tier, int64, error)
 			return nil, 0, err
 		}
 	}
-	if p.spec.RateFunc != nil {
-		plan, err := callFunc(p, "RateFunc", p.spec.RateFunc, r)
-		if err == nil && plan != (Plan{}) {
-			t, err = f.rules.dynamicTier(p, plan)
-		}
-		if err != nil {
-			return nil, 0, err
-		}
-	}
+	t, err := f.tierOf(b)
 	if p.spec.CostFunc == nil || b.cost != 0 || t == nil {
-		return t, cost, nil
+		return t, cost, err
 	}
-	cost, err := callFunc(p, "CostFunc", p.spec.CostFunc, r)
+	cost, err = callFunc(p, "CostFunc", p.spec.CostFunc, r)
 	if err == nil && cost < 0 {
 		err = fmt.Errorf("ratelimit: policy %q: CostFunc returned %d; return 0 or more", p.name, cost)
 	}
 	return t, cost, err
+}
+
+// tierOf returns the rate in force: RateFunc's, the plan's or the policy's own.
+func (f *flow) tierOf(b *binding) (*tier, error) {
+	p := b.policy
+	if p.spec.RateFunc != nil {
+		plan, err := callFunc(p, "RateFunc", p.spec.RateFunc, f.request(b))
+		if err != nil {
+			return nil, err
+		}
+		if plan != (Plan{}) {
+			return f.rules.dynamicTier(p, plan)
+		}
+	}
+	return p.tierFor(f.identity.Plan), nil
 }
 
 func (rs *ruleset) dynamicTier(p *policy, plan Plan) (*tier, error) {

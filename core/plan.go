@@ -35,7 +35,9 @@ type plan struct {
 	all, before, after, public []binding
 	// stateful says that charges are revisited later in the request.
 	stateful bool
-	reach    atomic.Pointer[reach]
+	// merged says that the path can be read in several ways, with different rules.
+	merged                bool
+	reach, reachWithSlash atomic.Pointer[reach]
 }
 
 // routePlans holds the plans of one router pattern, made as methods are seen.
@@ -100,6 +102,7 @@ func (rs *ruleset) planByPath(method route.Method, prefix string, r *http.Reques
 		}
 		if merged != nil && merged != p {
 			p = planOf(merged.endpoint, union(merged.all, p.all))
+			p.merged = true
 		}
 		merged = p
 	}

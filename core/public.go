@@ -1,7 +1,9 @@
 package core
 
 import (
+	"net/http"
 	"slices"
+	"strings"
 	"sync/atomic"
 
 	"github.com/ratelimit/ratelimit/core/store"
@@ -15,21 +17,43 @@ type reach struct {
 	public, authenticated atomic.Bool
 }
 
-func (e *Engine) reachOf(p *plan) *reach {
-	r := p.reach.Load()
+// reachKey keeps apart requests that share an endpoint but may get different
+// handlers, so that one of them cannot switch off the limit of another.
+type reachKey struct {
+	endpoint      uint64
+	routed, slash bool
+}
+
+func (e *Engine) reachOf(p *plan, path string) *reach {
+	key := reachKey{p.endpoint.id, p.endpoint.routed, strings.HasSuffix(path, "/")}
+	cached := &p.reach
+	if key.slash {
+		cached = &p.reachWithSlash
+	}
+	r := cached.Load()
 	if r == nil {
-		known, _ := e.reach.LoadOrStore(p.endpoint.id, &reach{})
+		known, _ := e.reach.LoadOrStore(key, &reach{})
 		r, _ = known.(*reach)
-		p.reach.Store(r)
+		cached.Store(r)
 	}
 	return r
 }
 
+// succeeded tells a handler's answer from authentication's. A redirect is how a
+// form succeeds, but also how a page sends a stranger to log in.
+func succeeded(r *http.Request, status int) bool {
+	redirected := status == http.StatusFound || status == http.StatusSeeOther
+	return status/100 == 2 || status == http.StatusNotModified || redirected && r.Method != http.MethodGet && r.Method != http.MethodHead
+}
+
 // chargeUntilAuth is the first stage of a plan with after-auth policies.
 func (f *flow) chargeUntilAuth(rt *Route) error {
-	switch r := f.engine.reachOf(f.plan); {
-	case r.authenticated.Load():
-	case r.public.Load():
+	if f.plan.merged { // it shows nothing about either of its routes
+		return f.charge(store.Take, f.plan.public, rt)
+	}
+	switch f.reach = f.engine.reachOf(f.plan, f.http.URL.Path); {
+	case f.reach.authenticated.Load():
+	case f.reach.public.Load():
 		return f.charge(store.Take, f.plan.public, rt)
 	case f.visit != nil:
 		f.end().learn = true
@@ -40,7 +64,7 @@ func (f *flow) chargeUntilAuth(rt *Route) error {
 // succeededWithoutAuth marks the endpoint public, and counts the request that
 // showed it like those that will follow.
 func (f *flow) succeededWithoutAuth() {
-	f.engine.reachOf(f.plan).public.Store(true)
+	f.reach.public.Store(true)
 	own := slices.DeleteFunc(slices.Clone(f.plan.after), func(b binding) bool { return !b.ownRule() })
 	skipped := slices.DeleteFunc(slices.Clone(f.plan.after), func(b binding) bool { return b.ownRule() })
 	f.engine.logEach(skipped, "public",
@@ -57,8 +81,8 @@ func (f *flow) reachedAuth() {
 	if len(f.plan.after) == 0 {
 		return
 	}
-	if r := f.engine.reachOf(f.plan); !r.authenticated.Load() {
-		r.authenticated.Store(true)
+	if f.reach != nil && !f.reach.authenticated.Load() {
+		f.reach.authenticated.Store(true)
 	}
 	f.refund(func(h *hold) bool {
 		return h.provisional && slices.ContainsFunc(f.plan.after, func(b binding) bool { return b.policy == h.policy })

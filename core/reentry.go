@@ -24,12 +24,14 @@ func (s *seats) seatOf(exchange uintptr) *seat {
 
 // sitDown takes the seat for a request that has passed its stage. If another has
 // taken it meanwhile, the request gets state after all.
-func (f *flow) sitDown(s *seat, exchange uintptr, pass *Pass) {
+func (f *flow) sitDown(stage *Stage, s *seat, exchange uintptr, pass *Pass) {
 	if s.exchange.CompareAndSwap(0, exchange) {
 		s.plan, pass.seat = f.plan, s
 	} else if pass.Rejection == nil {
 		v := newVisit(f.engine, f.rules, f.plan, f.http)
-		v.flow.decision, v.flow.passedFirst, pass.Request = f.decision, true, &v.request
+		v.flow.decision, v.flow.address, v.flow.addressKnown = f.decision, f.address, f.addressKnown
+		v.flow.passedFirst, pass.Request = true, &v.request
+		v.enter(stage, f.http)
 		v.shareUploads(f.http, pass)
 	}
 }

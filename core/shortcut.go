@@ -35,7 +35,7 @@ func (f *flow) shortcut(b *binding) bool {
 	}
 	var space [2 + maxKeyText]byte
 	var key []byte
-	if p.key[0].kind == keyIP {
+	if p.key[0].kind == keyIP && (f.http != nil || f.address.Addr.IsValid()) {
 		key = appendAddress(space[:0], f.client().Addr, f.rules.config.IPv6Prefix)
 	} else if f.identity.ID != "" {
 		key = appendText(space[:0], f.identity.ID)
@@ -53,7 +53,7 @@ func (e *Engine) takeShortcut(d *Decision, s *Subject, name string) bool {
 	}
 	var space [2 + maxKeyText]byte
 	var key []byte
-	if p.key[0].kind == keyIP {
+	if p.key[0].kind == keyIP && s.IP.IsValid() {
 		key = appendAddress(space[:0], clientip.Fold(s.IP), rules.config.IPv6Prefix)
 	} else if s.Identity.ID != "" {
 		key = appendText(space[:0], s.Identity.ID)

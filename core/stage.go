@@ -78,13 +78,8 @@ func (s *Stage) Remount() { s.engine.keepState.Store(true) }
 func (s *Stage) Begin(w http.ResponseWriter, r *http.Request, rt *Route) (Pass, error) {
 	e := s.engine
 	v := e.visitOf(r.Context())
-	if v != nil {
-		v.mu.Lock()
-		defer v.mu.Unlock()
-		if s.kind == beforeAuth || v.flow.plan == nil && s.kind == afterAuth {
-			v.flow.plan = v.flow.rules.planFor(r, rt)
-		}
-		return v.flow.run(s, w, r, rt)
+	if v != nil && v.enter(s, r) {
+		return v.run(s, w, r, rt, true)
 	}
 
 	rules := e.rules.Load()
@@ -93,12 +88,12 @@ func (s *Stage) Begin(w http.ResponseWriter, r *http.Request, rt *Route) (Pass, 
 		p = rules.planFor(r, rt)
 	}
 	seat := e.seats.seatOf(rt.Exchange)
-	if !e.keepState.Load() && !p.stateful && (rt.Exchange == 0 || seat.exchange.Load() == 0) {
+	if v == nil && !e.keepState.Load() && !p.stateful && (rt.Exchange == 0 || seat.exchange.Load() == 0) {
 		var f flow
 		f.engine, f.rules, f.plan = e, rules, p
 		pass, err := f.run(s, w, r, rt)
 		if rt.Exchange != 0 {
-			f.sitDown(seat, rt.Exchange, &pass)
+			f.sitDown(s, seat, rt.Exchange, &pass)
 		}
 		return pass, err
 	}
@@ -106,14 +101,15 @@ func (s *Stage) Begin(w http.ResponseWriter, r *http.Request, rt *Route) (Pass, 
 	if rt.Exchange != 0 {
 		v.flow.resume(seat, rt.Exchange)
 	}
-	pass, err := v.flow.run(s, w, &v.request, rt)
+	v.enter(s, r)
+	pass, err := v.run(s, w, &v.request, rt, false)
 	v.shareUploads(r, &pass)
 	return pass, err
 }
 
 // run is Begin for a request whose flow is ready.
 func (f *flow) run(s *Stage, w http.ResponseWriter, r *http.Request, rt *Route) (Pass, error) {
-	f.http, f.ctx, f.ending = r, r.Context(), nil
+	f.http, f.ctx = r, r.Context()
 	var err error
 	switch s.kind {
 	case beforeAuth:
@@ -165,7 +161,14 @@ func (f *flow) afterAuth(rt *Route) error {
 	f.identity, f.identified = rt.Identity(), true
 	f.exemptIdentity = f.rules.exemptIdentities[f.identity.ID]
 	f.reachedAuth()
-	return f.charge(store.Take, f.plan.after, rt)
+	// The first stage may have stood in front of a router that now names the route.
+	list := f.plan.after
+	if f.plan == f.rules.unmatched && len(list) > 0 && rt.prefix() == "" {
+		if p := f.rules.planByPattern(route.MethodOf(f.http.Method), rt.Pattern()); p != nil && len(p.all) > 0 && p.all[0].rule == nil {
+			f.endpoint, list = p.endpoint, p.after
+		}
+	}
+	return f.charge(store.Take, list, rt)
 }
 
 func (f *flow) limit(s *Stage, rt *Route) error {

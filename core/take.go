@@ -10,6 +10,7 @@ import (
 	"strings"
 
 	"github.com/ratelimit/ratelimit/core/internal/clientip"
+	"github.com/ratelimit/ratelimit/core/internal/rate"
 	"github.com/ratelimit/ratelimit/core/internal/route"
 	"github.com/ratelimit/ratelimit/core/store"
 )
@@ -18,15 +19,16 @@ import (
 type Subject struct {
 	// Identity is never exempt here, as it may be a name that a client typed.
 	Identity Identity
-	// IP serves ip keys, and stands in for a missing part of any other.
+	// IP serves ip keys, and stands in for a missing part of any other. Without
+	// it or a Request, ip keys count by the identity.
 	IP netip.Addr
 	// Cost is the units to take. Default: each policy's own.
 	Cost int64
 	// Endpoint serves endpoint keys, as in "GET /users/{id}".
 	Endpoint string
 	// Request, if set, supplies header and query keys, and the address if IP is
-	// not set. Only then do exempt addresses apply, as only a request shows
-	// whether its address is a proxy's.
+	// not set. Only an address read from it can be exempt, as only a request
+	// shows whether its address is a proxy's.
 	Request *http.Request
 }
 
@@ -86,14 +88,11 @@ func (f *flow) reset(list []binding, rt *Route) (err error) {
 	var c call
 	for i := range list {
 		b := &list[i]
-		tiers := b.policy.tiers()
-		if b.policy.spec.RateFunc != nil {
-			t, _, err := f.applyFuncs(b, nil, 0)
-			if err != nil {
-				return err
-			}
-			tiers = append(tiers, t)
+		current, err := f.tierOf(b)
+		if err != nil {
+			return err
 		}
+		tiers := append(b.policy.tiers(), current)
 		for j, t := range tiers {
 			if t == nil || slices.ContainsFunc(tiers[:j], func(u *tier) bool { return u.counter == t.counter }) {
 				continue
@@ -162,7 +161,7 @@ func (rs *ruleset) takeList(name string) ([]binding, error) {
 		return list, nil
 	}
 	name = strings.Clone(name) // keeps the caller's arguments off the heap
-	list, err := rs.listInCode("Take", []string{name}, false)
+	list, err := rs.listInCode("Take", []string{name}, site{id: "Take " + rate.Tidy(name)})
 	if err != nil {
 		return nil, err
 	}

@@ -1,6 +1,7 @@
 package core_test
 
 import (
+	"context"
 	"net/http"
 	"net/http/httptest"
 	"net/netip"
@@ -126,4 +127,25 @@ func TestObserver(t *testing.T) {
 		"p allowed", "s allowed", "q allowed", "p rejected", "s shadow_rejected", "q allowed", "p failed_open", "s failed_open", "q failed_open",
 	}, outcomes)
 	assert.Equal(t, 3, calls)
+}
+
+func TestRatesInTakeCountApartAndBySubject(t *testing.T) {
+	s := serve(t, parse(t, "default: 9/hour"))
+	s.take(t, user("ann"), "1000/minute")
+	assert.True(t, s.take(t, user("ann"), "1/minute").Allowed())
+	assert.False(t, s.take(t, user("ann"), "1/minute").Allowed())
+	assert.True(t, s.take(t, user("bob"), "1/minute").Allowed())
+}
+
+func TestUsageFollowsRateFunc(t *testing.T) {
+	negotiated := func(core.Request) (core.Plan, error) { return core.Plan{Rate: "1/hour"}, nil }
+	s := serve(t, core.Config{Policies: map[string]core.Policy{"p": {Rate: "9/day", Key: []string{"identity"}, RateFunc: negotiated}}})
+	s.take(t, user("ann"), "p")
+	for _, survey := range []func(context.Context, core.Subject) ([]core.Usage, error){s.Engine.Usage, s.Engine.ResetAll} {
+		usage, err := survey(t.Context(), user("ann"))
+		require.NoError(t, err)
+		require.Len(t, usage, 1)
+		assert.Equal(t, core.Rejected, usage[0].Outcome)
+	}
+	assert.True(t, s.take(t, user("ann"), "p").Allowed())
 }

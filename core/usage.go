@@ -49,7 +49,10 @@ func (e *Engine) survey(ctx context.Context, s *Subject, reset bool) (found []Us
 		if !known || reset && !own {
 			continue
 		}
-		current := b.policy.tierFor(s.Identity.Plan)
+		current, err := f.tierOf(b)
+		if err != nil {
+			return nil, err
+		}
 		for _, t := range append([]*tier{current}, b.policy.tiers()...) {
 			var c call
 			if f.decision = (Decision{}); t == nil || f.addOp(&c, b, t, min(b.fixedCost(), t.rule.Capacity), &Route{}) != nil {

@@ -3,6 +3,7 @@ package core
 import (
 	"context"
 	"net/http"
+	"reflect"
 	"strings"
 	"sync"
 )
@@ -17,10 +18,20 @@ type visit struct {
 
 	mu   sync.Mutex
 	flow flow
+	// due is the application's functions that unlock has to call.
+	due        []func()
+	entries    []entry
+	entrySpace [3]entry
 
 	request         http.Request
 	headerSpace     headerSpace
 	headerSpaceUsed bool
+}
+
+// entry is a stage that the request has entered, and its headers at the time.
+type entry struct {
+	stage  *Stage
+	header http.Header
 }
 
 type visitKey struct{}
@@ -29,7 +40,7 @@ func newVisit(e *Engine, rules *ruleset, p *plan, r *http.Request) *visit {
 	v := &visit{Context: r.Context()}
 	v.outer = lastVisit(v.Context)
 	v.flow.engine, v.flow.rules, v.flow.plan, v.flow.visit, v.flow.ctx = e, rules, p, v, v
-	v.request = *r.WithContext(v)
+	v.request, v.flow.http, v.entries = *r.WithContext(v), &v.request, v.entrySpace[:0]
 	return v
 }
 
@@ -54,6 +65,48 @@ func (e *Engine) visitOf(ctx context.Context) *visit {
 	return v
 }
 
+// enter reports false for a sub-request, as of a batch, which has only inherited
+// the context: it comes to a stage again, and has headers of its own.
+func (v *visit) enter(s *Stage, r *http.Request) bool {
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	for _, earlier := range v.entries {
+		if earlier.stage == s {
+			return reflect.ValueOf(earlier.header).Pointer() == reflect.ValueOf(r.Header).Pointer()
+		}
+	}
+	v.entries = append(v.entries, entry{s, r.Header})
+	return true
+}
+
+// run is flow.run under the lock.
+func (v *visit) run(s *Stage, w http.ResponseWriter, r *http.Request, rt *Route, again bool) (Pass, error) {
+	v.mu.Lock()
+	f, panicked := &v.flow, true
+	defer func() {
+		if panicked { // in the identity function, for one
+			f.ending.end(http.StatusInternalServerError)
+		}
+		v.unlock()
+	}()
+	if f.ending = nil; again && (s.kind == beforeAuth || f.plan == nil && s.kind == afterAuth) {
+		f.plan = f.rules.planFor(r, rt)
+	}
+	pass, err := f.run(s, w, r, rt)
+	panicked = false
+	return pass, err
+}
+
+// unlock calls what is due only afterwards, as that may use the visit.
+func (v *visit) unlock() {
+	due := v.due
+	v.due = nil
+	v.mu.Unlock()
+	for _, done := range due {
+		defer done()
+	}
+}
+
 func (v *visit) takeHeaderSpace() *headerSpace {
 	if v == nil || v.headerSpaceUsed {
 		return nil
@@ -65,11 +118,7 @@ func (v *visit) takeHeaderSpace() *headerSpace {
 // shareUploads lets the server delete the temporary files of a multipart form.
 // It looks for them on its own request, and the handler will parse our copy.
 func (v *visit) shareUploads(original *http.Request, pass *Pass) {
-	const multipart = "multipart/"
-	if original.ContentLength == 0 {
-		return
-	}
-	if kind := original.Header.Get("Content-Type"); !strings.EqualFold(kind[:min(len(kind), len(multipart))], multipart) {
+	if original.ContentLength == 0 || !strings.Contains(strings.ToLower(original.Header.Get("Content-Type")), "multipart/") {
 		return
 	}
 	pass.Ending = v.flow.end()

@@ -85,16 +85,17 @@ func TestHandleContextChargesOnceAndMeetsTheNewRule(t *testing.T) {
 	assert.Equal(t, []int{200, 200, 429, 200, 429}, get(r, "/old", "/old", "/old", "/ping", "/ping"))
 }
 
-func TestErrorAnsweredFurtherOutGetsNoRefund(t *testing.T) {
+func TestErrorAnsweredFurtherOutCountsAsItsStatus(t *testing.T) {
 	r := gin.New()
 	r.Use(func(c *gin.Context) {
 		if c.Next(); len(c.Errors) > 0 {
-			c.String(http.StatusUnauthorized, "wrong password")
+			c.String(map[string]int{"/login": 401, "/typo": 400}[c.FullPath()], "no")
 		}
 	})
 	r.Use(ratelimit.Gin(limittest.FromConfig(t, core.Config{Default: core.List{{Rate: "1/minute", CountStatus: []string{"401"}}}}).Engine))
 	r.GET("/login", func(c *gin.Context) { _ = c.Error(errors.New("wrong password")) })
-	assert.Equal(t, []int{401, 429}, get(r, "/login", "/login"))
+	r.GET("/typo", func(c *gin.Context) { _ = c.Error(errors.New("no name")) })
+	assert.Equal(t, []int{400, 400, 401, 429}, get(r, "/typo", "/typo", "/login", "/login"))
 }
 
 func TestBugReachesTheErrorMiddleware(t *testing.T) {

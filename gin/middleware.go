@@ -74,25 +74,35 @@ func middleware(stage *core.Stage, identify func(*gin.Context) core.Identity, op
 }
 
 func runToEnd(c *gin.Context, ending *core.Ending) {
-	w, status := &hijackWatcher{ResponseWriter: c.Writer}, http.StatusInternalServerError
+	w, status := &watcher{ResponseWriter: c.Writer}, http.StatusInternalServerError
 	defer func() { ending.End(status) }()
 	c.Writer = w
 	c.Next()
-	// An error that nothing has answered yet is left to a middleware further out.
-	if status = c.Writer.Status(); w.hijacked || len(c.Errors) > 0 && !c.Writer.Written() && status == http.StatusOK {
+	if status = c.Writer.Status(); w.hijacked {
 		status = core.StatusUnknown
+	} else if len(c.Errors) > 0 && !c.Writer.Written() && status == http.StatusOK {
+		status, w.awaited = core.StatusUnknown, ending // a middleware further out will answer the error
 	}
 }
 
-// hijackWatcher exists because Gin reports a hijacked connection as a 200.
-type hijackWatcher struct {
+// watcher notes a hijack, which Gin reports as a 200, and a status that is set
+// after the middleware has returned.
+type watcher struct {
 	gin.ResponseWriter
 	hijacked bool
+	awaited  *core.Ending
 }
 
-func (w *hijackWatcher) Hijack() (net.Conn, *bufio.ReadWriter, error) {
+func (w *watcher) WriteHeader(status int) {
+	if w.awaited != nil && status >= http.StatusOK {
+		w.awaited.End(status)
+	}
+	w.ResponseWriter.WriteHeader(status)
+}
+
+func (w *watcher) Hijack() (net.Conn, *bufio.ReadWriter, error) {
 	w.hijacked = true
 	return w.ResponseWriter.Hijack()
 }
 
-func (w *hijackWatcher) Unwrap() http.ResponseWriter { return w.ResponseWriter }
+func (w *watcher) Unwrap() http.ResponseWriter { return w.ResponseWriter }

@@ -8,6 +8,7 @@ import (
 	"net/netip"
 	"net/url"
 	"slices"
+	"path"
 	"strings"
 	"testing"
 
@@ -160,4 +161,14 @@ func TestVerify(t *testing.T) {
 	require.ErrorContains(t, ratelimit.Verify(engine, chi.NewRouter()), "list the routes")
 	require.ErrorContains(t, ratelimit.Verify(engine, chi.NewRouter(), "GET /a/{id}"), "matches no route")
 	require.NoError(t, ratelimit.Verify(engine, ok, "/*"))
+}
+
+func TestACleanedPathEarnsNoSecondQuota(t *testing.T) {
+	mux := http.NewServeMux()
+	mux.Handle("GET /s", ratelimit.Limit(engineWith(t, nil), "1/hour")(ok))
+	cleaning := http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		r.URL.Path = path.Clean(r.URL.Path)
+		mux.ServeHTTP(w, r)
+	})
+	assert.Equal(t, []int{200, 429, 429}, send(cleaning, "GET /s", "GET /x/../s", "GET /./s"))
 }

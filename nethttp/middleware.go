@@ -44,7 +44,9 @@ func middleware(stage *core.Stage, identify func(*http.Request) core.Identity, o
 		}
 		return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 			if o.body != nil {
+				original := r
 				r = r.WithContext(context.WithValue(r.Context(), bodyKey{}, o.body))
+				defer shareUploads(original, r)
 			}
 			pass, err := stage.Begin(w, r, &core.Route{
 				Pattern:  func() string { return pattern(r) },
@@ -63,6 +65,14 @@ func middleware(stage *core.Stage, identify func(*http.Request) core.Identity, o
 				next.ServeHTTP(w, pass.Request)
 			}
 		})
+	}
+}
+
+// shareUploads lets the server, which knows only the original, delete a form's
+// temporary files.
+func shareUploads(original, copied *http.Request) {
+	if copied.MultipartForm != nil {
+		original.MultipartForm = copied.MultipartForm
 	}
 }
 

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"net/http"
 	"net/url"
+	"path"
 	"reflect"
 	"strings"
 
@@ -86,7 +87,7 @@ func strippedPrefix(r *http.Request) string {
 	if err != nil {
 		return ""
 	}
-	if prefix, stripped := strings.CutSuffix(original.Path, r.URL.Path); stripped {
+	if prefix, stripped := strings.CutSuffix(original.Path, r.URL.Path); stripped && path.Clean(prefix) != "/" { // or it was only cleaned
 		return prefix
 	}
 	return ""

@@ -251,6 +251,7 @@ func (s adapterSuite) uploads(t *testing.T) {
 	t.Setenv("TMPDIR", dir)
 	var spilled atomic.Bool
 	handler, _ := s.build(t, parse(t, "default: 1/minute"), func(app *App) {
+		app.Body = "slow down"
 		app.Routes[3].Handle = func(x Exchange) {
 			assert.NoError(t, x.Request.ParseMultipartForm(1))
 			files, _ := os.ReadDir(dir)
@@ -264,7 +265,7 @@ func (s adapterSuite) uploads(t *testing.T) {
 	_, _ = io.WriteString(file, "content")
 	require.NoError(t, form.Close())
 	server, _ := serve(t, handler)
-	res, err := server.Client().Post(server.URL+"/login", form.FormDataContentType(), &body)
+	res, err := server.Client().Post(server.URL+"/login", "\u00a0"+form.FormDataContentType(), &body) // Go skips any space
 	require.NoError(t, err)
 	require.NoError(t, res.Body.Close())
 	server.Close()

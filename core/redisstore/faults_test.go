@@ -11,6 +11,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/jonboulle/clockwork"
 	"github.com/redis/go-redis/v9"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -110,6 +111,16 @@ func TestFaultsThatAreNoOutage(t *testing.T) {
 			})
 		})
 	}
+}
+
+func TestARememberedRejectionIsNoRecovery(t *testing.T) {
+	server := redistest.Start(t)
+	s := start(t, on(server), "policies: {p: {rate: 2/hour, key: identity}}", func(cfg *core.Config) { cfg.Clock = clockwork.NewFakeClock() })
+	assert.Equal(t, twoThenRejected, s.outcomes(3, "ann"))
+	server.Kill()
+	s.take("bob", "p")
+	s.take("ann", "p")
+	assert.Zero(t, s.log.Count("is back"))
 }
 
 func TestOutOfMemoryCountsLocally(t *testing.T) {

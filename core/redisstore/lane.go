@@ -38,9 +38,9 @@ type batch struct {
 // lane has one batch in flight at a time, and gathers the next ones meanwhile.
 // That saves Redis most of its cost per request ("Redis" in examples/bench).
 //
-// A worker sends the batches, so that no client option can hold up a caller. A
-// worker that overruns the timeout is left behind, and the next request starts
-// another.
+// Unless a send can be interrupted, only a worker sends, so that no client option
+// can hold up a caller. A worker that overruns the timeout is left behind, and the
+// next request starts another.
 type lane struct {
 	send func(context.Context, []*call)
 	// interrupt, if set, makes a send return at once. A request that finds the

@@ -124,12 +124,14 @@ func (c *counters) Apply(_ context.Context, verb store.Verb, ops []store.Op) err
 	for i := range ops {
 		keys = append(keys, keyOf(c.prefix, &ops[i]))
 	}
+	var err error
 	if c.cluster != nil && spansSlots(keys) {
-		return c.acrossSlots(verb, keys, ops)
-	}
-	err := c.lane.do(verb, keys, ops)
-	if err == nil && request != 0 && rejects(ops) && !penalises(ops) {
+		err = c.acrossSlots(verb, keys, ops)
+	} else if err = c.lane.do(verb, keys, ops); err == nil && request != 0 && rejects(ops) && !penalises(ops) {
 		c.rejections.remember(request, ops, sent, c.env.Now())
+	}
+	if err != nil && !errors.Is(err, store.ErrBusy) {
+		c.rejections.forget() // or an answer from memory would pass for a recovery
 	}
 	return err
 }

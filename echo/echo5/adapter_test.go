@@ -110,3 +110,14 @@ func TestRulesHoldInPreAndOnAGroups404(t *testing.T) {
 	assert.Equal(t, http.StatusNotFound, get(e, "/g/unknown").Code)
 	assert.Equal(t, http.StatusTooManyRequests, get(e, "/g/known").Code)
 }
+
+func TestAStatusWrittenPastEchoCounts(t *testing.T) {
+	e := echo.New()
+	e.Use(ratelimit.Echo(limittest.FromConfig(t, core.Config{Default: core.List{{Rate: "1/minute", CountStatus: []string{"401"}}}}).Engine))
+	e.GET("/login", func(c *echo.Context) error {
+		res, err := echo.UnwrapResponse(c.Response())
+		res.ResponseWriter.WriteHeader(http.StatusUnauthorized)
+		return err
+	})
+	assert.Equal(t, []int{401, 429}, []int{get(e, "/login").Code, get(e, "/login").Code})
+}

@@ -104,6 +104,8 @@ func runToEnd(c *echo.Context, next echo.HandlerFunc, ending *core.Ending) error
 		// Only the error handler knows which status the error becomes.
 		status = core.StatusUnknown
 		res.Before(func() { ending.End(res.Status) })
+	} else if !res.Committed {
+		status = ending.Status() // the handler may have written past Echo
 	}
 	return err
 }

@@ -19,12 +19,12 @@ func TestOverTCP(t *testing.T) {
 			for left := 9; left >= 0; left-- {
 				res := e2e.Get(t, url+"/ping")
 				assert.Equal(t, "pong\n", res.Body)
-				assert.Contains(t, res.Header.Get("RateLimit"), fmt.Sprintf(`"perIp";r=%d;t=`, left))
+				assert.Contains(t, res.Header.Get("RateLimit"), fmt.Sprintf(`"ping";r=%d;t=`, left))
 			}
 			res := e2e.Get(t, url+"/ping", "X-Forwarded-For: 198.51.100.1")
 			assert.Equal(t, 429, res.Status)
 			assert.NotEmpty(t, res.Header.Get("Retry-After"))
-			assert.Contains(t, res.Body, `"violated-policies":["perIp"]`)
+			assert.Contains(t, res.Body, `"violated-policies":["ping"]`)
 			assert.Equal(t, 200, e2e.Get(t, url+"/healthz").Status)
 		})
 		t.Run(framework+" limits logins", func(t *testing.T) {

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"regexp"
 
 	"github.com/ratelimit/ratelimit/core"
 	"github.com/ratelimit/ratelimit/core/config"
@@ -19,6 +20,8 @@ type checkResult struct {
 	Mistakes []core.Mistake `json:"mistakes"`
 	Warnings []core.Mistake `json:"warnings"`
 }
+
+var unknownName = regexp.MustCompile(`unknown (policy|algorithm|type of store)`)
 
 func (c *checkCommand) Run(out output) error {
 	warnings, err := config.Check(c.File, c.standIns()...)
@@ -37,6 +40,8 @@ func (c *checkCommand) Run(out output) error {
 		}
 		if result.OK {
 			row(w, c.File+": ok")
+		} else if unknownName.MatchString(mistakes.Error()) {
+			row(w, "If your code registers that name, pass it with --limiter, --algorithm or --store.")
 		}
 	})
 	if err == nil && !result.OK {

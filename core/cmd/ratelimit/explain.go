@@ -10,7 +10,6 @@ import (
 	"strings"
 
 	"github.com/ratelimit/ratelimit/core"
-	"github.com/ratelimit/ratelimit/core/config"
 )
 
 type explainCommand struct {
@@ -26,7 +25,7 @@ func (c *explainCommand) Run(out output) error {
 	if err != nil {
 		return err
 	}
-	cfg, err := c.load(config.Offline())
+	cfg, err := c.loadWithoutStore()
 	if err != nil {
 		return err
 	}

@@ -10,7 +10,6 @@ import (
 	"github.com/schollz/progressbar/v3"
 	"golang.org/x/term"
 
-	"github.com/ratelimit/ratelimit/core/config"
 	"github.com/ratelimit/ratelimit/core/internal/accesslog"
 	"github.com/ratelimit/ratelimit/core/internal/replay"
 )
@@ -23,7 +22,7 @@ type replayCommand struct {
 }
 
 func (c *replayCommand) Run(out output) error {
-	cfg, err := c.load(config.Offline())
+	cfg, err := c.loadWithoutStore()
 	if err != nil {
 		return err
 	}

@@ -7,6 +7,7 @@ import (
 
 	"github.com/ratelimit/ratelimit/core"
 	"github.com/ratelimit/ratelimit/core/algorithm"
+	"github.com/ratelimit/ratelimit/core/internal/route"
 )
 
 // Doubt is a policy that a log cannot judge, or only in part.
@@ -24,8 +25,8 @@ func restrict(cfg *core.Config) (doubts []Doubt) {
 	for _, name := range slices.Sorted(maps.Keys(cfg.Limiters)) {
 		doubts = append(doubts, Doubt{Policy: name, Reason: "left out: it is an own limiter"})
 	}
-	edit := func(name string, p core.Policy) core.Policy {
-		if doubt := restrictPolicy(&p, cfg.Algorithms); doubt.Reason != "" {
+	edit := func(name string, p core.Policy, perRoute bool) core.Policy {
+		if doubt := restrictPolicy(&p, cfg.Algorithms, perRoute); doubt.Reason != "" {
 			doubt.Policy = name
 			doubts = append(doubts, doubt)
 		}
@@ -33,16 +34,17 @@ func restrict(cfg *core.Config) (doubts []Doubt) {
 	}
 	editList := func(site string, list core.List) core.List {
 		list = slices.Clone(list)
+		rule, _ := route.ParseRule(site)
 		for i, p := range list {
 			if cfg.Limiters[p.Use] == nil && cfg.Policies[p.Use].Rate == "" {
-				list[i] = edit(strings.TrimSpace(p.Name+" "+p.Use+p.Rate)+" in "+site, p)
+				list[i] = edit(strings.TrimSpace(p.Name+" "+p.Use+p.Rate)+" in "+site, p, rule.Prefix && strings.ContainsAny(p.Use+p.Rate, "0123456789"))
 			}
 		}
 		return list
 	}
 	cfg.Policies, cfg.Routes, cfg.Default = maps.Clone(cfg.Policies), maps.Clone(cfg.Routes), editList("default", cfg.Default)
 	for _, name := range slices.Sorted(maps.Keys(cfg.Policies)) {
-		cfg.Policies[name] = edit(name, cfg.Policies[name])
+		cfg.Policies[name] = edit(name, cfg.Policies[name], false)
 	}
 	for _, rule := range slices.Sorted(maps.Keys(cfg.Routes)) {
 		cfg.Routes[rule] = editList(rule, cfg.Routes[rule])
@@ -50,7 +52,7 @@ func restrict(cfg *core.Config) (doubts []Doubt) {
 	return doubts
 }
 
-func restrictPolicy(p *core.Policy, custom []*algorithm.Algorithm) (doubt Doubt) {
+func restrictPolicy(p *core.Policy, custom []*algorithm.Algorithm, perRoute bool) (doubt Doubt) {
 	keyedBy := func(kind string) bool {
 		return slices.ContainsFunc(p.Key, func(part string) bool { return strings.HasPrefix(strings.ToLower(part), kind) })
 	}
@@ -69,6 +71,8 @@ func restrictPolicy(p *core.Policy, custom []*algorithm.Algorithm) (doubt Doubt)
 		doubt = Doubt{Reason: "left out: it comes after authentication, and no line names a user", afterAuth: true, needsUsers: true}
 	}
 	switch {
+	case perRoute || keyedBy("endpoint"):
+		doubt.Reason, doubt.needsUsers = "in part: a log does not show routes, so paths that no exact rule names count together and may be rejected too often", false
 	case p.Settle:
 		doubt.Reason, doubt.needsUsers = "in part: a log does not show real costs, so each request pays the estimate", false
 	case len(p.Plans) > 0:

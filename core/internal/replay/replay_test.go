@@ -62,6 +62,8 @@ func TestWhatALogSupplies(t *testing.T) {
 		"the status":               {"default: {rate: 2/hour, countStatus: 401}", times(line(0, a, "-", "GET /", 200), 5) + times(line(0, a, "-", "GET /", 401), 3), 1, ""},
 		"a query key":              {"default: {rate: 1/hour, key: 'query:k'}", line(0, a, "-", "GET /?k=1", 200) + times(line(0, a, "-", "GET /?k=2", 200), 2), 1, ""},
 		"no header key":            {"default: {rate: 1/hour, key: 'header:X-Key'}", times(line(0, a, "-", "GET /", 200), 3), 0, "does not show its key"},
+		"no routes for a key":      {"default: {rate: 1/hour, key: endpoint}", line(0, a, "-", "GET /a", 200) + line(0, a, "-", "GET /b", 200), 1, "does not show routes"},
+		"or below a prefix":        {"routes: {/*: 1/hour}", line(0, a, "-", "GET /a", 200), 0, "does not show routes"},
 		"a shadow rejects nothing": {"default: {rate: 1/hour, shadow: true}", times(line(0, a, "-", "GET /", 200), 3), 0, ""},
 		"an exempt address":        {"{default: 1/hour, exempt: {ips: " + a + "}}", times(line(0, a, "-", "GET /", 200)+line(0, b, "-", "GET /", 200), 3), 2, ""},
 		"a trusted proxy": {"{default: 1/hour, trustedProxies: " + a + "}",
