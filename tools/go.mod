@@ -5,6 +5,7 @@ go 1.26.0
 require (
 	github.com/appleboy/gin-jwt/v2 v2.10.3
 	github.com/gin-contrib/cors v1.7.7
+	github.com/go-chi/chi/v5 v5.5.0
 	github.com/jonboulle/clockwork v0.5.0
 	github.com/labstack/echo-jwt/v4 v4.4.0
 	github.com/ratelimit/ratelimit/core v0.0.0-00010101000000-000000000000

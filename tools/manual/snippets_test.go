@@ -24,6 +24,7 @@ import (
 	// The snippets use these, so go.mod has to keep them.
 	_ "github.com/appleboy/gin-jwt/v2"
 	_ "github.com/gin-contrib/cors"
+	_ "github.com/go-chi/chi/v5"
 	_ "github.com/labstack/echo-jwt/v4"
 
 	_ "github.com/ratelimit/ratelimit/core/limittest"
