@@ -11,16 +11,19 @@ SERVERS  := redis-server=6.2.6 redis-server=8.8.0 valkey-server=9.1.0
 
 export PATH := $(PATH):$(TOOLS)/bin:/usr/sbin
 
-.PHONY: run test servers test-servers test-install test-modules bench fuzz soak lint tidy dist release pictures
+.PHONY: run test test-footprint servers test-servers test-install test-modules bench fuzz soak lint tidy dist release pictures
 
 ## run: start the example server on loopback; ARGS='-framework echo' passes flags
 run:
 	go run ./examples/server -config examples/server/limits.yaml $(ARGS)
 
-## test: all tests under the race detector, then those that count allocations and memory
+## test: the tests, under the race detector; lint does the vetting
 test: servers
-	go test -race work
-	go test -run 'Allocations|Footprint' ./core ./gin ./echo ./echo/echo5 ./nethttp
+	go test -race -vet=off $$(go list -f '{{if or .TestGoFiles .XTestGoFiles}}{{.ImportPath}}{{end}}' work)
+
+## test-footprint: the tests of allocations and heap, which need a second build without the race detector
+test-footprint:
+	go test -vet=off -run 'Allocations|Footprint' ./core ./gin ./echo ./echo/echo5 ./nethttp
 
 servers:
 	@scripts/need redis-server redis-server redis redis-server

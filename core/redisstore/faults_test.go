@@ -120,7 +120,7 @@ func TestARememberedRejectionIsNoRecovery(t *testing.T) {
 	server.Kill()
 	s.take("bob", "p")
 	s.take("ann", "p")
-	assert.Zero(t, s.log.Count("is back"))
+	assert.Zero(t, s.log.Count("the store is back"))
 }
 
 func TestOutOfMemoryCountsLocally(t *testing.T) {

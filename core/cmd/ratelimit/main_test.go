@@ -3,10 +3,13 @@ package main
 import (
 	"bytes"
 	"encoding/json"
+	"fmt"
 	"log"
 	"os"
 	"os/exec"
 	"path/filepath"
+	"runtime/debug"
+	"slices"
 	"strings"
 	"testing"
 
@@ -23,7 +26,9 @@ func TestMain(m *testing.M) {
 	}
 	defer os.RemoveAll(dir) //nolint:errcheck // it is a temporary one
 	program = filepath.Join(dir, "ratelimit")
-	if out, err := exec.Command("go", "build", "-buildvcs=false", "-o", program, ".").CombinedOutput(); err != nil {
+	info, _ := debug.ReadBuildInfo()
+	race := slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"})
+	if out, err := exec.Command("go", "build", fmt.Sprint("-race=", race), "-ldflags=-w", "-buildvcs=false", "-o", program, ".").CombinedOutput(); err != nil {
 		log.Panic(string(out))
 	}
 	m.Run()
@@ -34,12 +39,12 @@ type outcome struct {
 	code           int
 }
 
-// run gives the program an empty environment.
+// run gives the program none of our environment.
 func run(t *testing.T, stdin string, args ...string) outcome {
 	t.Helper()
 	var stdout, stderr bytes.Buffer
 	cmd := exec.Command(program, args...)
-	cmd.Env, cmd.Stdin, cmd.Stdout, cmd.Stderr = []string{}, strings.NewReader(stdin), &stdout, &stderr
+	cmd.Env, cmd.Stdin, cmd.Stdout, cmd.Stderr = []string{"GORACE=atexit_sleep_ms=0"}, strings.NewReader(stdin), &stdout, &stderr
 	require.NoError(t, cmd.Start())
 	_ = cmd.Wait() // the exit code says the same
 	return outcome{stdout.String(), stderr.String(), cmd.ProcessState.ExitCode()}
