@@ -2,7 +2,6 @@ package legacy_test
 
 import (
 	"fmt"
-	"net/http/httptest"
 
 	"github.com/ratelimit/ratelimit/core"
 	"github.com/ratelimit/ratelimit/legacy"
@@ -19,7 +18,7 @@ func (l *oneRequest) Allow() (allowed bool) {
 func ExampleFromAllow() {
 	limiters := map[string]core.Limiter{"old": legacy.FromAllow(&oneRequest{})} // for Config.Limiters
 	for range 2 {
-		verdict, _ := limiters["old"].Decide(core.Request{HTTP: httptest.NewRequest("GET", "/", nil)})
+		verdict, _ := limiters["old"].Decide(core.Request{})
 		fmt.Println(verdict.Rejected)
 	}
 	// Output:

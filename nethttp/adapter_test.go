@@ -7,8 +7,8 @@ import (
 	"net/http/httputil"
 	"net/netip"
 	"net/url"
-	"slices"
 	"path"
+	"slices"
 	"strings"
 	"testing"
 

@@ -134,7 +134,7 @@ func (m *mirror) runEpisode(a *algorithm.Algorithm, seed uint64) {
 			}
 			ops[i] = store.Op{Cost: random.Cost(c.rule) * random.Pick(0, 1, 1, 1, 1, 1, 1, 1), Shadow: random.IntN(len(all)) > 0}
 			if verb == store.Adjust {
-				ops[i].Cost = ops[i].Cost * random.Pick(-1, -1, 1)
+				ops[i].Cost *= random.Pick(-1, -1, 1)
 				ops[i].Stamp = c.stamps[max(len(c.stamps)-1-random.IntN(4), 0)]
 			}
 		}

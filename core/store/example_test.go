@@ -29,12 +29,12 @@ func (c *mapCounters) Apply(_ context.Context, verb store.Verb, ops []store.Op) 
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	for i, op := range ops {
-		ops[i].Loaded = c.states[fmt.Sprint(op.Counter, op.Key)]
+		ops[i].Loaded = c.states[fmt.Sprintf("%d %s", op.Counter, op.Key)]
 	}
 	store.Compute(verb, ops, c.now())
 	for _, op := range ops {
 		if op.Outcome.Write {
-			c.states[fmt.Sprint(op.Counter, op.Key)] = op.Outcome.State
+			c.states[fmt.Sprintf("%d %s", op.Counter, op.Key)] = op.Outcome.State
 		}
 	}
 	return nil
