@@ -200,3 +200,19 @@ routes: {/a: [calls, user, {rate: 9/day, key: identity, algorithm: plain}]}`, co
 	assert.Equal(t, 200, get(h, "/a", "User: ann").Code)
 	assert.Equal(t, []int64{8, 8, 7, 7}, []int64{left(t, e, address, "user"), left(t, e, user("ann"), "user"), left(t, e, address, "other"), left(t, e, everyone, "calls")})
 }
+
+func TestACodeIsNoClass(t *testing.T) {
+	p := core.Policy{CountStatus: []string{"499", "5xx"}}
+	assert.Equal(t, []bool{true, false, true}, []bool{p.Counts(499), p.Counts(404), p.Counts(503)})
+}
+
+func TestAFailedRefundDoesNotFreeTheLocalCount(t *testing.T) {
+	s := serve(t, parse(t, "{onStoreFailure: local, policies: {p: {rate: 100/hour, key: global, cost: 10, settle: true}}, default: p}"))
+	s.handle(http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) {
+		s.FailStore()
+		s.take(t, core.Subject{Cost: 50}, "p")
+		assert.Error(t, core.Settle(r.Context(), 0))
+	}))
+	get(s, "/")
+	assert.EqualValues(t, 50, left(t, s.Engine, everyone, "p"))
+}

@@ -151,3 +151,10 @@ func TestOutcomesOfAnOutage(t *testing.T) {
 	assert.Equal(t, []string{"unavailable false", "failed_open false", "allowed true"}, events)
 	assert.Equal(t, "rejected 0s 0", take("deny", "small"), "a cost that never fits needs no store")
 }
+
+func TestAShadowsBugIsLogged(t *testing.T) {
+	var log testlog.Log
+	e := start(t, core.Config{Default: core.List{{Rate: "1/hour", Shadow: true}}, Store: failingWith(store.ErrBug), Logger: log.Logger()})
+	assert.Equal(t, 200, get(before(e, ok), "/").Code)
+	assert.Equal(t, 1, log.Count("a stage with a shadow policy failed"))
+}

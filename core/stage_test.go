@@ -8,6 +8,7 @@ import (
 	"os/exec"
 	"strconv"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -243,4 +244,12 @@ func TestOwnLimiterIsNotAskedOnceTheResponseIsGone(t *testing.T) {
 	after(s.Engine, ok)
 	codes(s, 3, "/a")
 	assert.Equal(t, 2, asked, "the first request only shows that the route is public")
+}
+
+func TestAClockThatStepsBackDoesNotLengthenAnEarlierStagesWait(t *testing.T) {
+	s := serve(t, parse(t, "{policies: {first: 1/hour, last: {rate: 1/minute, key: global}}, default: first}"))
+	s.take(t, everyone, "last")
+	last := limit(s.Engine, nil, ok, "last")
+	s.handle(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { s.Clock.Advance(-time.Minute); last.ServeHTTP(w, r) }))
+	assert.Equal(t, "3600", get(s, "/").Header().Get("Retry-After"))
 }

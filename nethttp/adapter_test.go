@@ -172,3 +172,13 @@ func TestACleanedPathEarnsNoSecondQuota(t *testing.T) {
 	})
 	assert.Equal(t, []int{200, 429, 429}, send(cleaning, "GET /s", "GET /x/../s", "GET /./s"))
 }
+
+func TestLimitsBehindStrippedPrefixesCountApart(t *testing.T) {
+	engine, root := engineWith(t, nil), http.NewServeMux()
+	for _, prefix := range []string{"/v1", "/v2"} {
+		mux := http.NewServeMux()
+		mux.Handle("GET /s", ratelimit.Limit(engine, "1/hour")(ok))
+		root.Handle(prefix+"/", http.StripPrefix(prefix, mux))
+	}
+	assert.Equal(t, []int{200, 429, 200}, send(root, "GET /v1/s", "GET /v1/s", "GET /v2/s"))
+}
