@@ -17,9 +17,9 @@ export PATH := $(PATH):$(TOOLS)/bin:/usr/sbin
 run:
 	go run ./examples/server -config examples/server/limits.yaml $(ARGS)
 
-## test: the tests, under the race detector; lint does the vetting
+## test: the tests, under the race detector; lint does the vetting. Go's cache would miss a change to the manual
 test: servers
-	go test -race -vet=off $$(go list -f '{{if or .TestGoFiles .XTestGoFiles}}{{.ImportPath}}{{end}}' work)
+	go test -count=1 -race -vet=off $$(go list -f '{{if or .TestGoFiles .XTestGoFiles}}{{.ImportPath}}{{end}}' work)
 
 ## test-footprint: the tests of allocations and heap, which need a second build without the race detector
 test-footprint:
