@@ -49,9 +49,11 @@ func Check(path string, opts ...Option) (warnings []core.Mistake, err error) {
 type Option func(*options)
 
 type options struct {
-	edits   []func(*core.Config)
-	stores  map[string]StoreFunc
-	offline bool
+	edits  []func(*core.Config)
+	stores map[string]StoreFunc
+	// noStore leaves the store out, and offline the variables of addresses and
+	// exemptions too.
+	noStore, offline bool
 }
 
 // Edit changes the configuration after it is read and before it is checked: the
@@ -83,11 +85,16 @@ func WithStore(name string, build StoreFunc) Option {
 	return func(o *options) { o.stores[name] = build }
 }
 
-// Offline reads a file away from where it is deployed. The store is checked and
-// then replaced by the memory store, and environment variables may be unset in
-// store, trustedProxies and exempt.
+// WithoutStore checks the file's store and then replaces it by the memory store.
+// The store's environment variables may be unset.
+func WithoutStore() Option {
+	return func(o *options) { o.noStore = true }
+}
+
+// Offline reads a file away from where it is deployed. It is WithoutStore, and
+// environment variables may be unset in trustedProxies and exempt too.
 func Offline() Option {
-	return func(o *options) { o.offline = true }
+	return func(o *options) { o.noStore, o.offline = true, true }
 }
 
 // read returns at most one byte more than a file may have.
@@ -132,7 +139,7 @@ func parse(name string, data []byte, opts []Option) (cfg core.Config, warnings [
 	for i := range warnings {
 		warnings[i] = d.locate(warnings[i])
 	}
-	if d.offline {
+	if d.noStore {
 		cfg.Store = nil
 	}
 	return cfg, warnings, nil

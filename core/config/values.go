@@ -3,7 +3,6 @@ package config
 import (
 	"os"
 	"regexp"
-	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -29,7 +28,7 @@ func (d *decoder) text(v value) string {
 		}
 		if m[2] == "" {
 			complete = false
-			if !d.offline || !slices.Contains([]string{"store", "trustedProxies", "exempt"}, v.path[0]) {
+			if !d.mayBeUnset(v.path[0]) {
 				d.fail(v, "the environment variable %s is not set; set it, or give a default as in ${%[1]s:-value}", m[1])
 			}
 		}
@@ -44,6 +43,10 @@ func (d *decoder) text(v value) string {
 		return ""
 	}
 	return text
+}
+
+func (d *decoder) mayBeUnset(section string) bool {
+	return d.noStore && section == "store" || d.offline && (section == "trustedProxies" || section == "exempt")
 }
 
 func (d *decoder) texts(v value) []string {

@@ -10,6 +10,7 @@ import (
 	"strings"
 
 	"github.com/ratelimit/ratelimit/core"
+	"github.com/ratelimit/ratelimit/core/config"
 )
 
 type explainCommand struct {
@@ -25,7 +26,7 @@ func (c *explainCommand) Run(out output) error {
 	if err != nil {
 		return err
 	}
-	cfg, err := c.loadWithoutStore()
+	cfg, err := c.load(config.WithoutStore())
 	if err != nil {
 		return err
 	}

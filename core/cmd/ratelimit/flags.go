@@ -1,12 +1,10 @@
 package main
 
 import (
-	"errors"
 	"fmt"
 	"log/slog"
 	"net/http"
 	"net/netip"
-	"slices"
 	"strings"
 
 	"github.com/ratelimit/ratelimit/core"
@@ -46,17 +44,6 @@ func (f policyFile) load(opts ...config.Option) (core.Config, error) {
 	cfg, err := config.Load(f.File, append(f.standIns(), opts...)...)
 	cfg.Logger = slog.New(slog.DiscardHandler)
 	return cfg, err
-}
-
-// loadWithoutStore needs no secrets. It does need the variables of trustedProxies
-// and exempt, without which its answers would be wrong.
-func (f policyFile) loadWithoutStore() (core.Config, error) {
-	_, err := f.load()
-	all, _ := errors.AsType[core.Mistakes](err)
-	if needed := slices.DeleteFunc(all, func(m core.Mistake) bool { return len(m.Path) > 0 && m.Path[0] == "store" }); len(needed) > 0 {
-		return core.Config{}, needed
-	}
-	return f.load(config.Offline())
 }
 
 // client is who a command is about.

@@ -102,6 +102,7 @@ func TestCheck(t *testing.T) {
 	assert.Equal(t, 1, run(t, "", "check", doubtful, "--strict").code)
 
 	custom := file(t, "limits.yaml", "{store: {type: etcd, host: h}, default: [old, {rate: 1/s, algorithm: mine}]}")
+	assert.Equal(t, 1, run(t, "", "check", custom).code)
 	assert.Contains(t, run(t, "", "check", custom).stdout, "pass it with --limiter")
 	assert.Zero(t, run(t, "", "check", custom, "--store", "etcd", "--limiter", "old", "--algorithm", "mine").code)
 }
@@ -139,4 +140,5 @@ routes: {/users/*: perIp, "GET /users/{id}": [default, {use: perUser, cost: 2}],
 	assert.Equal(t, []string{"/users/*"}, result[struct{ Rules []string }](t, "explain", limits, "POST", "/users/7").Rules)
 	assert.Contains(t, run(t, "", "explain", limits, "GET", "users").stderr, "start it with a slash")
 	assert.Contains(t, run(t, "", "explain", file(t, "limits.yaml", "{trustedProxies: '${LB}', default: 1/s}"), "GET", "/").stderr, "LB is not set")
+	assert.Contains(t, run(t, "default: 7/hour", "explain", "/dev/stdin", "GET", "/").stdout, "7/hour", "a pipe can be read only once")
 }

@@ -10,6 +10,7 @@ import (
 	"github.com/schollz/progressbar/v3"
 	"golang.org/x/term"
 
+	"github.com/ratelimit/ratelimit/core/config"
 	"github.com/ratelimit/ratelimit/core/internal/accesslog"
 	"github.com/ratelimit/ratelimit/core/internal/replay"
 )
@@ -22,7 +23,7 @@ type replayCommand struct {
 }
 
 func (c *replayCommand) Run(out output) error {
-	cfg, err := c.loadWithoutStore()
+	cfg, err := c.load(config.WithoutStore())
 	if err != nil {
 		return err
 	}
