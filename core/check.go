@@ -3,7 +3,7 @@ package core
 import (
 	"time"
 
-	"github.com/ratelimit/ratelimit/core/algorithm"
+	"github.com/ratelimit/ratelimit/core/store"
 )
 
 type checkState uint8
@@ -37,8 +37,12 @@ type check struct {
 	source                      source
 }
 
-func (ch *check) record(res *algorithm.Result, now int64, from source) {
-	ch.remaining, ch.reset, ch.now, ch.source = res.Remaining, res.Reset, now, from
+func (ch *check) record(op *store.Op, local bool) {
+	res := &op.Outcome.Result
+	ch.remaining, ch.reset, ch.now, ch.source = res.Remaining, res.Reset, op.Now, fromStore
+	if local {
+		ch.source = fromLocal
+	}
 	if ch.state != neverFits {
 		if ch.wait = res.Wait; !res.Allowed {
 			ch.state = rejected

@@ -28,6 +28,9 @@ func (f *flow) client() *clientip.Client {
 	return &f.address
 }
 
+// lacksAddress reports a Subject that has neither an IP nor a Request.
+func (f *flow) lacksAddress() bool { return f.http == nil && !f.address.Addr.IsValid() }
+
 func (f *flow) readAddress() clientip.Client {
 	if own := f.rules.config.ClientIP; own != nil {
 		return clientip.Client{Addr: clientip.Fold(own(f.http)), Source: clientip.Forwarded}

@@ -18,12 +18,8 @@ func (f *flow) ask(verb store.Verb, c *call) error {
 	if err := f.engine.store.apply(f.ctx, verb, c.ops, c.local); err != nil {
 		return f.storeFailed(verb, c, err)
 	}
-	from := fromStore
-	if c.local {
-		from = fromLocal
-	}
 	for i := range c.ops {
-		f.decision.at(c.checks[i]).record(&c.ops[i].Outcome.Result, c.ops[i].Now, from)
+		f.decision.at(c.checks[i]).record(&c.ops[i], c.local)
 	}
 	return nil
 }

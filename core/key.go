@@ -109,7 +109,7 @@ func (f *flow) appendKey(key []byte, b *binding, route *Route) ([]byte, error) {
 		var text string
 		switch part.kind {
 		case keyIP:
-			if f.http == nil && !f.address.Addr.IsValid() {
+			if f.lacksAddress() {
 				text = f.identity.ID // all that tells this subject from others
 			}
 		case keyGlobal:

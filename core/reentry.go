@@ -28,10 +28,9 @@ func (f *flow) sitDown(stage *Stage, s *seat, exchange uintptr, pass *Pass) {
 	if s.exchange.CompareAndSwap(0, exchange) {
 		s.plan, pass.seat = f.plan, s
 	} else if pass.Rejection == nil {
-		v := newVisit(f.engine, f.rules, f.plan, f.http)
+		v := newVisit(stage, f.rules, f.plan, f.http)
 		v.flow.decision, v.flow.address, v.flow.addressKnown = f.decision, f.address, f.addressKnown
 		v.flow.passedFirst, pass.Request = true, &v.request
-		v.enter(stage, f.http)
 		v.shareUploads(f.http, pass)
 	}
 }

@@ -35,7 +35,7 @@ func (f *flow) shortcut(b *binding) bool {
 	}
 	var space [2 + maxKeyText]byte
 	var key []byte
-	if p.key[0].kind == keyIP && (f.http != nil || f.address.Addr.IsValid()) {
+	if p.key[0].kind == keyIP && !f.lacksAddress() {
 		key = appendAddress(space[:0], f.client().Addr, f.rules.config.IPv6Prefix)
 	} else if f.identity.ID != "" {
 		key = appendText(space[:0], f.identity.ID)

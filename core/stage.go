@@ -97,11 +97,10 @@ func (s *Stage) Begin(w http.ResponseWriter, r *http.Request, rt *Route) (Pass, 
 		}
 		return pass, err
 	}
-	v = newVisit(e, rules, p, r)
+	v = newVisit(s, rules, p, r)
 	if rt.Exchange != 0 {
 		v.flow.resume(seat, rt.Exchange)
 	}
-	v.enter(s, r)
 	pass, err := v.run(s, w, &v.request, rt, false)
 	v.shareUploads(r, &pass)
 	return pass, err

@@ -79,7 +79,7 @@ func (e *Engine) survey(ctx context.Context, s *Subject, reset bool) (found []Us
 func (f *flow) read(c *call, reset bool) (Usage, error) {
 	err := f.engine.store.apply(f.ctx, store.Peek, c.ops, false)
 	ch := f.decision.at(0)
-	ch.record(&c.ops[0].Outcome.Result, c.ops[0].Now, fromStore)
+	ch.record(&c.ops[0], false)
 	if reset && err == nil {
 		err = f.engine.store.reset(f.ctx, c.ops)
 	}

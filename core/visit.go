@@ -36,11 +36,13 @@ type entry struct {
 
 type visitKey struct{}
 
-func newVisit(e *Engine, rules *ruleset, p *plan, r *http.Request) *visit {
+// newVisit starts a visit that has entered the stage.
+func newVisit(s *Stage, rules *ruleset, p *plan, r *http.Request) *visit {
 	v := &visit{Context: r.Context()}
 	v.outer = lastVisit(v.Context)
-	v.flow.engine, v.flow.rules, v.flow.plan, v.flow.visit, v.flow.ctx = e, rules, p, v, v
-	v.request, v.flow.http, v.entries = *r.WithContext(v), &v.request, v.entrySpace[:0]
+	v.flow.engine, v.flow.rules, v.flow.plan, v.flow.visit, v.flow.ctx = s.engine, rules, p, v, v
+	v.request, v.flow.http = *r.WithContext(v), &v.request
+	v.entries = append(v.entrySpace[:0], entry{s, r.Header})
 	return v
 }
 

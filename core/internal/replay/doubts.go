@@ -66,17 +66,19 @@ func restrictPolicy(p *core.Policy, custom []*algorithm.Algorithm, perRoute bool
 		p.SkipFunc = func(core.Request) bool { return true }
 		return doubt
 	}
-	if keyedBy("identity") || len(p.Plans) > 0 || strings.EqualFold(string(p.Stage), string(core.AfterAuth)) {
+	doubt.afterAuth = keyedBy("identity") || len(p.Plans) > 0 || strings.EqualFold(string(p.Stage), string(core.AfterAuth))
+	if doubt.afterAuth {
 		p.SkipFunc = func(r core.Request) bool { return r.Identity.ID == "" }
-		doubt = Doubt{Reason: "left out: it comes after authentication, and no line names a user", afterAuth: true, needsUsers: true}
 	}
 	switch {
 	case perRoute || keyedBy("endpoint"):
-		doubt.Reason, doubt.needsUsers = "in part: a log does not show routes, so paths that no exact rule names count together and may be rejected too often", false
+		doubt.Reason = "in part: a log does not show routes, so paths that no exact rule names count together and may be rejected too often"
 	case p.Settle:
-		doubt.Reason, doubt.needsUsers = "in part: a log does not show real costs, so each request pays the estimate", false
+		doubt.Reason = "in part: a log does not show real costs, so each request pays the estimate"
 	case len(p.Plans) > 0:
-		doubt.Reason, doubt.needsUsers = "in part: a log does not show plans, so every user has the one of --plan, and lines without a user are left out", false
+		doubt.Reason = "in part: a log does not show plans, so every user has the one of --plan, and lines without a user are left out"
+	case doubt.afterAuth:
+		doubt.Reason, doubt.needsUsers = "left out: it comes after authentication, and no line names a user", true
 	}
 	return doubt
 }

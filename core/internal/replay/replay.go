@@ -43,7 +43,7 @@ type player struct {
 	identity      core.Identity
 	results       *conveyor[result]
 	result        *result // of the request under way
-	needsUsers    bool
+	twoStages     bool
 	err           error
 }
 
@@ -61,7 +61,7 @@ func Run(cfg core.Config, plan string, logs []accesslog.Source) (*Report, error)
 		return nil, err
 	}
 	defer p.engine.Close()
-	p.before, p.needsUsers = p.engine.BeforeAuth(), slices.ContainsFunc(doubts, func(d Doubt) bool { return d.afterAuth })
+	p.before, p.twoStages = p.engine.BeforeAuth(), slices.ContainsFunc(doubts, func(d Doubt) bool { return d.afterAuth })
 
 	tally := newTally(p.engine.Config().IPv6Prefix)
 	p.results = newConveyor(tally.add)
@@ -86,7 +86,7 @@ func (p *player) play(e *accesslog.Entry) {
 	if p.identity.ID = e.User; e.Status == http.StatusUnauthorized {
 		p.identity.ID = ""
 	}
-	authenticated := p.identity.ID != "" && p.needsUsers
+	authenticated := p.identity.ID != "" && p.twoStages
 	if authenticated && p.after == nil { // a second stage costs time, and most logs have no users
 		p.after = p.engine.AfterAuth(true)
 	}
