@@ -1,0 +1,148 @@
+package released
+
+import (
+	"encoding/json"
+	"flag"
+	"fmt"
+	"net/http"
+	"net/http/httptest"
+	"os"
+	"path/filepath"
+	"regexp"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/jonboulle/clockwork"
+	"github.com/redis/go-redis/v9"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/ratelimit/ratelimit/core"
+	"github.com/ratelimit/ratelimit/core/config"
+	"github.com/ratelimit/ratelimit/core/kvstore"
+	"github.com/ratelimit/ratelimit/core/redisstore"
+	"github.com/ratelimit/ratelimit/core/store"
+	"github.com/ratelimit/ratelimit/examples/internal/e2e"
+	ratelimit "github.com/ratelimit/ratelimit/nethttp"
+)
+
+var record = flag.String("record", "", "write this version's counters to a new file, for a new format")
+
+// counters is what a release left in each store after three rounds of requests.
+type counters struct {
+	Files   map[string][]byte
+	Strings map[string][]byte
+	Lists   map[string][][]byte
+}
+
+var written = time.Date(2030, time.March, 10, 12, 0, 0, 0, time.UTC)
+
+// round sends one request to each counter, and returns what is left of each.
+func round(t *testing.T, s store.Store, at time.Time) map[string]string {
+	cfg, err := config.Load("testdata/format1.yaml", config.Edit(func(cfg *core.Config) {
+		cfg.Policies["function"] = core.Policy{Rate: "10/hour", KeyFunc: func(core.Request) (string, error) { return "tenant", nil }}
+		cfg.Store, cfg.OnStoreFailure, cfg.Clock = s, core.FailDeny, clockwork.NewFakeClockAt(at)
+	}))
+	require.NoError(t, err)
+	engine, err := core.New(cfg)
+	require.NoError(t, err)
+	defer engine.Close()
+
+	ok, mux := http.HandlerFunc(func(http.ResponseWriter, *http.Request) {}), http.NewServeMux()
+	for _, pattern := range []string{"GET /algorithms", "GET /rule", "/any", "/below/", "GET /default"} {
+		mux.Handle(pattern, ok)
+	}
+	mux.Handle("GET /keys/{id}", ratelimit.HTTPAfterAuth(engine, func(*http.Request) core.Identity {
+		return core.Identity{ID: "ann", Plan: "pro", Attrs: map[string]string{"org": "acme"}}
+	})(ok))
+	mux.Handle("GET /limit", ratelimit.Limit(engine, "10/hour")(ok))
+	mux.Handle("/limit-any", ratelimit.Limit(engine, "10/day")(ok))
+	handler, left := ratelimit.HTTP(engine)(mux), map[string]string{}
+
+	for _, request := range []string{
+		"GET /algorithms 192.0.2.1:1", "GET /algorithms [2001:db8::1]:1", "GET /algorithms @", "GET /keys/7?q=text 192.0.2.1:1",
+		"GET /rule 192.0.2.1:1", "POST /any 192.0.2.1:1", "GET /below/x 192.0.2.1:1", "GET /default 192.0.2.1:1",
+		"GET /limit 192.0.2.1:1", "PUT /limit-any 192.0.2.1:1",
+	} {
+		fields := strings.Fields(request)
+		w, r := httptest.NewRecorder(), httptest.NewRequest(fields[0], fields[1], http.NoBody)
+		r.RemoteAddr, r.Header = fields[2], http.Header{"X-Key": {"key"}, "X-Long": {strings.Repeat("x", 65)}}
+		handler.ServeHTTP(w, r)
+		require.Equal(t, http.StatusOK, w.Code, request)
+		for _, item := range regexp.MustCompile(`"([^"]+)";r=(\d+)`).FindAllStringSubmatch(w.Header().Get("RateLimit"), -1) {
+			left[request+" "+item[1]] = item[2]
+		}
+	}
+	d, err := engine.Take(t.Context(), core.Subject{Identity: core.Identity{ID: "ann"}}, "10/hour")
+	require.NoError(t, err)
+	for q := range d.Quotas() {
+		left["Take"] = fmt.Sprint(q.Remaining)
+	}
+	return left
+}
+
+func stores(t *testing.T) (kvstore.Store, redisstore.Store, *redis.Client) {
+	addr := e2e.Redis(t).Addr
+	client := redis.NewClient(&redis.Options{Addr: addr})
+	t.Cleanup(func() { require.NoError(t, client.Close()) })
+	return kvstore.Store{Dir: t.TempDir()}, redisstore.Store{URL: "redis://" + addr, Timeout: 20 * time.Second}, client
+}
+
+func TestCountersOfFormat1Open(t *testing.T) {
+	data, err := os.ReadFile("testdata/format1.json")
+	require.NoError(t, err)
+	var old counters
+	require.NoError(t, json.Unmarshal(data, &old))
+
+	files, shared, client := stores(t)
+	for name, value := range old.Files {
+		require.NoError(t, os.WriteFile(filepath.Join(files.Dir, name), value, 0o600))
+	}
+	for key, value := range old.Strings {
+		require.NoError(t, client.Set(t.Context(), key, value, time.Hour).Err())
+	}
+	for key, records := range old.Lists {
+		for _, value := range records {
+			require.NoError(t, client.RPush(t.Context(), key, value).Err())
+		}
+	}
+	for name, s := range map[string]store.Store{"file": files, "redis": shared} {
+		for i, want := range []string{"6", "5"} {
+			left := round(t, s, written.Add(time.Duration(3+i)*time.Second))
+			assert.Len(t, left, len(old.Files))
+			for counter, got := range left {
+				assert.Equal(t, want, got, "%s: %s", name, counter)
+			}
+		}
+	}
+}
+
+func TestRecord(t *testing.T) {
+	if *record == "" {
+		t.Skip("-record names the file to write")
+	}
+	files, shared, client := stores(t)
+	for i := range 3 {
+		round(t, files, written.Add(time.Duration(i)*time.Second))
+		round(t, shared, written.Add(time.Duration(i)*time.Second))
+	}
+	now := counters{map[string][]byte{}, map[string][]byte{}, map[string][][]byte{}}
+	names, err := filepath.Glob(filepath.Join(files.Dir, "ratelimit-v*"))
+	require.NoError(t, err)
+	for _, name := range names {
+		now.Files[filepath.Base(name)], err = os.ReadFile(name)
+		require.NoError(t, err)
+	}
+	for _, key := range client.Keys(t.Context(), "*").Val() {
+		if value, err := client.Get(t.Context(), key).Bytes(); err == nil {
+			now.Strings[key] = value
+		}
+		for _, value := range client.LRange(t.Context(), key, 0, -1).Val() {
+			now.Lists[key] = append(now.Lists[key], []byte(value))
+		}
+	}
+	data, err := json.MarshalIndent(now, "", " ")
+	require.NoError(t, err)
+	require.NoError(t, os.WriteFile(*record, append(data, '\n'), 0o600))
+}
