@@ -4,44 +4,33 @@ import (
 	"iter"
 	"net/http"
 	"time"
+
+	"github.com/ratelimit/ratelimit/core/internal/decide"
 )
 
-// Outcome is how a request, or one policy's check of it, ended.
-type Outcome uint8
+// Outcome is how a request, or one policy's check of it, ended. Its String is fit
+// for a log or a metric, as in "failed_open".
+type Outcome = decide.Outcome
 
 // The outcomes.
 const (
-	Allowed        Outcome = iota
-	FailedOpen             // the store was down, and the request passed uncounted
-	Rejected               // a limit was reached: 429
-	Unavailable            // the store was down or overloaded: 503
-	ShadowRejected         // a shadow policy would have rejected; never a Decision's outcome
+	Allowed        Outcome = decide.Allowed
+	FailedOpen     Outcome = decide.FailedOpen     // the store was down, and the request passed uncounted
+	Rejected       Outcome = decide.Rejected       // a limit was reached: 429
+	Unavailable    Outcome = decide.Unavailable    // the store was down or overloaded: 503
+	ShadowRejected Outcome = decide.ShadowRejected // a shadow policy would have rejected; never a Decision's outcome
 )
 
-// String returns a name fit for a log or a metric, such as "failed_open".
-func (o Outcome) String() string {
-	return [...]string{"allowed", "failed_open", "rejected", "unavailable", "shadow_rejected"}[o]
-}
+// Decision is the engine's answer. The zero value allows. It has two fields:
+//
+//	Outcome    Outcome
+//	RetryAfter time.Duration
+//
+// RetryAfter is the wait until the request would be admitted. It is zero if it
+// was, and if no wait can help.
+type Decision decide.Decision
 
-// Decision is the engine's answer. The zero value allows.
-type Decision struct {
-	Outcome Outcome
-	// RetryAfter is the wait until the request would be admitted. It is zero if
-	// it was, and if no wait can help.
-	RetryAfter time.Duration
-
-	// The first checks are inline, so that a Decision needs no allocation.
-	count  int
-	inline [4]check
-	more   []check
-	// stage is the index of the first check of the latest stage.
-	stage   int
-	headers HeaderMode
-	// taken is set for a decision of Take, which has not seen the middlewares'.
-	taken *Engine
-	// response is an own limiter's.
-	response http.Handler
-}
+func (d *Decision) inner() *decide.Decision { return (*decide.Decision)(d) }
 
 // Quota is one policy's part in a Decision.
 type Quota struct {
@@ -61,7 +50,7 @@ type Quota struct {
 }
 
 // Allowed reports whether the request may go on.
-func (d Decision) Allowed() bool { return d.allows() }
+func (d Decision) Allowed() bool { return d.inner().Allows() }
 
 // Status returns 200, 429 or 503.
 func (d Decision) Status() int {
@@ -79,94 +68,39 @@ func (d Decision) Status() int {
 // has no numbers and is left out.
 func (d Decision) Quotas() iter.Seq[Quota] {
 	return func(yield func(Quota) bool) {
-		for i := range d.len() {
-			if ch := d.at(i); ch.answered() && !yield(ch.quota()) {
+		for i := range d.inner().Len() {
+			if ch := d.inner().At(i); ch.Answered() && !yield(quotaOf(ch)) {
 				return
 			}
 		}
 	}
 }
 
-func (d *Decision) len() int     { return d.count }
-func (d *Decision) allows() bool { return d.Outcome <= FailedOpen }
-
-// covers reports whether the policy has been checked.
-func (d *Decision) covers(p *policy) bool {
-	for i := range d.count {
-		if ch := d.at(i); ch.tier.policy.is(p) && ch.state != withdrawn {
-			return true
+// Violated returns the header names of the policies that rejected the request,
+// except hidden ones.
+func (d Decision) Violated() []string {
+	names := []string{}
+	for i := range d.inner().Len() {
+		if ch := d.inner().At(i); ch.Violated() && !ch.Tier.Policy.Hidden {
+			names = append(names, ch.Name())
 		}
 	}
-	return false
+	return names
 }
 
-func (d *Decision) at(i int) *check {
-	if i < len(d.inline) {
-		return &d.inline[i]
+func quotaOf(ch *decide.Check) Quota {
+	q := Quota{
+		Policy:    ch.Tier.Policy.Name,
+		Name:      ch.Name(),
+		Outcome:   ch.Outcome(),
+		Limit:     ch.Tier.Rule.Limit,
+		Interval:  time.Duration(ch.Tier.Rule.Interval) * time.Microsecond,
+		Remaining: ch.Remaining,
+		Reset:     time.Duration(ch.Reset) * time.Microsecond,
+		Hidden:    ch.Tier.Policy.Hidden,
 	}
-	return &d.more[i-len(d.inline)]
-}
-
-func (d *Decision) push() *check {
-	if d.count >= len(d.inline) {
-		d.more = append(d.more, check{})
+	if ch.Refuses() {
+		q.Wait = time.Duration(ch.Wait) * time.Microsecond
 	}
-	d.count++
-	return d.at(d.count - 1)
-}
-
-// earlierStages returns a copy without the latest stage, which charged nothing.
-func (d *Decision) earlierStages() (earlier Decision) {
-	for i := range d.stage {
-		*earlier.push() = *d.at(i)
-	}
-	return earlier
-}
-
-// conclude sets Outcome and RetryAfter from the latest stage's checks.
-func (d *Decision) conclude() {
-	d.Outcome, d.RetryAfter = Allowed, 0
-	for i := d.stage; i < d.count; i++ {
-		if ch := d.at(i); ch.state != admitted && !ch.tier.policy.shadow && d.Outcome != Rejected {
-			if outcome := ch.outcome(); outcome == Rejected || outcome > d.Outcome {
-				d.Outcome = outcome
-			}
-		}
-	}
-	switch d.Outcome {
-	case Unavailable:
-		d.RetryAfter = probeEvery
-	case Rejected:
-		d.RetryAfter = d.longestWait()
-	}
-}
-
-func (d *Decision) longestWait() time.Duration {
-	var longest int64
-	for i := range d.count {
-		if ch := d.at(i); ch.violated() && ch.state == neverFits {
-			return 0
-		}
-		if wait, blocks := d.waitFor(i); blocks {
-			longest = max(longest, wait)
-		}
-	}
-	return time.Duration(longest) * time.Microsecond
-}
-
-// waitFor reports whether a check stands in the way of retrying a rejected
-// request, and for how long: it was violated, or an earlier stage used it up.
-func (d *Decision) waitFor(i int) (wait int64, blocks bool) {
-	ch := d.at(i)
-	if i >= d.stage {
-		return ch.wait, ch.violated()
-	}
-	if p := ch.tier.policy; ch.state != admitted || p.shadow || !p.spec.Counts(http.StatusTooManyRequests) {
-		return 0, false
-	}
-	wait = ch.wait
-	if last := d.at(d.count - 1); last.source == ch.source {
-		wait -= max(last.now-ch.now, 0) // authentication took this long
-	}
-	return wait, wait > 0
+	return q
 }

@@ -4,7 +4,4 @@
 // Describe the limits in a [Config], as a Go literal or from a file with package
 // config, start an [Engine] with [New], and hand it to an adapter. Outside
 // middleware, call [Engine.Take], [Engine.Peek] and [Engine.Reset].
-//
-// [Stage], [Route], [Pass] and [Ending] are for writing an adapter; an
-// application does not need them.
 package core

@@ -6,8 +6,11 @@ package core_test
 
 import (
 	"encoding/binary"
+	"fmt"
+	"net/http"
 	"net/netip"
 	"runtime"
+	"strconv"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -64,4 +67,37 @@ func TestFootprintOfAFlood(t *testing.T) {
 	d, err = e.Take(ctx, blocked, "p")
 	require.NoError(t, err)
 	assert.False(t, d.Allowed())
+}
+
+// allocated returns the bytes that some work allocates.
+func allocated(work func()) float64 {
+	var before, after runtime.MemStats
+	runtime.ReadMemStats(&before)
+	work()
+	runtime.ReadMemStats(&after)
+	return float64(after.TotalAlloc - before.TotalAlloc)
+}
+
+func TestFootprintOfManyRatesRoutesAndMountsIsLinear(t *testing.T) {
+	for name, work := range map[string]func(n int){
+		"rates": func(n int) {
+			negotiated := func(r core.Request) (core.Plan, error) { return core.Plan{Rate: r.Identity.ID + "/hour"}, nil }
+			e := start(t, core.Config{Policies: map[string]core.Policy{"p": {Rate: "1/hour", RateFunc: negotiated}}})
+			for i := range 3 * n {
+				describeTake(e, user(strconv.Itoa(1+i/3)), "p")
+			}
+		},
+		"routes and mounts": func(n int) {
+			e, mux := start(t, parse(t, "routes: {/*: 9/hour}")), http.NewServeMux()
+			for i := range n {
+				mux.Handle(fmt.Sprint("/", i), limit(e, mux, ok, "9/minute"))
+			}
+			for i := range 3 * n {
+				get(mux, fmt.Sprint("/", i/3))
+			}
+		},
+	} {
+		small, large := allocated(func() { work(500) }), allocated(func() { work(8000) })
+		assert.Less(t, large, 1.5*16*small, name)
+	}
 }

@@ -13,6 +13,7 @@ import (
 	"go.uber.org/goleak"
 
 	"github.com/ratelimit/ratelimit/core"
+	"github.com/ratelimit/ratelimit/core/adapter"
 	"github.com/ratelimit/ratelimit/core/config"
 	"github.com/ratelimit/ratelimit/core/internal/refadapter"
 	"github.com/ratelimit/ratelimit/core/internal/testlog"
@@ -52,12 +53,12 @@ func serve(t testing.TB, cfg core.Config) *service {
 func (s *service) handle(h http.Handler) { s.Handler = before(s.Engine, h) }
 
 func before(e *core.Engine, h http.Handler) http.Handler {
-	return refadapter.Wrap(e.BeforeAuth(), nil, nil, h)
+	return refadapter.Wrap(adapter.BeforeAuth(e), nil, nil, h)
 }
 
 // after identifies clients by the header User.
 func after(e *core.Engine, h http.Handler) http.Handler {
-	return refadapter.Wrap(e.AfterAuth(true), nil, func(r *http.Request) core.Identity { return core.Identity{ID: r.Header.Get("User")} }, h)
+	return refadapter.Wrap(adapter.AfterAuth(e, true), nil, func(r *http.Request) core.Identity { return core.Identity{ID: r.Header.Get("User")} }, h)
 }
 
 // get sends a request with headers written as "Name: value". Peer sets the address.
@@ -128,5 +129,5 @@ func start(t testing.TB, cfg core.Config) *core.Engine {
 var peer = netip.MustParseAddr("192.0.2.1")
 
 func limit(e *core.Engine, mux *http.ServeMux, h http.Handler, limits ...string) http.Handler {
-	return refadapter.Wrap(e.Limit(limits...), mux, nil, h)
+	return refadapter.Wrap(adapter.Limit(e, limits...), mux, nil, h)
 }

@@ -3,8 +3,6 @@ package core
 import (
 	"net/http"
 	"time"
-
-	"github.com/ratelimit/ratelimit/core/internal/rate"
 )
 
 // Limiter is an application's own limiter. Put it in Config.Limiters and name it
@@ -35,51 +33,4 @@ type Verdict struct {
 	Response http.Handler
 	// Done, if set, is called once when the request ends.
 	Done func()
-}
-
-// askLimiters asks the list's own limiters in order, until one rejects or fails.
-func (f *flow) askLimiters(list []binding) (err error) {
-	d := &f.decision
-	for i := 0; i < len(list) && err == nil && d.allows(); i++ {
-		if b := &list[i]; b.policy.limiter != nil && !f.skips(b.policy) {
-			if err = f.askLimiter(b); err != nil && f.forgiven(b.policy, err) {
-				err = nil
-			}
-		}
-	}
-	if err != nil || !d.allows() {
-		f.refund(func(h *hold) bool { return h.check >= d.stage })
-	}
-	return err
-}
-
-func (f *flow) askLimiter(b *binding) error {
-	p := b.policy
-	v, err := callFunc(p, "Decide", p.limiter.Decide, f.request(b))
-	if v.Done != nil {
-		f.end().done = append(f.end().done, v.Done)
-	}
-	if err != nil {
-		return err
-	}
-	ch := f.decision.push()
-	ch.tier, ch.source, ch.now = &tier{policy: p}, fromLimiter, f.engine.now()
-	ch.tier.rule.Limit, ch.remaining = min(max(v.Limit, 0), maxHeaderNumber), min(max(v.Remaining, 0), maxHeaderNumber)
-	if v.XRateLimit {
-		ch.source = fromOldLimiter
-	}
-	if v.Limit > 0 || v.XRateLimit {
-		ch.tier.describe()
-	}
-	if v.Rejected {
-		ch.state = rejected
-		if v.RetryAfter > 0 {
-			ch.wait = max(min(v.RetryAfter, 100*rate.MaxInterval).Microseconds(), 1)
-		}
-		if !p.shadow {
-			f.decision.response = v.Response
-		}
-	}
-	f.decision.conclude()
-	return nil
 }

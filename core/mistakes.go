@@ -1,11 +1,9 @@
 package core
 
 import (
-	"fmt"
-	"slices"
-	"strconv"
-	"strings"
-	"unicode"
+	"errors"
+
+	"github.com/ratelimit/ratelimit/core/internal/rules"
 )
 
 // Mistake is one fault in a configuration.
@@ -20,50 +18,30 @@ type Mistake struct {
 }
 
 // String returns "file:line: path: message", without control characters.
-func (m Mistake) String() string {
-	text := m.Message
-	if len(m.Path) > 0 {
-		text = strings.Join(m.Path, ".") + ": " + text
-	}
-	if m.Line > 0 {
-		text = fmt.Sprintf("%s:%d: %s", m.File, m.Line, text)
-	} else if m.File != "" {
-		text = m.File + ": " + text
-	}
-	return strings.Map(func(r rune) rune {
-		if !unicode.IsPrint(r) {
-			return unicode.ReplacementChar
-		}
-		return r
-	}, text)
-}
+func (m Mistake) String() string { return rules.Mistake(m).String() }
 
 // Mistakes is the error of a configuration that cannot work. It lists them all.
 type Mistakes []Mistake
 
 // Error returns one line per mistake.
 func (ms Mistakes) Error() string {
-	lines := make([]string, len(ms))
+	all := make(rules.Mistakes, len(ms))
 	for i, m := range ms {
-		lines[i] = m.String()
+		all[i] = rules.Mistake(m)
 	}
-	return strings.Join(lines, "\n")
+	return all.Error()
 }
 
-func (ms *Mistakes) add(at place, format string, args ...any) {
-	*ms = append(*ms, Mistake{Path: at, Message: fmt.Sprintf(format, args...)})
-}
-
-func (ms Mistakes) orNil() error {
-	if len(ms) == 0 {
-		return nil
+func publicMistakes(found rules.Mistakes) (ms Mistakes) {
+	for _, m := range found {
+		ms = append(ms, Mistake(m))
 	}
 	return ms
 }
 
-// place is the path to a value in a configuration.
-type place []string
-
-func (p place) field(name string) place { return append(slices.Clip(p), name) }
-func (p place) index(i int) place       { return p.field(strconv.Itoa(i)) }
-func (p place) String() string          { return strings.Join(p, ".") }
+func publicError(err error) error {
+	if found, ok := errors.AsType[rules.Mistakes](err); ok {
+		return publicMistakes(found)
+	}
+	return err
+}

@@ -9,6 +9,8 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+
+	"github.com/ratelimit/ratelimit/core/adapter"
 )
 
 func TestWhatAReloadKeeps(t *testing.T) {
@@ -65,7 +67,7 @@ func TestRequestSeesOneVersion(t *testing.T) {
 
 func TestReloadRefusesToDropAMountedPolicy(t *testing.T) {
 	s := serve(t, parse(t, "{policies: {p: 1/hour}, default: p}"))
-	s.Engine.Limit("p")
+	adapter.Limit(s.Engine, "p")
 	require.ErrorContains(t, s.Engine.Reload(parse(t, "default: 9/hour")), `Limit(p): unknown policy "p"`)
 	assert.Equal(t, []int{200, 429}, codes(s, 2, "/"))
 }

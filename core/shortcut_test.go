@@ -17,6 +17,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/ratelimit/ratelimit/core"
+	"github.com/ratelimit/ratelimit/core/adapter"
 	"github.com/ratelimit/ratelimit/core/algorithm"
 	"github.com/ratelimit/ratelimit/core/config"
 	"github.com/ratelimit/ratelimit/core/internal/refadapter"
@@ -24,7 +25,7 @@ import (
 	"github.com/ratelimit/ratelimit/core/store"
 )
 
-// Any store but the memory store itself takes the long way.
+// A store that only wraps the memory store takes the long way.
 func TestShortcutChangesNothing(t *testing.T) {
 	const file = `
 headers: %[2]s
@@ -52,8 +53,8 @@ routes: {/dear: {use: user, cost: 3}, /own: {rate: 4/10s, algorithm: %[1]s}, /sh
 			identify := func(r *http.Request) core.Identity {
 				return core.Identity{ID: r.Header.Get("User"), Plan: r.Header.Get("Plan")}
 			}
-			last := refadapter.Wrap(e.Limit("ip"), nil, nil, ok)
-			engines, handlers = append(engines, e), append(handlers, before(e, refadapter.Wrap(e.AfterAuth(true), nil, identify, last)))
+			last := refadapter.Wrap(adapter.Limit(e, "ip"), nil, nil, ok)
+			engines, handlers = append(engines, e), append(handlers, before(e, refadapter.Wrap(adapter.AfterAuth(e, true), nil, identify, last)))
 		}
 		for step := range 3000 {
 			clock.Advance(time.Duration(random.IntN(5)-1) * 125 * time.Millisecond)
@@ -81,7 +82,7 @@ func describeTake(e *core.Engine, s core.Subject, policy string) string {
 	d, err := e.Take(context.Background(), s, policy)
 	w := httptest.NewRecorder()
 	if err == nil && !d.Allowed() {
-		d.Respond(w, httptest.NewRequest(http.MethodGet, "/", http.NoBody), nil)
+		adapter.Respond(w, httptest.NewRequest(http.MethodGet, "/", http.NoBody), d, nil)
 	}
 	return fmt.Sprint(err, d.Outcome, d.RetryAfter, quotas(d), w.Header())
 }

@@ -4,7 +4,6 @@ import (
 	"errors"
 	"net/http"
 	"net/http/httptest"
-	"net/netip"
 	"os/exec"
 	"strconv"
 	"testing"
@@ -14,33 +13,52 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/ratelimit/ratelimit/core"
+	"github.com/ratelimit/ratelimit/core/adapter"
 	"github.com/ratelimit/ratelimit/core/config"
 	"github.com/ratelimit/ratelimit/core/internal/refadapter"
 	"github.com/ratelimit/ratelimit/core/internal/testlog"
 	"github.com/ratelimit/ratelimit/core/limittest"
 )
 
-func TestRouteCountsByAddressOnlyUntilARequestReachesTheSecondStage(t *testing.T) {
+func TestTheSafetyNet(t *testing.T) {
 	s := serve(t, parse(t, `
-policies: {own: {rate: 2/hour, key: identity}, everywhere: {rate: 9/hour, key: identity}}
+policies:
+  all: {rate: 9/day, key: global}
+  own: {rate: 2/hour, key: identity}
+  dear: {rate: 5/minute, key: identity, cost: 7, plans: {pro: 50/minute}}
+  everywhere: {rate: 9/hour, key: identity}
 default: everywhere
-routes: {/a: [default, own]}`))
+routes: {/a: [all, default, own], /b: own, /dear: dear}`))
 	authenticated := after(s.Engine, ok)
 	s.handle(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if r.Header.Get("User") != "" {
 			authenticated.ServeHTTP(w, r)
 		}
 	}))
-	assert.Equal(t, []int{200, 200, 429}, codes(s, 3, "/a"))
-	assert.Equal(t, 1, s.log.Count("counts by address"))
-	assert.Equal(t, 1, s.log.Count("skips it"))
+	assert.Equal(t, []int{200, 200, 429}, codes(s, 3, "/a", "User: ann"))
+	assert.Empty(t, s.log.String(), "a correctly mounted route never charges the net")
 
-	w := get(s, "/a", "Peer: 192.0.2.2:1", "User: ann")
-	assert.Equal(t, `"everywhere";r=8;t=3600, "own";r=1;t=3600`, w.Header().Get("RateLimit"))
-	assert.Equal(t, []int{200, 429}, codes(s, 2, "/a", "User: ann"), "now by identity alone")
-	d, err := s.Engine.Peek(t.Context(), core.Subject{IP: netip.MustParseAddr("192.0.2.2")}, "own")
-	require.NoError(t, err)
-	assert.EqualValues(t, 2, quotas(d)[0].Remaining, "the charge by address was withdrawn")
+	assert.Equal(t, []int{200, 200, 429}, codes(s, 3, "/a"))
+	w := get(s, "/a")
+	assert.Equal(t, `"own";r=0;t=3600`, w.Header().Get("RateLimit"))
+	assert.Equal(t, 1, s.log.Count("mount the middleware on the route, or use key: ip"))
+	assert.EqualValues(t, 4, left(t, s.Engine, everyone, "all"), "what the net rejects spends nothing")
+	assert.EqualValues(t, 2, left(t, s.Engine, core.Subject{IP: peer}, "own"), "the net is not in the store")
+
+	assert.Equal(t, 200, get(s, "/a", "Peer: 192.0.2.2:1").Code)
+	assert.Equal(t, 200, get(s, "/b").Code)
+	assert.Equal(t, []int{200, 429}, codes(s, 2, "/dear"))
+	assert.Equal(t, []int{200, 200}, codes(s, 2, "/public"))
+	assert.Equal(t, 1, s.log.Count("so this policy skipped it"))
+	s.Clock.Advance(time.Hour)
+	assert.Equal(t, 200, get(s, "/a").Code)
+}
+
+func TestVerifyLogsTheWarnings(t *testing.T) {
+	s := serve(t, parse(t, "routes: {/a: {rate: 1/hour, key: identity}}"))
+	after(s.Engine, ok)
+	require.NoError(t, adapter.Verify(s.Engine, []string{"/a"}))
+	assert.Equal(t, 1, s.log.Count("routes./a: nothing is charged before authentication"))
 }
 
 func TestFallbacksAreLoggedOncePerPolicy(t *testing.T) {
@@ -57,11 +75,11 @@ func TestFallbacksAreLoggedOncePerPolicy(t *testing.T) {
 
 func TestMistakesInCodePanicWhenMounted(t *testing.T) {
 	e := serve(t, parse(t, "policies: {search: 1/s}")).Engine
-	assert.PanicsWithValue(t, `ratelimit: Limit(serch): unknown policy "serch"; did you mean "search"?`, func() { e.Limit("serch") })
+	assert.PanicsWithValue(t, `ratelimit: Limit(serch): unknown policy "serch"; did you mean "search"?`, func() { adapter.Limit(e, "serch") })
 	for _, limits := range [][]string{{}, {"off"}, {"default"}, {"0/s"}, {"1/s", "2/s"}} {
-		assert.Panics(t, func() { e.Limit(limits...) }, limits)
+		assert.Panics(t, func() { adapter.Limit(e, limits...) }, limits)
 	}
-	assert.Panics(t, func() { e.AfterAuth(false) })
+	assert.Panics(t, func() { adapter.AfterAuth(e, false) })
 	assert.Panics(t, func() { core.MustRate("fast") })
 }
 
@@ -126,8 +144,8 @@ func TestOwnLimitersAreAskedInOrderUntilOneRejects(t *testing.T) {
 
 func TestTwoEnginesOnOneRequest(t *testing.T) {
 	outer, inner := serve(t, parse(t, "default: [{rate: 3/hour, settle: true}]")), serve(t, parse(t, "default: [{rate: 9/hour, settle: true}]"))
-	inner.handle(refadapter.Wrap(outer.Engine.BeforeAuth(), nil, nil, http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) {
-		assert.NoError(t, core.Settle(r.Context(), 2))
+	inner.handle(refadapter.Wrap(adapter.BeforeAuth(outer.Engine), nil, nil, http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) {
+		assert.NoError(t, adapter.Settle(r, 2))
 	})))
 	outer.handle(inner)
 	assert.Equal(t, []int{200, 200, 429}, codes(outer, 3, "/"))
@@ -135,12 +153,12 @@ func TestTwoEnginesOnOneRequest(t *testing.T) {
 
 func TestUnlimited(t *testing.T) {
 	e := limittest.Unlimited()
-	h := before(e, after(e, refadapter.Wrap(e.Limit("any", "1/hour"), nil, nil, ok)))
+	h := before(e, after(e, refadapter.Wrap(adapter.Limit(e, "any", "1/hour"), nil, nil, ok)))
 	assert.Equal(t, []int{200, 200, 200}, codes(h, 3, "/"))
 	d, err := e.Take(t.Context(), user("a"), "any")
 	require.NoError(t, err)
 	assert.True(t, d.Allowed())
-	assert.NoError(t, errors.Join(e.Verify(nil), e.Reset(t.Context(), user("a"), "any")))
+	assert.NoError(t, errors.Join(adapter.Verify(e, nil), e.Reset(t.Context(), user("a"), "any")))
 }
 
 func TestCoreCompilesNoFrameworkRedisOrYAML(t *testing.T) {
@@ -184,15 +202,17 @@ func TestARewrittenRequestGetsItsNewRule(t *testing.T) {
 }
 
 func TestARejectedStageIsAskedAgainAndAnEarlierOneIsNot(t *testing.T) {
-	s := serve(t, parse(t, "{policies: {first: 9/hour, last: 1/hour}, default: first}"))
+	s := serve(t, parse(t, "{policies: {first: 9/hour, last: 1/minute}, default: first}"))
 	last, again := limit(s.Engine, nil, ok, "first", "last"), limit(s.Engine, nil, ok, "first")
 	s.handle(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		last.ServeHTTP(httptest.NewRecorder(), r)
 		again.ServeHTTP(httptest.NewRecorder(), r)
+		s.Clock.Advance(time.Minute)
 		last.ServeHTTP(w, r)
 	}))
-	assert.Equal(t, []int{200, 429}, codes(s, 2, "/"))
-	assert.EqualValues(t, 7, left(t, s.Engine, core.Subject{IP: peer}, "first"))
+	s.Exhaust(core.Subject{IP: peer}, "last")
+	assert.Equal(t, 200, get(s, "/").Code)
+	assert.EqualValues(t, 8, left(t, s.Engine, core.Subject{IP: peer}, "first"))
 }
 
 func TestABugInTheFirstOfBothStagesIsLoggedAndEndsTheRequest(t *testing.T) {
@@ -235,15 +255,6 @@ func TestTheSecondStageAloneNamesTheRoute(t *testing.T) {
 	cfg.Observer.Decision = func(e core.Event) { routes = append(routes, e.Route) }
 	get(after(start(t, cfg), ok), "/a")
 	assert.Equal(t, []string{"/a"}, routes)
-}
-
-func TestOwnLimiterIsNotAskedOnceTheResponseIsGone(t *testing.T) {
-	asked := 0
-	own := core.LimiterFunc(func(core.Request) (core.Verdict, error) { asked++; return core.Verdict{}, nil })
-	s := serve(t, parse(t, "routes: {/a: {use: own, stage: after-auth}}", config.WithLimiter("own", own)))
-	after(s.Engine, ok)
-	codes(s, 3, "/a")
-	assert.Equal(t, 2, asked, "the first request only shows that the route is public")
 }
 
 func TestAClockThatStepsBackDoesNotLengthenAnEarlierStagesWait(t *testing.T) {

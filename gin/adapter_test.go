@@ -31,10 +31,7 @@ func build(app limittest.App) (http.Handler, error) {
 	for _, route := range app.Routes {
 		var chain []gin.HandlerFunc
 		if route.Auth {
-			chain = append(chain, authenticate, ratelimit.GinAfterAuth(app.Engine, func(c *gin.Context) core.Identity {
-				id, _ := limittest.Identify(c.Request)
-				return id
-			}))
+			chain = append(chain, authenticate(app), ratelimit.GinAfterAuth(app.Engine, func(c *gin.Context) core.Identity { return app.Identify(c.Request) }))
 		}
 		for _, limit := range route.Limits {
 			chain = append(chain, ratelimit.Limit(app.Engine, limit))
@@ -46,6 +43,7 @@ func build(app limittest.App) (http.Handler, error) {
 				ClientIP: func() netip.Addr { return ratelimit.ClientIP(app.Engine, c) },
 				Settle:   func(cost int64) error { return ratelimit.Settle(c, cost) },
 				Reject:   func(d core.Decision) { ratelimit.Reject(c, d) },
+				HandOver: func(next *http.Request) { c.Request = next; r.HandleContext(c) },
 			})
 		})
 		r.Match(route.Methods(), strings.NewReplacer("{", ":", "}", "", "*", "*rest").Replace(route.Path), chain...)
@@ -53,9 +51,13 @@ func build(app limittest.App) (http.Handler, error) {
 	return r, ratelimit.Verify(app.Engine, r)
 }
 
-func authenticate(c *gin.Context) {
-	if _, ok := limittest.Identify(c.Request); !ok {
-		c.AbortWithStatus(http.StatusUnauthorized)
+func authenticate(app limittest.App) gin.HandlerFunc {
+	return func(c *gin.Context) {
+		if r, status := app.Authenticate(c.Request); r != nil {
+			c.Request = r
+		} else {
+			c.AbortWithStatus(status)
+		}
 	}
 }
 

@@ -6,6 +6,7 @@ import (
 	"github.com/gin-gonic/gin"
 
 	"github.com/ratelimit/ratelimit/core"
+	"github.com/ratelimit/ratelimit/core/adapter"
 )
 
 // Option configures a middleware.
@@ -40,17 +41,17 @@ func Reject(c *gin.Context, d core.Decision) {
 	if body, ok := stored.(func(*gin.Context, core.Decision)); ok {
 		write = func(d core.Decision) { body(c, d) }
 	}
-	d.Respond(c.Writer, c.Request, write)
+	adapter.Respond(c.Writer, c.Request, d, write)
 }
 
 // Settle reports the request's real cost to its policies with settle, or to
 // those named. It works after the client has left.
 func Settle(c *gin.Context, cost int64, policies ...string) error {
-	return core.Settle(c.Request.Context(), cost, policies...)
+	return adapter.Settle(c.Request, cost, policies...)
 }
 
 // ClientIP returns the address that the engine counts the request under. Unlike
 // c.ClientIP, it believes only trusted proxies.
 func ClientIP(engine *core.Engine, c *gin.Context) netip.Addr {
-	return engine.ClientIP(c.Request)
+	return adapter.ClientIP(engine, c.Request)
 }

@@ -12,25 +12,26 @@ import (
 	"github.com/gin-gonic/gin"
 
 	"github.com/ratelimit/ratelimit/core"
+	"github.com/ratelimit/ratelimit/core/adapter"
 )
 
 // Gin charges the policies that need no identity. Mount it before
 // authentication, and before adding routes and groups: Gin does not give earlier
 // ones the middleware.
 func Gin(engine *core.Engine, opts ...Option) gin.HandlerFunc {
-	return middleware(engine.BeforeAuth(), nil, opts)
+	return middleware(adapter.BeforeAuth(engine), nil, opts)
 }
 
 // GinAfterAuth charges the policies that need an identity. Mount it after
 // authentication. Without Gin in front of it, it does both stages.
 func GinAfterAuth(engine *core.Engine, identify func(*gin.Context) core.Identity, opts ...Option) gin.HandlerFunc {
-	return middleware(engine.AfterAuth(identify != nil), identify, opts)
+	return middleware(adapter.AfterAuth(engine, identify != nil), identify, opts)
 }
 
 // Limit charges more limits, given as rates or policy names, beside a handler.
 // It panics on a bad one.
 func Limit(engine *core.Engine, limits ...string) gin.HandlerFunc {
-	return middleware(engine.Limit(limits...), nil, nil)
+	return middleware(adapter.Limit(engine, limits...), nil, nil)
 }
 
 // Verify checks the engine's rules against the router's routes. Call it after
@@ -40,16 +41,17 @@ func Verify(engine *core.Engine, router *gin.Engine) error {
 	for _, route := range router.Routes() {
 		routes = append(routes, route.Method+" "+route.Path)
 	}
-	return engine.Verify(routes)
+	return adapter.Verify(engine, routes)
 }
 
-func middleware(stage *core.Stage, identify func(*gin.Context) core.Identity, opts []Option) gin.HandlerFunc {
+func middleware(stage *adapter.Stage, identify func(*gin.Context) core.Identity, opts []Option) gin.HandlerFunc {
 	o := collect(opts)
 	return func(c *gin.Context) {
 		if o.body != nil {
 			c.Set(bodyKey, o.body)
 		}
-		pass, err := stage.Begin(c.Writer, c.Request, &core.Route{
+		var pass adapter.Pass
+		err := stage.Begin(&pass, c.Writer, c.Request, &adapter.Route{
 			Pattern:  c.FullPath,
 			Param:    c.Param,
 			Identity: func() core.Identity { return identify(c) },
@@ -63,8 +65,8 @@ func middleware(stage *core.Stage, identify func(*gin.Context) core.Identity, op
 			_ = c.Error(err)
 			c.Status(http.StatusInternalServerError)
 			c.Abort()
-		case pass.Rejection != nil:
-			Reject(c, *pass.Rejection)
+		case pass.Rejected():
+			Reject(c, pass.Decision())
 		case pass.Ending != nil:
 			runToEnd(c, pass.Ending)
 		default:
@@ -73,15 +75,15 @@ func middleware(stage *core.Stage, identify func(*gin.Context) core.Identity, op
 	}
 }
 
-func runToEnd(c *gin.Context, ending *core.Ending) {
+func runToEnd(c *gin.Context, ending *adapter.Ending) {
 	w, status := &watcher{ResponseWriter: c.Writer}, http.StatusInternalServerError
 	defer func() { ending.End(status) }()
 	c.Writer = w
 	c.Next()
 	if status = c.Writer.Status(); w.hijacked {
-		status = core.StatusUnknown
+		status = adapter.StatusUnknown
 	} else if len(c.Errors) > 0 && !c.Writer.Written() && status == http.StatusOK {
-		status, w.awaited = core.StatusUnknown, ending // a middleware further out will answer the error
+		status, w.awaited = adapter.StatusUnknown, ending // a middleware further out will answer the error
 	}
 }
 
@@ -90,7 +92,7 @@ func runToEnd(c *gin.Context, ending *core.Ending) {
 type watcher struct {
 	gin.ResponseWriter
 	hijacked bool
-	awaited  *core.Ending
+	awaited  *adapter.Ending
 }
 
 func (w *watcher) WriteHeader(status int) {

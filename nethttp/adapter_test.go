@@ -11,6 +11,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/go-chi/chi/v5"
 	"github.com/stretchr/testify/assert"
@@ -37,7 +38,7 @@ func build(app limittest.App) (http.Handler, error) {
 			h = ratelimit.Limit(app.Engine, limit)(h)
 		}
 		if route.Auth {
-			h = authenticate(ratelimit.HTTPAfterAuth(app.Engine, identify)(h))
+			h = authenticate(app, ratelimit.HTTPAfterAuth(app.Engine, app.Identify)(h))
 		}
 		mux.Handle(route.Method+" "+strings.TrimSuffix(route.Path, "*"), h)
 	}
@@ -52,18 +53,13 @@ func build(app limittest.App) (http.Handler, error) {
 	return handler, ratelimit.Verify(app.Engine, mux)
 }
 
-func identify(r *http.Request) core.Identity {
-	id, _ := limittest.Identify(r)
-	return id
-}
-
-func authenticate(next http.Handler) http.Handler {
+func authenticate(app limittest.App, next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		if _, ok := limittest.Identify(r); !ok {
-			w.WriteHeader(http.StatusUnauthorized)
-			return
+		if r, status := app.Authenticate(r); r != nil {
+			next.ServeHTTP(w, r)
+		} else {
+			w.WriteHeader(status)
 		}
-		next.ServeHTTP(w, r)
 	})
 }
 
@@ -181,4 +177,30 @@ func TestLimitsBehindStrippedPrefixesCountApart(t *testing.T) {
 		root.Handle(prefix+"/", http.StripPrefix(prefix, mux))
 	}
 	assert.Equal(t, []int{200, 429, 200}, send(root, "GET /v1/s", "GET /v1/s", "GET /v2/s"))
+}
+
+func TestOuterMiddlewareSeesThePattern(t *testing.T) {
+	engine, mux := engineWith(t, map[string]core.List{"/last": core.Use("1/hour")}), http.NewServeMux()
+	mux.Handle("GET /users/{id}", ok)
+	mux.Handle("GET /last", ok)
+	body := ratelimit.WithBody(func(http.ResponseWriter, *http.Request, core.Decision) {})
+	one := ratelimit.HTTP(engine)(mux)
+	patternOf := func(h http.Handler, path string) string {
+		r := httptest.NewRequest(http.MethodGet, path, http.NoBody)
+		h.ServeHTTP(httptest.NewRecorder(), r)
+		return r.Pattern
+	}
+	_, err := engine.Take(t.Context(), core.Subject{}, "1/hour")
+	require.NoError(t, err)
+	assert.Equal(t, "GET /users/{id}", patternOf(one, "/users/1"))
+	assert.Equal(t, "GET /last", patternOf(one, "/last"), "its quota is used up, so the request has state")
+	assert.Equal(t, "GET /users/{id}", patternOf(ratelimit.HTTP(engine, body)(ratelimit.Limit(engine, "9/hour")(mux)), "/users/1"))
+}
+
+func TestStagesOnBothSidesOfATimeoutHandlerAndStripPrefix(t *testing.T) {
+	engine := limittest.FromConfig(t, core.Config{Default: core.List{{Rate: "9/hour"}, {Rate: "5/hour", Key: []string{"identity"}}}}).Engine
+	second := ratelimit.HTTPAfterAuth(engine, func(*http.Request) core.Identity { return core.Identity{ID: "ann"} })(ok)
+	w := httptest.NewRecorder()
+	ratelimit.HTTP(engine)(http.StripPrefix("/api", http.TimeoutHandler(second, time.Minute, ""))).ServeHTTP(w, httptest.NewRequest(http.MethodGet, "/api/me", http.NoBody))
+	assert.Equal(t, `"9/hour";r=8;t=3600, "5/hour";r=4;t=3600`, w.Header().Get("RateLimit"))
 }

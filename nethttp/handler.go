@@ -5,6 +5,7 @@ import (
 	"net/netip"
 
 	"github.com/ratelimit/ratelimit/core"
+	"github.com/ratelimit/ratelimit/core/adapter"
 )
 
 // Option configures a middleware.
@@ -46,7 +47,7 @@ func Reject(w http.ResponseWriter, r *http.Request, d core.Decision) {
 	if body, ok := r.Context().Value(bodyKey{}).(bodyFunc); ok {
 		write = func(d core.Decision) { body(out, r, d) }
 	}
-	d.Respond(out, r, write)
+	adapter.Respond(out, r, d, write)
 	out.WriteHeader(out.status)
 }
 
@@ -72,10 +73,10 @@ func (w *rejection) Write(b []byte) (int, error) {
 // Settle reports the request's real cost to its policies with settle, or to
 // those named. It works after the client has left.
 func Settle(r *http.Request, cost int64, policies ...string) error {
-	return core.Settle(r.Context(), cost, policies...)
+	return adapter.Settle(r, cost, policies...)
 }
 
 // ClientIP returns the address that the engine counts the request under.
 func ClientIP(engine *core.Engine, r *http.Request) netip.Addr {
-	return engine.ClientIP(r)
+	return adapter.ClientIP(engine, r)
 }

@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"github.com/ratelimit/ratelimit/core"
+	"github.com/ratelimit/ratelimit/core/adapter"
 )
 
 // Verify checks the engine's rules against the routes of a ServeMux, and against
@@ -21,7 +22,7 @@ func Verify(engine *core.Engine, router http.Handler, routes ...string) error {
 	if len(routes) == 0 {
 		return errors.New("ratelimit: Verify found no routes; pass the ServeMux itself, or list the routes after the router")
 	}
-	return engine.Verify(routes)
+	return adapter.Verify(engine, routes)
 }
 
 // appendPatterns reads the patterns out of a ServeMux's tree, which has no

@@ -10,6 +10,8 @@ import (
 	"time"
 
 	"github.com/ratelimit/ratelimit/core"
+	"github.com/ratelimit/ratelimit/core/internal/decide"
+	"github.com/ratelimit/ratelimit/core/internal/logbook"
 	"github.com/ratelimit/ratelimit/core/memstore"
 )
 
@@ -87,11 +89,13 @@ func (w *watcher) reload(data []byte) {
 		w.refuse(err)
 		return
 	}
-	w.engine.Logger().Info("ratelimit: reloaded the policy file", slog.String("file", w.path))
+	w.log().Info("ratelimit: reloaded the policy file", slog.String("file", w.path))
 }
 
+func (w *watcher) log() *logbook.Log { return (*decide.Engine)(w.engine).Log() }
+
 func (w *watcher) refuse(err error) {
-	w.engine.Logger().Error("ratelimit: the policy file cannot be used, so the old policies stay", slog.String("file", w.path), slog.Any("error", err))
+	w.log().Error("ratelimit: the policy file cannot be used, so the old policies stay", slog.String("file", w.path), slog.Any("error", err))
 }
 
 // keepFunctions copies what only Go can say from the running configuration.

@@ -13,6 +13,7 @@ import (
 	"sync"
 	"syscall"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/gofrs/flock"
@@ -170,13 +171,14 @@ func TestAHolderThatHangsAndIsKilled(t *testing.T) {
 }
 
 func TestALongQueueIsNoOutage(t *testing.T) {
-	t.Parallel()
-	s := start(t, kvstore.Store{Dir: t.TempDir(), Cache: &mapCache{hook: func(bool, time.Time) error { time.Sleep(50 * time.Millisecond); return nil }}})
-	var wg sync.WaitGroup
-	for range 35 {
-		wg.Go(func() { assert.NotEqual(t, core.Unavailable, s.outcomes(1, "ann", "p", "year")[0]) })
-	}
-	wg.Wait()
+	synctest.Test(t, func(t *testing.T) {
+		s := start(t, kvstore.Store{Dir: t.TempDir(), Cache: &mapCache{hook: func(bool, time.Time) error { time.Sleep(50 * time.Millisecond); return nil }}})
+		var wg sync.WaitGroup
+		for range 35 {
+			wg.Go(func() { assert.NotEqual(t, core.Unavailable, s.outcomes(1, "ann", "p", "year")[0]) })
+		}
+		wg.Wait()
+	})
 }
 
 func TestALockFileDeletedInUse(t *testing.T) {

@@ -46,21 +46,30 @@ func TestAdapter(t *testing.T, adapter Adapter) {
 	t.Run("flush and hijack", s.flushAndHijack)
 	t.Run("uploads are cleaned up", s.uploads)
 	t.Run("own limiters", s.ownLimiters)
+	t.Run("a bypassed second stage", s.bypassedSecondStage)
+	t.Run("a hand-over", s.handOver)
+	t.Run("sub-requests", s.subRequests)
+	t.Run("the identity function", s.identityFunction)
+	t.Run("a context from Background", s.lostContext)
+	t.Run("no modes", s.noModes)
 }
 
-// TestAllocations checks that a request with one policy allocates at most twice
-// in the adapter and the engine. Run it without the race detector.
-func TestAllocations(t *testing.T, adapter Adapter) {
+// TestAllocations checks that a request with one policy allocates at most once
+// in the adapter and the engine, also after a call of Take. perMiddleware is what
+// the framework allocates for any middleware. Run it without the race detector.
+func TestAllocations(t *testing.T, adapter Adapter, perMiddleware float64) {
 	measure := func(cfg core.Config, mounts int) float64 {
 		app := exampleApp(newEngine(t, cfg))
+		_, err := app.Engine.Take(t.Context(), core.Subject{}, "1/hour")
+		require.NoError(t, err)
 		app.Mounts, app.Routes = mounts, app.Routes[:1]
 		app.Routes[0].Handle = func(Exchange) {}
 		handler, _ := adapter(app)
 		w, r := httptest.NewRecorder(), step{}.request()
-		return testing.AllocsPerRun(100, func() { handler.ServeHTTP(w, r) })
+		return testing.AllocsPerRun(100, func() { clear(w.Header()); handler.ServeHTTP(w, r) })
 	}
 	for _, file := range []string{"default: 1000/hour", "routes: {GET /ping: 1000/hour}", "{default: 1000/hour, headers: both}"} {
-		assert.LessOrEqual(t, measure(parse(t, file), 1)-measure(parse(t, file), 0), 2.0, file)
+		assert.LessOrEqual(t, measure(parse(t, file), 1)-measure(parse(t, file), 0), 1+perMiddleware, file)
 	}
 }
 
@@ -152,6 +161,14 @@ func (s adapterSuite) handlerRejection(t *testing.T) {
 	request.Retry, request.Violated = "3600", []string{"own"}
 	request.Policy, request.Quota = `"2/hour";q=2;w=3600, "own";q=1;w=60`, `"2/hour";r=0;t=3600, "own";r=0;t=60`
 	request.run(t, handler, rig.Clock, "the second request")
+
+	// The first request of a new engine, whose own charge uses up the middleware's policy.
+	handler, rig = s.build(t, parse(t, "{policies: {own: 1/minute}, default: 1/hour}"), ping(func(x Exchange) {
+		_, _ = rig.Engine.Take(x.Request.Context(), core.Subject{}, "own")
+		d, _ := rig.Engine.Take(x.Request.Context(), core.Subject{}, "own")
+		x.Reject(d)
+	}))
+	step{Want: 429, Retry: "3600"}.run(t, handler, rig.Clock, "the first request")
 }
 
 func (s adapterSuite) mountedTwice(t *testing.T) {

@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/ratelimit/ratelimit/core"
+	"github.com/ratelimit/ratelimit/core/adapter"
 	"github.com/ratelimit/ratelimit/core/internal/refadapter"
 )
 
@@ -23,14 +24,18 @@ type App struct {
 	// Body, if not empty, is what the first middleware's WithBody writes.
 	Body   string
 	Routes []Route
+	// Authenticate returns the request to go on with, or else the status to answer.
+	Authenticate func(*http.Request) (next *http.Request, status int)
+	// Identify is the after-auth middleware's function.
+	Identify func(*http.Request) core.Identity
 }
 
 // Route is one route of an App.
 type Route struct {
 	// Path is literal but for {name} segments and a final /*.
 	Method, Path string
-	// Auth puts the route behind a middleware that answers 401 unless Identify
-	// succeeds, and then behind the after-auth middleware.
+	// Auth puts the route behind a middleware that calls Authenticate, and then
+	// behind the after-auth middleware.
 	Auth bool
 	// Limits has one Limit middleware for each entry, in order.
 	Limits []string
@@ -52,15 +57,24 @@ type Exchange struct {
 	ClientIP func() netip.Addr
 	Settle   func(cost int64) error
 	Reject   func(core.Decision)
+	// HandOver routes a request anew within this exchange, as Gin's HandleContext
+	// does. It is nil on a framework that cannot.
+	HandOver func(*http.Request)
 }
 
-// Identify is the authentication of an App.
-func Identify(r *http.Request) (id core.Identity, ok bool) {
-	id = core.Identity{ID: r.Header.Get("Test-User"), Plan: r.Header.Get("Test-Plan")}
+func identify(r *http.Request) core.Identity {
+	id := core.Identity{ID: r.Header.Get("Test-User"), Plan: r.Header.Get("Test-Plan")}
 	if org := r.Header.Get("Test-Org"); org != "" {
 		id.Attrs = map[string]string{"org": org}
 	}
-	return id, id.ID != ""
+	return id
+}
+
+func authenticate(r *http.Request) (*http.Request, int) {
+	if identify(r).ID == "" {
+		return nil, http.StatusUnauthorized
+	}
+	return r, 0
 }
 
 // exampleApp is the app that the worked examples describe.
@@ -84,7 +98,7 @@ func exampleApp(engine *core.Engine) App {
 	for i := range routes {
 		routes[i].Handle = replyAsTold
 	}
-	return App{Engine: engine, Mounts: 1, Routes: routes}
+	return App{Engine: engine, Mounts: 1, Routes: routes, Authenticate: authenticate, Identify: identify}
 }
 
 func replyAsTold(x Exchange) {
@@ -103,30 +117,25 @@ func plainAdapter(app App) (http.Handler, error) {
 	mux := http.NewServeMux()
 	for _, route := range app.Routes {
 		var h http.Handler = http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-			route.Handle(Exchange{Writer: w, Request: r, Settle: func(cost int64) error { return core.Settle(r.Context(), cost) }})
+			route.Handle(Exchange{Writer: w, Request: r, Settle: func(cost int64) error { return adapter.Settle(r, cost) }})
 		})
 		for _, limit := range slices.Backward(route.Limits) {
-			h = refadapter.Wrap(app.Engine.Limit(limit), mux, nil, h)
+			h = refadapter.Wrap(adapter.Limit(app.Engine, limit), mux, nil, h)
 		}
 		if route.Auth {
-			h = authenticate(refadapter.Wrap(app.Engine.AfterAuth(true), mux, identity, h))
+			h = behindAuthentication(app, refadapter.Wrap(adapter.AfterAuth(app.Engine, true), mux, app.Identify, h))
 		}
 		mux.Handle(route.Method+" "+strings.Replace(route.Path, "*", "{rest...}", 1), h)
 	}
-	return refadapter.Wrap(app.Engine.BeforeAuth(), mux, nil, mux), nil
+	return refadapter.Wrap(adapter.BeforeAuth(app.Engine), mux, nil, mux), nil
 }
 
-func identity(r *http.Request) core.Identity {
-	id, _ := Identify(r)
-	return id
-}
-
-func authenticate(next http.Handler) http.Handler {
+func behindAuthentication(app App, next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		if _, ok := Identify(r); ok {
+		if r, status := app.Authenticate(r); r != nil {
 			next.ServeHTTP(w, r)
 		} else {
-			w.WriteHeader(http.StatusUnauthorized)
+			w.WriteHeader(status)
 		}
 	})
 }

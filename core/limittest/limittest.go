@@ -17,7 +17,11 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/ratelimit/ratelimit/core"
+	"github.com/ratelimit/ratelimit/core/algorithm"
 	"github.com/ratelimit/ratelimit/core/config"
+	"github.com/ratelimit/ratelimit/core/internal/decide"
+	"github.com/ratelimit/ratelimit/core/internal/guard"
+	"github.com/ratelimit/ratelimit/core/internal/rules"
 	"github.com/ratelimit/ratelimit/core/memstore"
 	"github.com/ratelimit/ratelimit/core/store"
 )
@@ -55,7 +59,12 @@ func FromConfig(t testing.TB, cfg core.Config) *Rig {
 }
 
 // Unlimited returns an engine that admits everything, for tests of other things.
-func Unlimited() *core.Engine { return core.Unlimited() }
+func Unlimited() *core.Engine {
+	engine := core.MustRate("1/second")
+	e := (*decide.Engine)(engine)
+	_ = e.Reload(rules.Unlimited(e.Rules().Spec)) // only a mounted Limit could refuse
+	return engine
+}
 
 // Exhaust uses up all that the subject has left of a named policy.
 func (r *Rig) Exhaust(s core.Subject, policy string) {
@@ -91,7 +100,7 @@ func newEngine(t testing.TB, cfg core.Config) *core.Engine {
 	return engine
 }
 
-// switchedStore is the memory store with a switch that makes it fail.
+// switchedStore is the memory store, shortcut included, with a switch that makes it fail.
 type switchedStore struct {
 	memstore.Store
 	down *atomic.Bool
@@ -99,12 +108,21 @@ type switchedStore struct {
 
 func (s switchedStore) Open(env store.Env) (store.Counters, error) {
 	counters, err := s.Store.Open(env)
-	return switchedCounters{counters, s.down}, err
+	shortcut, _ := counters.(guard.Shortcut)
+	return switchedCounters{counters, shortcut, s.down}, err
 }
 
 type switchedCounters struct {
 	store.Counters
-	down *atomic.Bool
+	shortcut guard.Shortcut
+	down     *atomic.Bool
+}
+
+func (c switchedCounters) TakeKnown(hash uint64, rule *algorithm.Rule, cost int64) (remaining, reset, wait, now int64, allowed, known bool) {
+	if c.down.Load() {
+		return 0, 0, 0, 0, false, false
+	}
+	return c.shortcut.TakeKnown(hash, rule, cost)
 }
 
 func (c switchedCounters) Apply(ctx context.Context, verb store.Verb, ops []store.Op) error {

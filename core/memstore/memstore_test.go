@@ -65,7 +65,7 @@ func (b *bench) remembered(from, to int) (n int) {
 }
 
 func (b *bench) stats() store.Stats {
-	counted, ok := b.Counters.(interface{ Stats() store.Stats })
+	counted, ok := b.Counters.(store.Reporter)
 	require.True(b, ok)
 	return counted.Stats()
 }

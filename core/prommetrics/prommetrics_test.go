@@ -13,6 +13,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/ratelimit/ratelimit/core"
+	"github.com/ratelimit/ratelimit/core/adapter"
 	"github.com/ratelimit/ratelimit/core/config"
 	"github.com/ratelimit/ratelimit/core/internal/refadapter"
 	"github.com/ratelimit/ratelimit/core/limittest"
@@ -35,7 +36,7 @@ func scrape(c prometheus.Collector) string {
 }
 
 func send(engine *core.Engine, method, path string) {
-	refadapter.Wrap(engine.BeforeAuth(), nil, nil, http.NotFoundHandler()).ServeHTTP(httptest.NewRecorder(), httptest.NewRequest(method, path, http.NoBody))
+	refadapter.Wrap(adapter.BeforeAuth(engine), nil, nil, http.NotFoundHandler()).ServeHTTP(httptest.NewRecorder(), httptest.NewRequest(method, path, http.NoBody))
 }
 
 func TestOutcomesAndStoreState(t *testing.T) {

@@ -18,6 +18,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/ratelimit/ratelimit/core"
+	"github.com/ratelimit/ratelimit/core/adapter"
 	"github.com/ratelimit/ratelimit/core/algorithm"
 	"github.com/ratelimit/ratelimit/core/config"
 	"github.com/ratelimit/ratelimit/core/internal/redistest"
@@ -218,7 +219,7 @@ func TestLogWorkDoesNotGrowWithTheLimit(t *testing.T) {
 
 func TestAHalfClosedClientIsCounted(t *testing.T) {
 	s := start(t, on(redistest.Start(t)), "default: 2/hour")
-	limited := refadapter.Wrap(s.BeforeAuth(), nil, nil, http.HandlerFunc(func(http.ResponseWriter, *http.Request) {}))
+	limited := refadapter.Wrap(adapter.BeforeAuth(s.Engine), nil, nil, http.HandlerFunc(func(http.ResponseWriter, *http.Request) {}))
 	web := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		<-r.Context().Done()
 		limited.ServeHTTP(w, r)

@@ -43,7 +43,7 @@ type Counters interface {
 	// ctx carries the request's values but is never cancelled, so that a client
 	// cannot escape by hanging up. The store bounds its own time, as only it can
 	// tell a queue from an outage. An error is an outage, unless it wraps ErrBug,
-	// ErrBusy or ErrFull.
+	// ErrBusy or ErrFull. It fails every op; to fail only some, see Op.Err.
 	Apply(ctx context.Context, verb Verb, ops []Op) error
 	// Close releases what Open and Apply acquired.
 	Close() error
@@ -97,13 +97,7 @@ type Op struct {
 	Outcome algorithm.Outcome
 	// Now is the time at which the store answered, on the clock that it used.
 	Now int64
-}
-
-// Stats describes a store's contents. Counters that have a method
-// Stats() Stats report them to the engine.
-type Stats struct {
-	// Keys is the number of counters held, expired ones included until swept.
-	Keys int64
-	// Evictions is the number of live counters dropped to make room.
-	Evictions int64
+	// Err fails this op alone, for a store whose shards fail apart. A Take with
+	// such an op charges none of the others, and the engine asks for them again.
+	Err error
 }

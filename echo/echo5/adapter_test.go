@@ -29,10 +29,7 @@ func build(app limittest.App) (http.Handler, error) {
 	for _, route := range app.Routes {
 		var chain []echo.MiddlewareFunc
 		if route.Auth {
-			chain = append(chain, authenticate, ratelimit.EchoAfterAuth(app.Engine, func(c *echo.Context) core.Identity {
-				id, _ := limittest.Identify(c.Request())
-				return id
-			}))
+			chain = append(chain, authenticate(app), ratelimit.EchoAfterAuth(app.Engine, func(c *echo.Context) core.Identity { return app.Identify(c.Request()) }))
 		}
 		for _, limit := range route.Limits {
 			chain = append(chain, ratelimit.Limit(app.Engine, limit))
@@ -51,12 +48,16 @@ func build(app limittest.App) (http.Handler, error) {
 	return e, ratelimit.Verify(app.Engine, e)
 }
 
-func authenticate(next echo.HandlerFunc) echo.HandlerFunc {
-	return func(c *echo.Context) error {
-		if _, ok := limittest.Identify(c.Request()); !ok {
-			return echo.ErrUnauthorized
+func authenticate(app limittest.App) echo.MiddlewareFunc {
+	return func(next echo.HandlerFunc) echo.HandlerFunc {
+		return func(c *echo.Context) error {
+			r, status := app.Authenticate(c.Request())
+			if r == nil {
+				return echo.NewHTTPError(status, "")
+			}
+			c.SetRequest(r)
+			return next(c)
 		}
-		return next(c)
 	}
 }
 

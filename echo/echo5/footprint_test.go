@@ -8,4 +8,4 @@ import (
 	"github.com/ratelimit/ratelimit/core/limittest"
 )
 
-func TestAllocations(t *testing.T) { limittest.TestAllocations(t, build) }
+func TestAllocations(t *testing.T) { limittest.TestAllocations(t, build, 1) }

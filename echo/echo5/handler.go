@@ -6,6 +6,7 @@ import (
 	"github.com/labstack/echo/v5"
 
 	"github.com/ratelimit/ratelimit/core"
+	"github.com/ratelimit/ratelimit/core/adapter"
 )
 
 // Option configures a middleware.
@@ -43,7 +44,7 @@ func Reject(c *echo.Context, d core.Decision) error {
 	if body, ok := c.Get(bodyKey).(func(*echo.Context, core.Decision) error); ok {
 		write = func(d core.Decision) { err = body(c, d) }
 	}
-	d.Respond(c.Response(), c.Request(), write)
+	adapter.Respond(c.Response(), c.Request(), d, write)
 	switch {
 	case res.Committed:
 		return nil // an error now would make some error handlers add a second body
@@ -57,11 +58,11 @@ func Reject(c *echo.Context, d core.Decision) error {
 // Settle reports the request's real cost to its policies with settle, or to
 // those named. It works after the client has left.
 func Settle(c *echo.Context, cost int64, policies ...string) error {
-	return core.Settle(c.Request().Context(), cost, policies...)
+	return adapter.Settle(c.Request(), cost, policies...)
 }
 
 // ClientIP returns the address that the engine counts the request under. Unlike
 // c.RealIP, it believes only trusted proxies.
 func ClientIP(engine *core.Engine, c *echo.Context) netip.Addr {
-	return engine.ClientIP(c.Request())
+	return adapter.ClientIP(engine, c.Request())
 }

@@ -11,24 +11,25 @@ import (
 	"github.com/labstack/echo/v5"
 
 	"github.com/ratelimit/ratelimit/core"
+	"github.com/ratelimit/ratelimit/core/adapter"
 )
 
 // Echo charges the policies that need no identity. Mount it with Use, before
 // authentication.
 func Echo(engine *core.Engine, opts ...Option) echo.MiddlewareFunc {
-	return middleware(engine.BeforeAuth(), nil, opts)
+	return middleware(adapter.BeforeAuth(engine), nil, opts)
 }
 
 // EchoAfterAuth charges the policies that need an identity. Mount it after
 // authentication. Without Echo in front of it, it does both stages.
 func EchoAfterAuth(engine *core.Engine, identify func(*echo.Context) core.Identity, opts ...Option) echo.MiddlewareFunc {
-	return middleware(engine.AfterAuth(identify != nil), identify, opts)
+	return middleware(adapter.AfterAuth(engine, identify != nil), identify, opts)
 }
 
 // Limit charges more limits, given as rates or policy names, beside a handler.
 // It panics on a bad one.
 func Limit(engine *core.Engine, limits ...string) echo.MiddlewareFunc {
-	return middleware(engine.Limit(limits...), nil, nil)
+	return middleware(adapter.Limit(engine, limits...), nil, nil)
 }
 
 // Verify checks the engine's rules against the server's routes. Call it after
@@ -42,17 +43,18 @@ func Verify(engine *core.Engine, e *echo.Echo) error {
 			routes = append(routes, route.Method+" "+route.Path)
 		}
 	}
-	return engine.Verify(routes)
+	return adapter.Verify(engine, routes)
 }
 
-func middleware(stage *core.Stage, identify func(*echo.Context) core.Identity, opts []Option) echo.MiddlewareFunc {
+func middleware(stage *adapter.Stage, identify func(*echo.Context) core.Identity, opts []Option) echo.MiddlewareFunc {
 	o := collect(opts)
 	return func(next echo.HandlerFunc) echo.HandlerFunc {
 		return func(c *echo.Context) error {
 			if o.body != nil {
 				c.Set(bodyKey, o.body)
 			}
-			pass, err := stage.Begin(c.Response(), c.Request(), &core.Route{
+			var pass adapter.Pass
+			err := stage.Begin(&pass, c.Response(), c.Request(), &adapter.Route{
 				Pattern:  func() string { return pattern(c) },
 				Param:    func(name string) string { return param(c, name) },
 				Identity: func() core.Identity { return identify(c) },
@@ -63,8 +65,8 @@ func middleware(stage *core.Stage, identify func(*echo.Context) core.Identity, o
 			switch {
 			case err != nil:
 				return echo.ErrInternalServerError.Wrap(err)
-			case pass.Rejection != nil:
-				return Reject(c, *pass.Rejection)
+			case pass.Rejected():
+				return Reject(c, pass.Decision())
 			case pass.Ending != nil:
 				return runToEnd(c, next, pass.Ending)
 			default:
@@ -91,7 +93,7 @@ func param(c *echo.Context, name string) string {
 	return value
 }
 
-func runToEnd(c *echo.Context, next echo.HandlerFunc, ending *core.Ending) error {
+func runToEnd(c *echo.Context, next echo.HandlerFunc, ending *adapter.Ending) error {
 	status := http.StatusInternalServerError
 	defer func() { ending.End(status) }()
 	res, err := echo.UnwrapResponse(c.Response())
@@ -102,7 +104,7 @@ func runToEnd(c *echo.Context, next echo.HandlerFunc, ending *core.Ending) error
 	err = next(c)
 	if status = res.Status; err != nil && !res.Committed {
 		// Only the error handler knows which status the error becomes.
-		status = core.StatusUnknown
+		status = adapter.StatusUnknown
 		res.Before(func() { ending.End(res.Status) })
 	} else if !res.Committed {
 		status = ending.Status() // the handler may have written past Echo

@@ -50,10 +50,10 @@ func behindHTTPRate() http.Handler {
 	return httprate.LimitByIP(limit, time.Hour)(nothing) //nolint:staticcheck // its successor needs one more middleware
 }
 
-func onGin(limiter gin.HandlerFunc) http.Handler {
+func onGin(limiters ...gin.HandlerFunc) http.Handler {
 	gin.SetMode(gin.ReleaseMode)
 	r := gin.New()
-	r.Use(limiter)
+	r.Use(limiters...)
 	r.GET("/ping", func(*gin.Context) {})
 	return r
 }
@@ -65,15 +65,39 @@ func onEcho(limiter echo.MiddlewareFunc) http.Handler {
 	return e
 }
 
+// afterTake returns an engine with one policy, on which Take has been called.
+func afterTake() *core.Engine {
+	engine := core.MustRate(rateText)
+	must(engine.Take(ctx, core.Subject{}, "1/hour"))
+	return engine
+}
+
+// twoStages is the README's file in memory, with limits that nobody reaches.
+func twoStages() *core.Engine {
+	perUser := core.Policy{Rate: "1000000000/day", Key: []string{"identity"}, Plans: map[string]core.Plan{"pro": {Rate: "5000000000/day"}}}
+	return must(core.New(core.Config{
+		TrustedProxies: []string{"10.0.0.0/8"},
+		Policies:       map[string]core.Policy{"perIp": {Rate: rateText}, "perUser": perUser, "login": {Rate: "5/15 minutes", CountStatus: []string{"401", "403"}}},
+		Default:        core.Use("perIp", "perUser"),
+		Routes:         map[string]core.List{"POST /login": core.Use("perIp", "login"), "/healthz": core.Use("off")},
+	}))
+}
+
+func behindSethvargo(key httplimit.KeyFunc, next http.Handler) http.Handler {
+	return must(httplimit.NewMiddleware(sethvargo(), key)).Handle(next)
+}
+
+func ululeOnGin(opts ...ululegin.Option) gin.HandlerFunc {
+	return ululegin.NewMiddleware(ulule(memory.NewStore(), limit), opts...)
+}
+
 func middlewareSections() []section {
 	clients := addresses(someClients, ":40000")
 	return []section{
 		{"net/http middleware", func() {
-			race{clients: clients, target: 1.7}.run(
-				serving("ratelimit", func() http.Handler { return onhttp.HTTP(core.MustRate(rateText))(nothing) }),
-				serving("sethvargo", func() http.Handler {
-					return must(httplimit.NewMiddleware(sethvargo(), httplimit.IPKeyFunc())).Handle(nothing)
-				}),
+			race{clients: clients, target: 2.2}.run(
+				serving("ratelimit", func() http.Handler { return onhttp.HTTP(afterTake())(nothing) }),
+				serving("sethvargo", func() http.Handler { return behindSethvargo(httplimit.IPKeyFunc(), nothing) }),
 				serving("httprate", behindHTTPRate),
 				serving("ulule", func() http.Handler { return ululehttp.NewMiddleware(ulule(memory.NewStore(), limit)).Handler(nothing) }),
 				serving("throttled", func() http.Handler {
@@ -84,11 +108,34 @@ func middlewareSections() []section {
 		{"Gin middleware", func() {
 			race{clients: clients, target: 2.5}.run(
 				serving("ratelimit", func() http.Handler { return onGin(ongin.Gin(core.MustRate(rateText))) }),
-				serving("ulule", func() http.Handler { return onGin(ululegin.NewMiddleware(ulule(memory.NewStore(), limit))) }),
+				serving("ulule", func() http.Handler { return onGin(ululeOnGin()) }),
+			)
+		}},
+		{"Two stages on net/http", func() {
+			race{clients: clients, target: 2}.run(
+				serving("ratelimit", func() http.Handler {
+					engine, identify := twoStages(), func(r *http.Request) core.Identity { return core.Identity{ID: r.RemoteAddr} }
+					return onhttp.HTTP(engine)(onhttp.HTTPAfterAuth(engine, identify)(nothing))
+				}),
+				serving("sethvargo, stacked", func() http.Handler {
+					user := func(r *http.Request) (string, error) { return r.RemoteAddr, nil }
+					return behindSethvargo(httplimit.IPKeyFunc(), behindSethvargo(user, nothing))
+				}),
+			)
+		}},
+		{"Two stages on Gin", func() {
+			race{clients: clients, target: 3}.run(
+				serving("ratelimit", func() http.Handler {
+					engine, identify := twoStages(), func(c *gin.Context) core.Identity { return core.Identity{ID: c.Request.RemoteAddr} }
+					return onGin(ongin.Gin(engine), ongin.GinAfterAuth(engine, identify))
+				}),
+				serving("ulule, stacked", func() http.Handler {
+					return onGin(ululeOnGin(), ululeOnGin(ululegin.WithKeyGetter(func(c *gin.Context) string { return c.Request.RemoteAddr })))
+				}),
 			)
 		}},
 		{"Echo middleware, no headers", func() {
-			race{clients: clients, target: 1.5}.run(
+			race{clients: clients, target: 1}.run(
 				serving("ratelimit", func() http.Handler {
 					return onEcho(onecho.Echo(must(core.New(core.Config{Default: core.Use(rateText), Headers: core.HeadersNone}))))
 				}),

@@ -29,9 +29,6 @@ func ownSections() []section {
 			}
 			race{clients: addresses(someClients, "")}.run(all...)
 		}},
-		{"Two stages", func() {
-			requests.run(serving("one stage", func() http.Handler { return withRules(0) }), serving("two stages", twoStages))
-		}},
 		{"Route rules", func() {
 			requests.run(serving("10 rules", func() http.Handler { return withRules(10) }), serving("1,000 rules", func() http.Handler { return withRules(1000) }))
 		}},
@@ -50,12 +47,6 @@ func withRules(n int) http.Handler {
 		cfg.Routes[rule] = core.Use(rateText)
 	}
 	return onhttp.HTTP(must(core.New(cfg)))(nothing)
-}
-
-func twoStages() http.Handler {
-	engine := must(core.New(core.Config{Policies: map[string]core.Policy{"user": byName(rateText, "")}, Default: core.Use(rateText, "user")}))
-	identify := func(r *http.Request) core.Identity { return core.Identity{ID: r.RemoteAddr} }
-	return onhttp.HTTP(engine)(onhttp.HTTPAfterAuth(engine, identify)(nothing))
 }
 
 func latency() {

@@ -10,6 +10,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/ratelimit/ratelimit/core"
+	"github.com/ratelimit/ratelimit/core/adapter"
 	"github.com/ratelimit/ratelimit/core/config"
 	"github.com/ratelimit/ratelimit/core/internal/redistest"
 	"github.com/ratelimit/ratelimit/core/internal/refadapter"
@@ -30,7 +31,7 @@ func service(t *testing.T, limits string) func(ip, user string) int {
 	require.NoError(t, err)
 	t.Cleanup(func() { require.NoError(t, engine.Close()) })
 	identify := func(r *http.Request) core.Identity { return core.Identity{ID: r.Header.Get("User")} }
-	handler := refadapter.Wrap(engine.AfterAuth(true), nil, identify, http.HandlerFunc(func(http.ResponseWriter, *http.Request) {}))
+	handler := refadapter.Wrap(adapter.AfterAuth(engine, true), nil, identify, http.HandlerFunc(func(http.ResponseWriter, *http.Request) {}))
 	return func(ip, user string) int {
 		w, r := httptest.NewRecorder(), httptest.NewRequest(http.MethodGet, "/a/1", http.NoBody)
 		r.RemoteAddr, r.Header["User"] = ip+":1", []string{user}

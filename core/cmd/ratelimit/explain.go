@@ -11,6 +11,9 @@ import (
 
 	"github.com/ratelimit/ratelimit/core"
 	"github.com/ratelimit/ratelimit/core/config"
+	"github.com/ratelimit/ratelimit/core/internal/decide"
+	"github.com/ratelimit/ratelimit/core/internal/inspect"
+	"github.com/ratelimit/ratelimit/core/internal/rules"
 )
 
 type explainCommand struct {
@@ -35,11 +38,14 @@ func (c *explainCommand) Run(out output) error {
 		return err
 	}
 	defer engine.Close()
-	x := engine.Explain(r, c.identity())
+	x, err := inspect.Explain((*decide.Engine)(engine), r, rules.Identity(c.identity()))
+	if err != nil {
+		return err
+	}
 	return show(out, x, func(w io.Writer) { printExplanation(w, &x) })
 }
 
-func printExplanation(w io.Writer, x *core.Explanation) {
+func printExplanation(w io.Writer, x *inspect.Explanation) {
 	row(w, "Rule:", cmp.Or(strings.Join(x.Rules, " and "), "none"))
 	row(w, "Why:", x.Why)
 	for _, rule := range slices.Sorted(maps.Keys(x.Outranked)) {
@@ -60,6 +66,6 @@ func printExplanation(w io.Writer, x *core.Explanation) {
 		if p.Shadow {
 			p.Policy += " (shadow)"
 		}
-		row(w, p.Policy, string(p.Stage), cmp.Or(p.Rate, "-"), cmp.Or(p.Algorithm, "own limiter"), fmt.Sprint(p.Cost), key)
+		row(w, p.Policy, p.Stage, cmp.Or(p.Rate, "-"), cmp.Or(p.Algorithm, "own limiter"), fmt.Sprint(p.Cost), key)
 	}
 }

@@ -94,12 +94,12 @@ func TestCheck(t *testing.T) {
 	require.NoError(t, json.Unmarshal([]byte(run(t, "", "check", bad, "--json").stdout), &parsed))
 	assert.Len(t, parsed.Mistakes, 2)
 
-	doubtful := file(t, "limits.yaml", "routes:\n  /a: {rate: 1/s, key: identity}\n  /b: {rate: 1/s, key: 'header:Key'}")
-	warnings := result[checkResult](t, "check", doubtful).Warnings
+	caveatful := file(t, "limits.yaml", "routes:\n  /a: {rate: 1/s, key: identity}\n  /b: {rate: 1/s, key: 'header:Key'}")
+	warnings := result[checkResult](t, "check", caveatful).Warnings
 	require.Len(t, warnings, 2)
 	assert.Contains(t, warnings[0].String(), ":2: routes./a: nothing is charged before authentication")
 	assert.Contains(t, warnings[1].String(), ":3: routes./b: clients choose the key")
-	assert.Equal(t, 1, run(t, "", "check", doubtful, "--strict").code)
+	assert.Equal(t, 1, run(t, "", "check", caveatful, "--strict").code)
 
 	custom := file(t, "limits.yaml", "{store: {type: etcd, host: h}, default: [old, {rate: 1/s, algorithm: mine}]}")
 	assert.Equal(t, 1, run(t, "", "check", custom).code)

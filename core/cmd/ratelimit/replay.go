@@ -112,8 +112,8 @@ func printReport(w io.Writer, r *replay.Report) {
 	if len(r.NotJudged) > 0 {
 		fmt.Fprintln(w, "\nWHAT THE LOG CANNOT JUDGE")
 	}
-	for _, doubt := range r.NotJudged {
-		row(w, doubt.Policy, doubt.Reason)
+	for _, caveat := range r.NotJudged {
+		row(w, caveat.Policy, caveat.Reason)
 	}
 }
 

@@ -1,4 +1,4 @@
-// Package memo is a small cache for values that every request reads and that are
+// Package memo is a cache for values that every request reads and that are
 // computed once.
 package memo
 
@@ -8,40 +8,51 @@ import (
 	"sync/atomic"
 )
 
-// MaxEntries bounds a Map.
-const MaxEntries = 8192
+// maxEntries bounds a Map. Further values are computed each time.
+const maxEntries = 1 << 16
 
-// Map is copied on each write, so that a read takes no lock and allocates
-// nothing. The zero value is empty.
+// Map serves reads from a snapshot, without a lock or an allocation. It takes a
+// new one only when the reads that missed have paid for the copy, so filling it
+// is linear. The zero value is empty.
 type Map[K comparable, V any] struct {
+	snapshot atomic.Pointer[map[K]V]
+
 	mu      sync.Mutex
-	entries atomic.Pointer[map[K]V]
+	entries map[K]V
+	misses  int
 }
 
 // Get returns the value for a key.
 func (m *Map[K, V]) Get(key K) (value V, ok bool) {
-	if entries := m.entries.Load(); entries != nil {
-		value, ok = (*entries)[key]
+	if snapshot := m.snapshot.Load(); snapshot != nil {
+		if value, ok = (*snapshot)[key]; ok {
+			return value, true
+		}
+	}
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if value, ok = m.entries[key]; ok {
+		if m.misses++; m.misses >= len(m.entries) {
+			snapshot := maps.Clone(m.entries)
+			m.snapshot.Store(&snapshot)
+			m.misses = 0
+		}
 	}
 	return value, ok
 }
 
-// Put stores a value unless the key has one, and returns the one to use. kept is
-// false if the Map is full.
-func (m *Map[K, V]) Put(key K, value V) (current V, kept bool) {
+// Put stores a value unless the key has one, and returns the one to use.
+func (m *Map[K, V]) Put(key K, value V) V {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	if current, ok := m.Get(key); ok {
-		return current, true
+	if current, ok := m.entries[key]; ok {
+		return current
 	}
-	next := map[K]V{}
-	if entries := m.entries.Load(); entries != nil {
-		if len(*entries) >= MaxEntries {
-			return value, false
-		}
-		next = maps.Clone(*entries)
+	if m.entries == nil {
+		m.entries = map[K]V{}
 	}
-	next[key] = value
-	m.entries.Store(&next)
-	return value, true
+	if len(m.entries) < maxEntries {
+		m.entries[key] = value
+	}
+	return value
 }

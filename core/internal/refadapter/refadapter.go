@@ -7,20 +7,23 @@ import (
 	"strings"
 
 	"github.com/ratelimit/ratelimit/core"
+	"github.com/ratelimit/ratelimit/core/adapter"
 )
 
 // Wrap puts a stage in front of next. With a nil mux, rules match the path.
-func Wrap(stage *core.Stage, mux *http.ServeMux, identify func(*http.Request) core.Identity, next http.Handler) http.Handler {
+func Wrap(stage *adapter.Stage, mux *http.ServeMux, identify func(*http.Request) core.Identity, next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		pass, err := stage.Begin(w, r, &core.Route{
+		var pass adapter.Pass
+		err := stage.Begin(&pass, w, r, &adapter.Route{
 			Pattern:  func() string { return patternOf(mux, r) },
 			Identity: func() core.Identity { return identify(r) },
 		})
+		defer pass.Leave()
 		switch {
 		case err != nil:
 			http.Error(w, err.Error(), http.StatusInternalServerError)
-		case pass.Rejection != nil:
-			pass.Rejection.Respond(w, pass.Request, nil)
+		case pass.Rejected():
+			adapter.Respond(w, pass.Request, pass.Decision(), nil)
 		case pass.Ending != nil:
 			next.ServeHTTP(pass.Ending.Watch(w), pass.Request)
 			pass.Ending.End(pass.Ending.Status())

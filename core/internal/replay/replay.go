@@ -3,6 +3,7 @@
 package replay
 
 import (
+	"context"
 	"errors"
 	"log/slog"
 	"net/http"
@@ -15,7 +16,13 @@ import (
 
 	"github.com/ratelimit/ratelimit/core"
 	"github.com/ratelimit/ratelimit/core/internal/accesslog"
+	"github.com/ratelimit/ratelimit/core/internal/decide"
+	"github.com/ratelimit/ratelimit/core/internal/fromhttp"
+	"github.com/ratelimit/ratelimit/core/internal/key"
+	"github.com/ratelimit/ratelimit/core/internal/route"
+	"github.com/ratelimit/ratelimit/core/internal/rules"
 	"github.com/ratelimit/ratelimit/core/memstore"
+	"github.com/ratelimit/ratelimit/core/store"
 )
 
 // maxKeys is the counters that can be live at once before evictions bend the
@@ -30,49 +37,47 @@ type logClock struct {
 
 func (c *logClock) Now() time.Time { return time.UnixMicro(c.now) }
 
-// blankWriter is a response that nobody reads.
-type blankWriter struct{ http.ResponseWriter }
-
-// player sends entries through both stages, as a service's middlewares would.
+// player takes entries through both stages, as a service's middlewares would.
 type player struct {
-	engine        *core.Engine
-	before, after *core.Stage
-	clock         logClock
-	request       http.Request
-	route         core.Route
-	identity      core.Identity
-	results       *conveyor[result]
-	result        *result // of the request under way
-	twoStages     bool
-	err           error
+	engine  *decide.Engine
+	rules   *rules.Set
+	plan    string
+	clock   logClock
+	request http.Request
+	// judged has, for a route's limits, the part that a log can judge.
+	judged  map[*rules.RouteLimits]stages
+	results *pipe[result]
+	result  *result // of the request under way
+	err     error
 }
+
+type stages struct{ before, after []rules.Binding }
 
 // Run replays the logs, with every user on one plan.
 func Run(cfg core.Config, plan string, logs []accesslog.Source) (*Report, error) {
-	p := &player{request: http.Request{URL: &url.URL{}, Header: http.Header{}}, identity: core.Identity{Plan: plan}}
-	p.route = core.Route{Pattern: func() string { return "" }, Identity: func() core.Identity { return p.identity }}
-	cfg.Store, cfg.Clock, cfg.Logger = memstore.Store{MaxKeys: maxKeys}, &p.clock, slog.New(slog.DiscardHandler)
-	cfg.Headers, cfg.ClientIPHeader, cfg.Observer = core.HeadersNone, "X-Forwarded-For", core.Observer{Decision: p.observe}
+	p := &player{plan: plan, request: http.Request{URL: &url.URL{}, Header: http.Header{}}, judged: map[*rules.RouteLimits]stages{}}
+	cfg.Store, cfg.ClientIPHeader = memstore.Store{MaxKeys: maxKeys}, "X-Forwarded-For"
 	// The log has only X-Forwarded-For, in which not everyone can be trusted.
 	cfg.TrustedProxies = slices.DeleteFunc(slices.Clone(cfg.TrustedProxies), func(proxy string) bool { return strings.HasSuffix(proxy, "/0") })
-	doubts := restrict(&cfg)
-	var err error
-	if p.engine, err = core.New(cfg); err != nil {
+	checked, err := core.New(cfg)
+	if err != nil {
 		return nil, err
 	}
-	defer p.engine.Close()
-	p.before, p.twoStages = p.engine.BeforeAuth(), slices.ContainsFunc(doubts, func(d Doubt) bool { return d.afterAuth })
+	p.rules = (*decide.Engine)(checked).Rules()
+	if p.engine, err = decide.New(p.rules, decide.Options{Clock: &p.clock, Logger: slog.New(slog.DiscardHandler), Decision: p.observe}); err != nil {
+		return nil, err
+	}
 
-	tally := newTally(p.engine.Config().IPv6Prefix)
-	p.results = newConveyor(tally.add)
-	entries := newConveyor(p.play)
+	tally := newTally(p.rules.Spec.IPv6Prefix)
+	p.results = newPipe(tally.add)
+	entries := newPipe(p.play)
 	summary, err := accesslog.Read(logs, func(e *accesslog.Entry) { *entries.next() = *e })
 	entries.close()
 	p.results.close()
 	if err = errors.Join(err, p.err); err != nil {
 		return nil, err
 	}
-	return tally.report(summary, doubts), nil
+	return tally.report(summary, caveatsOf(p.rules)), nil
 }
 
 func (p *player) play(e *accesslog.Entry) {
@@ -82,46 +87,45 @@ func (p *player) play(e *accesslog.Entry) {
 	if clear(r.Header); e.Forwarded != "" {
 		r.Header["X-Forwarded-For"] = []string{e.Forwarded}
 	}
-	// Servers log the name in a request's credentials even if they were wrong.
-	if p.identity.ID = e.User; e.Status == http.StatusUnauthorized {
-		p.identity.ID = ""
-	}
-	authenticated := p.identity.ID != "" && p.twoStages
-	if authenticated && p.after == nil { // a second stage costs time, and most logs have no users
-		p.after = p.engine.AfterAuth(true)
-	}
+	limits := p.rules.ByPath(route.MethodOf(e.Method), "", r.URL)
+	c := decide.Client{Context: context.Background(), Rules: p.rules, HTTP: r, Endpoint: limits.Endpoint}
+	_ = fromhttp.Address(&c, p.engine.Log()) // a file has no ClientIP, which alone can fail
 
 	res := p.results.next()
-	p.result, *res = res, result{now: p.clock.now, status: e.Status, user: p.identity.ID, events: res.events[:0]}
-	first, status := p.begin(p.before, r), e.Status
-	rejected := first.Rejection != nil
-	if !rejected && authenticated {
-		second := p.begin(p.after, first.Request)
-		if rejected = second.Rejection != nil; rejected {
-			status = http.StatusTooManyRequests
-		}
-		end(second, status)
+	p.result, *res = res, result{now: p.clock.now, status: e.Status, address: c.Addr, events: res.events[:0]}
+	// Servers log the name in a request's credentials even if they were wrong.
+	if e.Status != http.StatusUnauthorized {
+		res.user = e.User
 	}
-	end(first, status)
-	if res.rejected = rejected; len(res.events) > 0 && res.user == "" {
-		if res.address = res.events[len(res.events)-1].IP; !res.address.IsValid() {
-			res.address = p.engine.ClientIP(first.Request)
-		}
+
+	var d decide.Decision
+	lookup := func(b rules.Binding, part key.Part) string { return fromhttp.ValueByPath(r, "", b.Endpoint, part) }
+	judged, status := p.stagesOf(limits), e.Status
+	err := p.engine.Decide(store.Take, &c, judged.before, lookup, &d)
+	if err == nil && d.Allows() && res.user != "" {
+		c.Identity, c.Identified, c.ExemptIdentity = rules.Identity{ID: res.user, Plan: p.plan}, true, p.rules.ExemptIdentities[res.user]
+		err = p.engine.Decide(store.Take, &c, judged.after, lookup, &d)
 	}
-}
-
-func (p *player) observe(e core.Event) { p.result.events = append(p.result.events, e) }
-
-func (p *player) begin(stage *core.Stage, r *http.Request) core.Pass {
-	pass, err := stage.Begin(blankWriter{}, r, &p.route)
-	if err != nil {
+	if res.rejected = !d.Allows(); res.rejected {
+		status = http.StatusTooManyRequests
+	}
+	if d.Receipt().RefundByStatus(status); err != nil {
 		p.err = err
 	}
-	return pass
 }
 
-func end(pass core.Pass, status int) {
-	if pass.Ending != nil {
-		pass.Ending.End(status)
+func (p *player) stagesOf(limits *rules.RouteLimits) stages {
+	s, known := p.judged[limits]
+	if known {
+		return s
 	}
+	unjudged := func(b rules.Binding) bool { return leftOut(p.rules, b.Policy) != "" }
+	s = stages{slices.DeleteFunc(slices.Clone(limits.Before), unjudged), slices.DeleteFunc(slices.Clone(limits.After), unjudged)}
+	if len(p.judged) > 4*len(p.rules.Rules) { // a path with several readings has limits of its own each time
+		clear(p.judged)
+	}
+	p.judged[limits] = s
+	return s
 }
+
+func (p *player) observe(e decide.Event) { p.result.events = append(p.result.events, e) }

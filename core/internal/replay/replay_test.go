@@ -54,7 +54,7 @@ func TestWhatALogSupplies(t *testing.T) {
 	for name, c := range map[string]struct {
 		file, log string
 		rejected  int
-		doubt     string
+		caveat    string
 	}{
 		"the user is the identity": {"default: {rate: 2/hour, key: identity}", times(line(0, a, "ann", "GET /", 200)+line(0, b, "ann", "GET /", 200), 2), 2, ""},
 		"unless it got a 401":      {"default: {rate: 2/hour, key: identity}", times(line(0, a, "ann", "GET /", 401), 4) + line(0, a, "ann", "GET /", 200), 0, ""},
@@ -72,8 +72,8 @@ func TestWhatALogSupplies(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			r := run(t, c.file, strings.NewReader(c.log))
 			assert.Equal(t, c.rejected, r.Rejected)
-			assert.Equal(t, c.doubt != "", len(r.NotJudged) > 0)
-			assert.Contains(t, fmt.Sprint(r.NotJudged), c.doubt)
+			assert.Equal(t, c.caveat != "", len(r.NotJudged) > 0)
+			assert.Contains(t, fmt.Sprint(r.NotJudged), c.caveat)
 			require.NoError(t, r.WriteHTML(io.Discard))
 		})
 	}

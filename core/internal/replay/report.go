@@ -28,8 +28,8 @@ type Report struct {
 	Policies []Policy `json:"policies"`
 	Routes   []Named  `json:"routes"`
 	// Clients are those with the most rejections: users, or else addresses.
-	Clients   []Named `json:"clients"`
-	NotJudged []Doubt `json:"notJudged"`
+	Clients   []Named  `json:"clients"`
+	NotJudged []Caveat `json:"notJudged"`
 
 	timeline timeline
 }
@@ -67,12 +67,12 @@ func Printable(text string) string {
 	return strings.NewReplacer(`\"`, `"`, `\\`, `\`).Replace(quoted[1 : len(quoted)-1])
 }
 
-func (t *tally) report(summary accesslog.Summary, doubts []Doubt) *Report {
+func (t *tally) report(summary accesslog.Summary, caveats []Caveat) *Report {
 	r := &Report{
 		Count: t.total, Logged429: t.logged429, Unreadable: summary.Unreadable, FirstUnreadable: summary.FirstUnreadable,
 		From: time.UnixMicro(t.from).UTC(), To: time.UnixMicro(t.now).UTC(), timeline: t.timeline,
 		Policies: []Policy{}, Routes: ranked(t.routes), Clients: t.mostAffected(),
-		NotJudged: slices.DeleteFunc(append([]Doubt{}, doubts...), func(d Doubt) bool { return d.needsUsers && t.sawUser }),
+		NotJudged: slices.DeleteFunc(append([]Caveat{}, caveats...), func(d Caveat) bool { return d.needsUsers && t.sawUser }),
 	}
 	if first := r.FirstUnreadable; first != nil {
 		first.File, first.Text = Printable(first.File), Printable(first.Text)

@@ -6,9 +6,9 @@ import (
 	"strings"
 	"time"
 
-	"github.com/ratelimit/ratelimit/core"
 	"github.com/ratelimit/ratelimit/core/algorithm"
-	"github.com/ratelimit/ratelimit/core/internal/rate"
+	"github.com/ratelimit/ratelimit/core/internal/decide"
+	"github.com/ratelimit/ratelimit/core/internal/rules"
 )
 
 // Count is a number of requests, and how many of them were rejected.
@@ -33,7 +33,7 @@ type tally struct {
 	from, now int64
 	sawUser   bool
 	timeline  timeline
-	policies  map[*core.Policy]*policyTally
+	policies  map[*rules.Policy]*policyTally
 	routes    map[string]*Count
 	users     map[string]*Count
 	addresses map[netip.Addr]*Count
@@ -44,7 +44,7 @@ type result struct {
 	now      int64
 	status   int
 	rejected bool
-	events   []core.Event
+	events   []decide.Event
 	// The client is the user, or else the address.
 	user    string
 	address netip.Addr
@@ -66,7 +66,7 @@ type demand struct {
 }
 
 func newTally(ipv6Prefix int) *tally {
-	return &tally{ipv6Prefix: ipv6Prefix, policies: map[*core.Policy]*policyTally{}, routes: map[string]*Count{}, users: map[string]*Count{}, addresses: map[netip.Addr]*Count{}}
+	return &tally{ipv6Prefix: ipv6Prefix, policies: map[*rules.Policy]*policyTally{}, routes: map[string]*Count{}, users: map[string]*Count{}, addresses: map[netip.Addr]*Count{}}
 }
 
 // at returns the value for a key, which it adds if need be.
@@ -112,30 +112,23 @@ func (t *tally) client(r *result) *Count {
 	}
 }
 
-func (t *tally) addEvent(e *core.Event, status int) {
-	if e.Counter == 0 {
-		return
-	}
-	p := t.policies[e.Config]
+func (t *tally) addEvent(e *decide.Event, status int) {
+	p := t.policies[e.Tier.Policy]
 	if p == nil {
 		p = newPolicyTally(e)
-		t.policies[e.Config] = p
+		t.policies[e.Tier.Policy] = p
 	}
-	at(p.routes, e.Route).add(e.Outcome != core.Allowed)
-	p.shadow = p.shadow || e.Outcome == core.ShadowRejected
-	if d := at(p.clients, e.Counter); e.Config.Counts(status) {
+	at(p.routes, e.Route).add(e.Refuses())
+	if d := at(p.clients, e.Hash); e.Tier.Policy.Counts(status) {
 		d.window = algorithm.FixedWindow.Step(&p.window, algorithm.State{Record: d.window}, t.now, e.Cost).State.Record
 		d.peak = max(d.peak, d.window.Count)
 	}
 }
 
-func newPolicyTally(e *core.Event) *policyTally {
-	p := &policyTally{name: e.Policy, limit: e.Limit, shadow: e.Config.Shadow, routes: map[string]*Count{}, clients: map[uint64]*demand{}}
-	p.window = algorithm.Rule{Limit: 1e15, Capacity: 1e15, Interval: e.Interval.Microseconds()}
-	if e.Config.Align && e.Interval == rate.Month {
-		p.window.Align = algorithm.AlignMonth
-	} else if e.Config.Align {
-		p.window.Align = algorithm.AlignClock
+func newPolicyTally(e *decide.Event) *policyTally {
+	t := e.Tier
+	return &policyTally{
+		name: t.Policy.Name, limit: t.Rule.Limit, shadow: t.Policy.Shadow, routes: map[string]*Count{}, clients: map[uint64]*demand{},
+		window: algorithm.Rule{Limit: 1e15, Capacity: 1e15, Interval: t.Rule.Interval, Align: t.Rule.Align},
 	}
-	return p
 }

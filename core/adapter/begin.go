@@ -1,0 +1,171 @@
+package adapter
+
+import (
+	"fmt"
+	"log/slog"
+	"net/http"
+
+	"github.com/ratelimit/ratelimit/core/internal/decide"
+	"github.com/ratelimit/ratelimit/core/internal/fromhttp"
+	"github.com/ratelimit/ratelimit/core/internal/header"
+	"github.com/ratelimit/ratelimit/core/internal/key"
+	"github.com/ratelimit/ratelimit/core/internal/rules"
+	"github.com/ratelimit/ratelimit/core/store"
+)
+
+// progress is how far a request has come. A stage works on a copy, so that no
+// function of the application's runs under a lock.
+type progress struct {
+	client   decide.Client
+	decision decide.Decision
+	// limits are those of the route, once a first or second stage has found them.
+	limits    *rules.RouteLimits
+	addressed bool
+}
+
+// Begin charges the stage's policies and fills in an empty Pass. If they admit
+// the request, it sets the quota headers. An error is a bug, for the framework to
+// answer with a 500.
+func (s *Stage) Begin(p *Pass, w http.ResponseWriter, r *http.Request, rt *Route) error {
+	at := arrival{stage: s, r: r, header: w.Header(), exchange: rt.Exchange}
+	state, outer := findRequest(&at)
+	if p.Request = r; state != nil {
+		state.resume(&p.progress)
+	} else {
+		p.client.Rules = s.engine.Rules()
+	}
+	p.client.Context, p.client.HTTP = r.Context(), r
+	from := p.decision.Len()
+
+	err := s.charge(p, state, rt)
+	if err != nil {
+		s.engine.Log().Seldom(slog.LevelError, "", "a request failed", slog.Any("error", err))
+		p.abandon(http.StatusInternalServerError)
+		return err
+	}
+	if !p.decision.Allows() {
+		p.abandon(p.Decision().Status())
+		complete(&p.decision, outer, s.engine)
+		return nil
+	}
+	p.keep(&at, state, outer, from)
+	return nil
+}
+
+// charge runs what is the stage's to run.
+func (s *Stage) charge(p *Pass, state *request, rt *Route) error {
+	c := &p.client
+	if s.kind == limit {
+		list, err := s.limits.Under(c.Rules)
+		if err != nil {
+			return err
+		}
+		if c.Endpoint = s.limits.Site; len(list) > 0 {
+			if routed := rt.routed(c.Rules, c.HTTP); routed != nil {
+				c.Endpoint = routed.Endpoint
+			}
+		}
+		return p.decide(s.engine, list, rt)
+	}
+
+	first := p.limits == nil
+	if first || s.kind == beforeAuth {
+		if p.limits = c.Rules.Unmatched; c.Rules.NeedsRoute || s.engine.Observed() {
+			p.limits = rt.limits(c.Rules, c.HTTP)
+		}
+	}
+	if c.Endpoint = p.limits.Endpoint; s.kind == beforeAuth {
+		return p.decide(s.engine, s.beforeAuth(p), rt)
+	}
+	if first {
+		if err := p.decide(s.engine, p.limits.Before, rt); err != nil || !p.decision.Allows() {
+			return err
+		}
+	}
+	return s.afterAuth(p, state, rt)
+}
+
+// beforeAuth returns the limits of the first stage.
+func (s *Stage) beforeAuth(p *Pass) []rules.Binding {
+	switch limits := p.limits; {
+	case len(limits.After) == 0 || p.client.Identified:
+		return limits.All
+	case s.engine.Mounts().AfterAuth.Load():
+		p.awaited = limits
+		return limits.UntilAuth
+	default:
+		logEach(s.engine, slog.LevelWarn, limits.After,
+			"no after-auth middleware is mounted, so this policy counts by address; mount one behind your authentication")
+		return limits.All
+	}
+}
+
+func (s *Stage) afterAuth(p *Pass, state *request, rt *Route) error {
+	c := &p.client
+	if err := decide.Protect(func() error { c.Identity = rules.Identity(rt.Identity()); return nil }); err != nil {
+		return fmt.Errorf("ratelimit: the identity function: %w", err)
+	}
+	c.Identified, c.ExemptIdentity = true, c.Rules.ExemptIdentities[c.Identity.ID]
+
+	// The first stage may have stood in front of a router that now names the route.
+	list := p.limits.After
+	if p.limits == c.Rules.Unmatched && len(list) > 0 {
+		if routed := rt.routed(c.Rules, c.HTTP); routed != nil && len(routed.All) > 0 && routed.All[0].Rule == nil {
+			c.Endpoint, list = routed.Endpoint, routed.After
+		}
+	}
+	if state != nil {
+		for _, receipt := range state.identify() {
+			receipt.Withdraw(list, &p.decision)
+		}
+	} else if s.engine.Mounts().BeforeAuth.Load() {
+		s.engine.Log().Once(slog.LevelInfo, "", "the after-auth middleware got a request that the first had not seen, and does both stages; "+
+			"if the first is in front of it, let each middleware in between derive its context from the request's")
+	}
+	return p.decide(s.engine, list, rt)
+}
+
+// decide takes a list to the engine.
+func (p *progress) decide(e *decide.Engine, list []rules.Binding, rt *Route) error {
+	c := &p.client
+	if !p.addressed && len(list) > 0 {
+		if err := fromhttp.Address(c, e.Log()); err != nil {
+			return err
+		}
+		p.addressed = true
+	}
+	lookup := func(b rules.Binding, part key.Part) string { return rt.value(c.HTTP, c.EndpointOf(&b), b.Rule, part) }
+	return e.Decide(store.Take, c, list, lookup, &p.decision)
+}
+
+// keep sends an admitted request on its way: with its headers, and with its state
+// wherever something later can need it.
+func (p *Pass) keep(at *arrival, state *request, outer *carrier, from int) {
+	e, receipt := at.stage.engine, p.decision.Receipt()
+	// A later stage, an open charge and a handler's Reject find it in the context,
+	// where it also has to hide that of a request which sent this one.
+	carry := e.Mounts().Count.Load() > 1 || receipt != nil || p.decision.Spent() || outer.requestOf(e) != nil
+	var space *header.Space
+	switch {
+	case carry && (state == nil || outer.requestOf(e) != state):
+		p.carrier = newCarrier(at.r, outer, state)
+		p.original, p.Request, space = at.r, &p.carrier.http, &p.carrier.space
+		state = p.carrier.request
+	case state == nil && at.exchange != 0:
+		state = pooledRequest()
+	}
+	header.Admit(at.header, &p.decision, from, space)
+	if state == nil {
+		return
+	}
+	p.state, p.entry = state, state.enter(at, &p.progress, p.Request)
+	if receipt != nil || p.awaited != nil && len(p.awaited.SafetyNets) > 0 {
+		p.Ending = &Ending{state: state, receipt: receipt, client: p.client, awaited: p.awaited}
+	}
+}
+
+func logEach(e *decide.Engine, level slog.Level, list []rules.Binding, message string) {
+	for i := range list {
+		e.Log().Once(level, list[i].Policy.Name, message)
+	}
+}

@@ -1,0 +1,113 @@
+package core_test
+
+import (
+	"context"
+	"net"
+	"net/http"
+	"net/http/httptest"
+	"net/netip"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/ratelimit/ratelimit/core"
+	"github.com/ratelimit/ratelimit/core/adapter"
+	"github.com/ratelimit/ratelimit/core/store"
+)
+
+func TestUntrustedNearbyProxyIsLoggedOnce(t *testing.T) {
+	for peer, warnings := range map[string]int{"10.0.0.1:1": 1, "127.0.0.1:1": 1, "@": 1, "192.0.2.1:1": 0} {
+		s := serve(t, parse(t, "default: 1/hour"))
+		get(s, "/", "Peer: "+peer)
+		assert.Empty(t, s.log.String())
+		assert.Equal(t, []int{429, 429}, codes(s, 2, "/", "Peer: "+peer, "X-Forwarded-For: 198.51.100.1"))
+		assert.Equal(t, warnings, s.log.Count("list it in trustedProxies"), peer)
+	}
+}
+
+func TestProxyOnAUnixSocket(t *testing.T) {
+	socket := filepath.Join(t.TempDir(), "s")
+	listener, err := net.Listen("unix", socket)
+	require.NoError(t, err)
+	server := &httptest.Server{Listener: listener, Config: &http.Server{Handler: serve(t, parse(t, "{default: 1/hour, trustedProxies: unix}"))}}
+	server.Start()
+	defer server.Close()
+	client := http.Client{Transport: &http.Transport{DisableKeepAlives: true, DialContext: func(context.Context, string, string) (net.Conn, error) {
+		return net.Dial("unix", socket)
+	}}}
+	var got []int
+	for _, forwarded := range []string{"198.51.100.1", "198.51.100.2", "198.51.100.1", "junk", "other junk"} {
+		r, err := http.NewRequest(http.MethodGet, "http://localhost/", http.NoBody)
+		require.NoError(t, err)
+		r.Header.Set("X-Forwarded-For", forwarded)
+		res, err := client.Do(r)
+		require.NoError(t, err)
+		require.NoError(t, res.Body.Close())
+		got = append(got, res.StatusCode)
+	}
+	assert.Equal(t, []int{200, 200, 429, 200, 429}, got)
+}
+
+func TestAddressIsReadOnceAndOnlyUnderALimit(t *testing.T) {
+	reads := 0
+	cfg := parse(t, "{default: [1/hour, 5/minute, {rate: 5/s, key: [ip, identity]}], routes: {/free: off}}")
+	cfg.ClientIP = func(r *http.Request) netip.Addr {
+		reads++
+		return netip.MustParseAddr(r.Header.Get("Own"))
+	}
+	s := serve(t, cfg)
+	s.handle(after(s.Engine, http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) {
+		if r.URL.Path == "/" {
+			assert.Equal(t, "198.51.100.1", adapter.ClientIP(s.Engine, r).String())
+		}
+	})))
+	get(s, "/free")
+	assert.Zero(t, reads)
+	get(s, "/", "Own: ::ffff:198.51.100.1", "User: a")
+	assert.Equal(t, 1, reads)
+	assert.Equal(t, 429, get(s, "/", "Own: 198.51.100.1").Code)
+}
+
+func TestIPv6Prefix(t *testing.T) {
+	s := serve(t, parse(t, "{default: 1/hour, ipv6Prefix: 48}"))
+	assert.Equal(t, 200, get(s, "/", "Peer: [2001:db8:1:1::1]:1").Code)
+	assert.Equal(t, 429, get(s, "/", "Peer: [2001:db8:1:ffff::1]:1").Code)
+	assert.Equal(t, 200, get(s, "/", "Peer: [2001:db8:0:1::1]:1").Code)
+}
+
+func TestKeySizeIsBounded(t *testing.T) {
+	cfg := parse(t, "default: [{rate: 1/hour, key: 'header:K'}]")
+	cfg.Store = hookedStore{hook: func(_ context.Context, _ store.Verb, ops []store.Op) error {
+		assert.LessOrEqual(t, len(ops[0].Key), 66)
+		return nil
+	}}
+	h := before(start(t, cfg), ok)
+	for _, size := range []int{63, 64, 1 << 20} {
+		assert.Equal(t, []int{200, 429}, codes(h, 2, "/", "K: "+strings.Repeat("x", size)+"a"))
+		assert.Equal(t, 200, get(h, "/", "K: "+strings.Repeat("x", size)+"b").Code)
+	}
+}
+
+func TestHostIsAHeaderKey(t *testing.T) {
+	s := serve(t, core.Config{Default: core.List{{Rate: "1/hour", Key: []string{"Header: host"}}}})
+	assert.Equal(t, 200, get(s, "http://a.example/").Code)
+	assert.Equal(t, 429, get(s, "http://A.example/").Code)
+	assert.Equal(t, 200, get(s, "http://b.example/").Code)
+}
+
+func TestOnlyAnUntrustedPeerIsWarnedOf(t *testing.T) {
+	s := serve(t, parse(t, "{trustedProxies: 10.0.0.1, default: 9/hour}"))
+	get(s, "/", "Peer: 10.0.0.1:1", "X-Forwarded-For: 192.168.0.1")
+	assert.Empty(t, s.log.String())
+	get(s, "/", "Peer: 10.0.0.2:1", "X-Forwarded-For: 192.168.0.1")
+	assert.Equal(t, 1, s.log.Count("peer=10.0.0.2"))
+}
+
+func TestAnAddressGivenBesideARequestIsNotExempt(t *testing.T) {
+	e, r := serve(t, parse(t, "{exempt: {ips: 192.0.2.1}, default: 9/hour}")).Engine, httptest.NewRequest(http.MethodGet, "/", http.NoBody)
+	assert.Equal(t, peer, adapter.ClientIP(e, r))
+	assert.EqualValues(t, 1, left(t, e, core.Subject{IP: peer, Request: r}, "1/hour"))
+}

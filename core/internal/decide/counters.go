@@ -1,0 +1,81 @@
+package decide
+
+import (
+	"errors"
+	"slices"
+
+	"github.com/ratelimit/ratelimit/core/internal/guard"
+	"github.com/ratelimit/ratelimit/core/internal/rules"
+	"github.com/ratelimit/ratelimit/core/store"
+)
+
+// Counter is one counter of a client's, outside any stage.
+type Counter struct {
+	Tier *rules.Tier
+	// Current says that the tier is the client's own, and not another plan's.
+	Current bool
+
+	op store.Op
+}
+
+// CounterID is the same for two Counters that are one in the store.
+type CounterID struct {
+	counter uint64
+	key     string
+}
+
+// ID tells the counter from all others.
+func (c *Counter) ID() CounterID { return CounterID{c.op.Counter, string(c.op.Key)} }
+
+// CountersOf returns a client's counters under a policy, on every plan.
+func CountersOf(e *Engine, c *Client, b *rules.Binding, lookup Lookup) (all []Counter, err error) {
+	current, err := tierByFunc(c, b, b.Policy.TierFor(c.Identity.Plan))
+	if err != nil {
+		return nil, err
+	}
+	k, err := appendKey(nil, c, b, lookup, e.log)
+	for _, t := range append([]*rules.Tier{current}, b.Policy.Tiers()...) {
+		if t != nil && !slices.ContainsFunc(all, func(other Counter) bool { return other.Tier.Counter == t.Counter }) {
+			op := store.Op{Counter: counterOf(c, b, t, &Decision{}, nil), Key: k, Rule: &t.Rule, Cost: min(b.Cost, t.Rule.Capacity)}
+			all = append(all, Counter{Tier: t, Current: t == current, op: op})
+		}
+	}
+	return all, err
+}
+
+// Read asks the store itself, and so fails in an outage.
+func Read(e *Engine, c *Client, counter Counter) (Check, error) {
+	ops, ch := []store.Op{counter.op}, Check{Tier: counter.Tier}
+	if e.store.Apply(c.Context, store.Peek, ops) {
+		ch.answer(&ops[0], FromStore)
+	}
+	return ch, ops[0].Err
+}
+
+// Reset forgets counters. It clears the local ones even if the store is down.
+func Reset(e *Engine, c *Client, counters []Counter) (err error) {
+	for some := range slices.Chunk(counters, store.MaxOps) {
+		ops := make([]store.Op, len(some))
+		for i := range some {
+			ops[i] = some[i].op
+		}
+		e.store.Apply(c.Context, store.Reset, ops)
+		err = errors.Join(err, guard.Failure(ops))
+		e.local.Apply(c.Context, store.Reset, ops)
+	}
+	return err
+}
+
+// ChargeSafetyNets counts a request that got this status without reaching the
+// after-auth middleware.
+func ChargeSafetyNets(e *Engine, c *Client, nets []rules.Binding, status int) {
+	for i := range nets {
+		b := &nets[i]
+		if skip, _ := skipsByFunc(c, b); skip || c.ExemptAddr || !b.Policy.Counts(status) {
+			continue
+		}
+		if counters, err := CountersOf(e, c, b, nil); err == nil {
+			e.net.Apply(c.Context, store.Take, []store.Op{counters[0].op})
+		}
+	}
+}

@@ -1,0 +1,136 @@
+package decide
+
+import (
+	"log/slog"
+	"slices"
+
+	"github.com/ratelimit/ratelimit/core/internal/key"
+	"github.com/ratelimit/ratelimit/core/internal/keyhash"
+	"github.com/ratelimit/ratelimit/core/internal/rules"
+	"github.com/ratelimit/ratelimit/core/store"
+)
+
+// Decide runs one stage, with verb Take or Peek: it asks the store about all the
+// limits at once, and then the own limiters. It adds the answers to d, which has
+// those of the request's earlier stages, and what may still change to d's
+// receipt. An error is a bug; an outage shows in d.
+func (e *Engine) Decide(verb store.Verb, c *Client, limits []rules.Binding, lookup Lookup, d *Decision) error {
+	d.beginStage(c.Rules)
+	if len(limits) == 1 && verb == store.Take && limits[0].Policy.Plain && e.shortcut(c, &limits[0], lookup, d) {
+		return nil
+	}
+	call := newCall(c.Context, e)
+	defer call.release()
+	for i := range limits {
+		if err := e.prepare(call, c, &limits[i], lookup, d); err != nil && !e.forgives(limits[i].Policy, err) {
+			return err
+		}
+	}
+	if err := call.send(verb); err != nil {
+		return err
+	}
+	call.record(d)
+	if d.conclude(); verb == store.Peek {
+		return nil
+	}
+	if d.Allows() {
+		d.keepOpen(e, c, limits, call)
+		if err := askLimiters(e, c, limits, d); err != nil {
+			return err
+		}
+	}
+	report(e, c, call, d)
+	return nil
+}
+
+// prepare adds a policy's op to the call, unless the client skips the policy.
+func (e *Engine) prepare(call *call, c *Client, b *rules.Binding, lookup Lookup, d *Decision) error {
+	if b.Policy.Limiter != nil || skips(c, b.Policy, d) || call.has(b.Policy) {
+		return nil
+	}
+	t, cost, err := termsOf(c, b)
+	if t == nil || err != nil {
+		return err
+	}
+	k, err := appendKey(call.keySpace(), c, b, lookup, e.log)
+	if err == nil {
+		call.add(t, counterOf(c, b, t, d, call), k, cost, refundable(c, b.Policy))
+	}
+	return err
+}
+
+// shortcut is Decide for the commonest stage: one plain policy, counted in memory,
+// for a client that has been seen before. That needs no ops, no all-or-nothing and
+// no failure modes, which are half of the cost ("One decision" in examples/bench).
+// It either decides, or reports false with nothing changed.
+// TestShortcutChangesNothing holds it to the long way's answers.
+func (e *Engine) shortcut(c *Client, b *rules.Binding, lookup Lookup, d *Decision) bool {
+	memory := e.store.Shortcut()
+	if memory == nil || skips(c, b.Policy, d) || provisional(c, b.Policy) {
+		return false
+	}
+	t, cost, _ := termsOf(c, b) // only a function can fail, and a plain policy has none
+	if t == nil || cost > t.Rule.Capacity {
+		return false
+	}
+	var space [key.MaxPartSize]byte
+	k, _ := appendKey(space[:0], c, b, lookup, e.log)
+	counter := counterOf(c, b, t, d, nil)
+	hash, started := keyhash.Of(counter, k), e.store.Started()
+	remaining, reset, wait, now, allowed, known := memory.TakeKnown(hash, &t.Rule, cost)
+	if !known {
+		return false
+	}
+	e.store.Finished(started)
+	ch := d.push()
+	ch.Tier, ch.counter, ch.Source = t, counter, FromStore
+	ch.Remaining, ch.Reset, ch.Wait, ch.Now = remaining, reset, wait, now
+	if !allowed {
+		ch.state = rejected
+		d.conclude()
+	}
+	if e.observe != nil {
+		tell(e, c, ch, hash, cost, allowed)
+	}
+	return true
+}
+
+// skips reports whether the client is exempt from a policy, or was charged already.
+func skips(c *Client, p *rules.Policy, d *Decision) bool {
+	return c.ExemptAddr || c.ExemptIdentity && p.AfterAuth || d.count > 0 && d.covers(p)
+}
+
+// provisional reports whether a policy is charged by address for want of an
+// identity. The charge is withdrawn if authentication follows.
+func provisional(c *Client, p *rules.Policy) bool { return p.AfterAuth && !c.Identified }
+
+// refundable reports whether a charge may come back before its time.
+func refundable(c *Client, p *rules.Policy) bool {
+	return p.Open || provisional(c, p) || len(c.Rules.Spec.Limiters) > 0
+}
+
+// counterOf keeps apart two limits that start-up could not see together, such as
+// a Limit on a group and one on its route, by their order in the request.
+func counterOf(c *Client, b *rules.Binding, t *rules.Tier, d *Decision, call *call) uint64 {
+	counter := t.Counter
+	if b.Policy.PerEndpoint {
+		counter ^= c.EndpointOf(b).ID
+	}
+	for i := range d.Len() {
+		if ch := d.At(i); ch.counter == counter && !ch.Tier.Policy.Is(b.Policy) {
+			counter++
+		}
+	}
+	for call != nil && slices.ContainsFunc(call.checks, func(ch Check) bool { return ch.counter == counter && !ch.Tier.Policy.SafetyNet }) {
+		counter++
+	}
+	return counter
+}
+
+// forgives reports whether an error is a shadow's, which must not fail a request.
+func (e *Engine) forgives(p *rules.Policy, err error) bool {
+	if p.Shadow {
+		e.log.Seldom(slog.LevelError, p.Name, "a shadow policy failed", slog.Any("error", err))
+	}
+	return p.Shadow
+}

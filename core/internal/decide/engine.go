@@ -1,0 +1,125 @@
+// Package decide takes a stage's limits to the store, and returns a decision with
+// a receipt. Middleware, Take, explain and replay all come through [Engine.Decide].
+// It reads no HTTP request and writes no header.
+package decide
+
+import (
+	"fmt"
+	"log/slog"
+	"slices"
+	"sync"
+	"sync/atomic"
+
+	"github.com/jonboulle/clockwork"
+
+	"github.com/ratelimit/ratelimit/core/algorithm"
+	"github.com/ratelimit/ratelimit/core/internal/clock"
+	"github.com/ratelimit/ratelimit/core/internal/guard"
+	"github.com/ratelimit/ratelimit/core/internal/logbook"
+	"github.com/ratelimit/ratelimit/core/internal/rules"
+	"github.com/ratelimit/ratelimit/core/memstore"
+	"github.com/ratelimit/ratelimit/core/store"
+)
+
+// Engine is what core.Engine is made of. Its fields are unexported, so that none
+// shows there. It is safe for concurrent use.
+type Engine struct {
+	rules atomic.Pointer[rules.Set]
+	store *guard.Store
+	// local counts while the store cannot, and net holds the safety nets.
+	local, net *guard.Store
+	now        func() int64
+	log        *logbook.Log
+	observe    func(Event)
+	mounts     Mounts
+
+	// reloading orders reloads, and the mounting of lists that they have to check.
+	reloading sync.Mutex
+	lists     []*LimitList
+	twins     map[string]int
+}
+
+// Options are what stays the same for an engine's life. Each may be zero.
+type Options struct {
+	Clock    clockwork.Clock
+	Logger   *slog.Logger
+	Decision func(Event)
+	Store    guard.Observer
+}
+
+// New opens the rules' store.
+func New(set *rules.Set, o Options) (e *Engine, err error) {
+	e = &Engine{now: clock.Microseconds(o.Clock), log: logbook.New(o.Logger), observe: o.Decision, twins: map[string]int{}}
+	env := store.Env{Now: e.now, ClockSet: o.Clock != nil, Logger: e.log.Logger, Algorithms: append(algorithm.Builtin(), set.Spec.Algorithms...)}
+	if e.store, err = guard.Open(set.Spec.Store, env, e.log, o.Store); err != nil {
+		return nil, fmt.Errorf("store: %w", err)
+	}
+	e.local, _ = guard.Open(memstore.Store{}, env, e.log, guard.Observer{}) // its defaults cannot fail
+	e.net, _ = guard.Open(memstore.Store{}, env, e.log, guard.Observer{})
+	e.rules.Store(set)
+	return e, nil
+}
+
+// Rules returns the rules in force. A request keeps them throughout.
+func (e *Engine) Rules() *rules.Set { return e.rules.Load() }
+
+// Log returns the engine's log.
+func (e *Engine) Log() *logbook.Log { return e.log }
+
+// Mounts returns what is known of the middlewares.
+func (e *Engine) Mounts() *Mounts { return &e.mounts }
+
+// Counters returns the open store, for what it offers beyond Apply.
+func (e *Engine) Counters() store.Counters { return e.store.Counters }
+
+// Observed reports whether anybody is told of decisions.
+func (e *Engine) Observed() bool { return e.observe != nil }
+
+// Close closes the store.
+func (e *Engine) Close() error { return e.store.Close() }
+
+// Reload puts other rules in force, unless a mounted Limit would break.
+func (e *Engine) Reload(set *rules.Set) error {
+	e.reloading.Lock()
+	defer e.reloading.Unlock()
+	for _, l := range e.lists {
+		if _, err := set.LimitList(l.entries); err != nil {
+			return err
+		}
+	}
+	e.rules.Store(set)
+	return nil
+}
+
+// MountLimit checks the arguments of a Limit, now and at each reload.
+func (e *Engine) MountLimit(entries []string) (*LimitList, error) {
+	e.reloading.Lock()
+	defer e.reloading.Unlock()
+	text := fmt.Sprintf("limit %q", entries)
+	l := &LimitList{entries: slices.Clone(entries), Site: rules.NewEndpoint(fmt.Sprint(text, " ", e.twins[text]))}
+	if _, err := l.Under(e.Rules()); err != nil {
+		return nil, err
+	}
+	l.Site.Label, e.lists = rules.Unmatched, append(e.lists, l)
+	e.twins[text]++
+	return l, nil
+}
+
+// MountedLimits returns the policies of every Limit.
+func (e *Engine) MountedLimits() (all []rules.Binding) {
+	e.reloading.Lock()
+	defer e.reloading.Unlock()
+	for _, l := range e.lists {
+		list, _ := l.Under(e.Rules()) // checked when it was mounted
+		all = append(all, list...)
+	}
+	return all
+}
+
+// storeOf returns the store that answered from a source.
+func (e *Engine) storeOf(source Source) *guard.Store {
+	if source == FromLocal {
+		return e.local
+	}
+	return e.store
+}

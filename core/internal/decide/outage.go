@@ -1,0 +1,111 @@
+package decide
+
+import (
+	"errors"
+	"fmt"
+	"log/slog"
+	"slices"
+
+	"github.com/ratelimit/ratelimit/core/internal/rules"
+	"github.com/ratelimit/ratelimit/core/store"
+)
+
+// storeFailed does what onStoreFailure says for the ops that failed, and asks the
+// store again for the others. The stage stays all or nothing.
+func (c *call) storeFailed(verb store.Verb) error {
+	remote, local := c.where(func(ch *Check, _ *store.Op) bool { return ch.Source == FromNobody }), []int{}
+	for answered := false; !answered; answered = c.ask(c.engine.store, verb, FromStore, remote) {
+		var err error
+		if remote, local, err = c.sortOut(remote, local); err != nil {
+			return err
+		}
+		if verb == store.Take && len(remote) > 0 && c.ask(c.engine.local, store.Peek, FromLocal, local) && c.violated(local) {
+			verb, c.doomed = store.Peek, true
+			c.ask(c.engine.local, store.Take, FromLocal, local) // for its penalties
+			local = local[:0]
+		}
+	}
+	if c.violated(remote) {
+		verb = store.Peek
+	}
+	if !c.ask(c.engine.local, verb, FromLocal, local) {
+		return fmt.Errorf("ratelimit: %w", c.ops[local[0]].Err)
+	}
+	if verb == store.Take && c.violated(local) { // another request got there first
+		c.undo(remote)
+	}
+	return nil
+}
+
+// sortOut takes the failed ops out of remote, and adds those to local that are
+// to be counted there.
+func (c *call) sortOut(remote, local []int) (_, _ []int, err error) {
+	failed := slices.DeleteFunc(slices.Clone(remote), func(i int) bool { return c.ops[i].Err == nil })
+	cause := c.ops[failed[0]].Err
+	switch {
+	case errors.Is(cause, store.ErrBug):
+		// A bug changes no counter, so we can see whether a shadow was to blame.
+		failed = slices.DeleteFunc(slices.Clone(remote), func(i int) bool { return !c.ops[i].Shadow })
+		if len(failed) == 0 {
+			return nil, nil, fmt.Errorf("ratelimit: %w", cause)
+		}
+		c.engine.log.Seldom(slog.LevelError, "", "a stage with a shadow policy failed", slog.Any("error", cause))
+		c.giveUp(failed, failedOpen)
+	case slices.ContainsFunc(failed, func(i int) bool { return c.modeOf(i) == rules.FailDeny && !c.ops[i].Shadow }):
+		c.giveUp(slices.Concat(remote, local), unavailable)
+		return []int{}, []int{}, nil
+	default:
+		for _, i := range failed {
+			if c.modeOf(i) == rules.FailLocal {
+				local = append(local, i)
+			} else {
+				c.giveUp([]int{i}, failedOpen)
+			}
+		}
+	}
+	return slices.DeleteFunc(remote, func(i int) bool { return slices.Contains(failed, i) }), local, nil
+}
+
+func (c *call) modeOf(i int) rules.FailureMode {
+	return failureMode(c.checks[i].Tier.Policy, c.ops[i].Err)
+}
+
+// failureMode is a policy's onStoreFailure, unless a client may have caused the
+// failure: that never lets a request through uncounted.
+func failureMode(p *rules.Policy, cause error) rules.FailureMode {
+	switch {
+	case errors.Is(cause, store.ErrFull):
+		return rules.FailLocal
+	case errors.Is(cause, store.ErrBusy):
+		return rules.FailDeny
+	default:
+		return p.OnFailure
+	}
+}
+
+// giveUp leaves checks without an answer. A shadow never makes a request fail.
+func (c *call) giveUp(some []int, s state) {
+	for _, i := range some {
+		switch ch := &c.checks[i]; {
+		case ch.state == neverFits:
+		case ch.Tier.Policy.Shadow:
+			ch.state = failedOpen
+		default:
+			ch.state = s
+		}
+	}
+}
+
+func (c *call) violated(some []int) bool {
+	return slices.ContainsFunc(some, func(i int) bool { return c.checks[i].Violated() })
+}
+
+// undo refunds what the store has just charged.
+func (c *call) undo(some []int) {
+	var r Receipt
+	for _, i := range some {
+		r.add(&c.checks[i], &c.ops[i], 0, false)
+	}
+	r.engine, r.ctx = c.engine, c.ctx
+	r.refund(func(*charge) bool { return true })
+}

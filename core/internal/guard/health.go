@@ -1,0 +1,49 @@
+package guard
+
+import (
+	"errors"
+	"log/slog"
+	"time"
+
+	"github.com/ratelimit/ratelimit/core/internal/logbook"
+	"github.com/ratelimit/ratelimit/core/store"
+)
+
+// flapLines in flapWindow limit the log of a store that keeps changing its state.
+const flapWindow, flapLines = time.Minute, 6
+
+// health tells the log and the observer how the store is.
+type health struct {
+	log     *logbook.Log
+	observe func(error)
+
+	// Only changed uses these, and the breaker calls it one at a time.
+	flapStart time.Time
+	flaps     int
+}
+
+// note logs a failure that is no outage.
+func (h *health) note(err error) {
+	switch {
+	case errors.Is(err, store.ErrFull):
+		h.log.Seldom(slog.LevelWarn, "", "the store is full, so requests are counted in this process; give it more room", slog.Any("error", err))
+	case errors.Is(err, store.ErrBusy):
+		h.log.Seldom(slog.LevelWarn, "", "requests arrive faster than the store can decide them, so some get a 503; give it more capacity")
+	}
+}
+
+func (h *health) changed(cause error) {
+	logbook.Notify(h.log, h.observe, cause)
+	if time.Since(h.flapStart) > flapWindow {
+		h.flapStart, h.flaps = time.Now(), 0
+	}
+	switch h.flaps++; {
+	case h.flaps == flapLines+1:
+		h.log.Warn("ratelimit: the store keeps failing and recovering; further changes are not logged for a minute", slog.Any("error", cause))
+	case h.flaps > flapLines:
+	case cause != nil:
+		h.log.Warn("ratelimit: the store is down; requests follow onStoreFailure until it is back", slog.Any("error", cause))
+	default:
+		h.log.Info("ratelimit: the store is back")
+	}
+}

@@ -1,0 +1,71 @@
+package rules
+
+import (
+	"slices"
+
+	"github.com/ratelimit/ratelimit/core/internal/key"
+	"github.com/ratelimit/ratelimit/core/internal/route"
+)
+
+// Unmatched labels the one endpoint of all requests that match no route or rule.
+const Unmatched = "unmatched"
+
+// Endpoint is a route, or a rule where the router names no route.
+type Endpoint struct {
+	ID      uint64
+	Label   string
+	Pattern route.Pattern
+	// Routed says that the router chose it.
+	Routed bool
+}
+
+// NoEndpoint is where calls from outside middleware count.
+var NoEndpoint = NewEndpoint("")
+
+// NewEndpoint returns an endpoint that has no pattern.
+func NewEndpoint(label string) *Endpoint { return &Endpoint{ID: key.Fingerprint(label), Label: label} }
+
+// EndpointOf returns a pattern's endpoint.
+func EndpointOf(p route.Pattern) *Endpoint {
+	return &Endpoint{ID: key.Fingerprint(p.Shape()), Label: p.String(), Pattern: p}
+}
+
+// RouteLimits is what the middlewares charge for the requests of one endpoint.
+type RouteLimits struct {
+	Endpoint *Endpoint
+	// All is Before and After together, in the order listed.
+	All, Before, After []Binding
+	// SafetyNets stand in for those of After that the route's own rule names.
+	// UntilAuth is Before and SafetyNets.
+	SafetyNets, UntilAuth []Binding
+}
+
+func newRouteLimits(e *Endpoint, list []Binding) *RouteLimits {
+	l := &RouteLimits{Endpoint: e, All: list}
+	for _, b := range list {
+		if !b.Policy.AfterAuth {
+			l.Before = append(l.Before, b)
+			continue
+		}
+		l.After = append(l.After, b)
+		if net := b.Policy.safetyNet; net != nil && b.InOwnRule() {
+			// A cost that only a plan affords must not shut everyone out.
+			l.SafetyNets = append(l.SafetyNets, Binding{Policy: net, Cost: min(b.Cost, net.Base.Rule.Capacity), Endpoint: b.Endpoint})
+		}
+	}
+	l.UntilAuth = slices.Concat(l.Before, l.SafetyNets)
+	return l
+}
+
+// union returns a new list with each policy once, at its highest cost.
+func union(a, b []Binding) []Binding {
+	list := slices.Clone(a)
+	for _, next := range b {
+		if i := slices.IndexFunc(list, func(other Binding) bool { return other.Policy.Is(next.Policy) }); i < 0 {
+			list = append(list, next)
+		} else if next.Cost > list[i].Cost {
+			list[i].Cost, list[i].OwnCost = next.Cost, true
+		}
+	}
+	return list
+}
