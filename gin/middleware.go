@@ -45,6 +45,7 @@ func Verify(engine *core.Engine, router *gin.Engine) error {
 }
 
 func middleware(stage *adapter.Stage, identify func(*gin.Context) core.Identity, opts []Option) gin.HandlerFunc {
+	stage.SetsExchange()
 	o := collect(opts)
 	return func(c *gin.Context) {
 		if o.body != nil {

@@ -7,37 +7,27 @@ import (
 
 	"github.com/ratelimit/ratelimit/core/internal/decide"
 	"github.com/ratelimit/ratelimit/core/internal/fromhttp"
-	"github.com/ratelimit/ratelimit/core/internal/header"
 	"github.com/ratelimit/ratelimit/core/internal/key"
 	"github.com/ratelimit/ratelimit/core/internal/rules"
 	"github.com/ratelimit/ratelimit/core/store"
 )
-
-// progress is how far a request has come. A stage works on a copy, so that no
-// function of the application's runs under a lock.
-type progress struct {
-	client   decide.Client
-	decision decide.Decision
-	// limits are those of the route, once a first or second stage has found them.
-	limits    *rules.RouteLimits
-	addressed bool
-}
 
 // Begin charges the stage's policies and fills in an empty Pass. If they admit
 // the request, it sets the quota headers. An error is a bug, for the framework to
 // answer with a 500.
 func (s *Stage) Begin(p *Pass, w http.ResponseWriter, r *http.Request, rt *Route) error {
 	at := arrival{stage: s, r: r, header: w.Header(), exchange: rt.Exchange}
-	state, outer := findRequest(&at)
-	if p.Request = r; state != nil {
-		state.resume(&p.progress)
+	outer := carrierOf(r.Context())
+	p.Request, p.engine = r, s.engine
+	if state := at.find(outer); state.resume(&at, &p.progress) {
+		p.state = state
 	} else {
 		p.client.Rules = s.engine.Rules()
 	}
 	p.client.Context, p.client.HTTP = r.Context(), r
 	from := p.decision.Len()
 
-	err := s.charge(p, state, rt)
+	err := s.charge(p, rt)
 	if err != nil {
 		s.engine.Log().Seldom(slog.LevelError, "", "a request failed", slog.Any("error", err))
 		p.abandon(http.StatusInternalServerError)
@@ -48,12 +38,12 @@ func (s *Stage) Begin(p *Pass, w http.ResponseWriter, r *http.Request, rt *Route
 		complete(&p.decision, outer, s.engine)
 		return nil
 	}
-	p.keep(&at, state, outer, from)
+	p.admit(&at, outer, from)
 	return nil
 }
 
 // charge runs what is the stage's to run.
-func (s *Stage) charge(p *Pass, state *request, rt *Route) error {
+func (s *Stage) charge(p *Pass, rt *Route) error {
 	c := &p.client
 	if s.kind == limit {
 		list, err := s.limits.Under(c.Rules)
@@ -82,7 +72,7 @@ func (s *Stage) charge(p *Pass, state *request, rt *Route) error {
 			return err
 		}
 	}
-	return s.afterAuth(p, state, rt)
+	return s.afterAuth(p, rt)
 }
 
 // beforeAuth returns the limits of the first stage.
@@ -100,7 +90,7 @@ func (s *Stage) beforeAuth(p *Pass) []rules.Binding {
 	}
 }
 
-func (s *Stage) afterAuth(p *Pass, state *request, rt *Route) error {
+func (s *Stage) afterAuth(p *Pass, rt *Route) error {
 	c := &p.client
 	if err := decide.Protect(func() error { c.Identity = rules.Identity(rt.Identity()); return nil }); err != nil {
 		return fmt.Errorf("ratelimit: the identity function: %w", err)
@@ -114,8 +104,9 @@ func (s *Stage) afterAuth(p *Pass, state *request, rt *Route) error {
 			c.Endpoint, list = routed.Endpoint, routed.After
 		}
 	}
-	if state != nil {
-		for _, receipt := range state.identify() {
+	if p.state.request != nil {
+		receipts, _ := p.state.open(true)
+		for _, receipt := range receipts {
 			receipt.Withdraw(list, &p.decision)
 		}
 	} else if s.engine.Mounts().BeforeAuth.Load() {
@@ -136,32 +127,6 @@ func (p *progress) decide(e *decide.Engine, list []rules.Binding, rt *Route) err
 	}
 	lookup := func(b rules.Binding, part key.Part) string { return rt.value(c.HTTP, c.EndpointOf(&b), b.Rule, part) }
 	return e.Decide(store.Take, c, list, lookup, &p.decision)
-}
-
-// keep sends an admitted request on its way: with its headers, and with its state
-// wherever something later can need it.
-func (p *Pass) keep(at *arrival, state *request, outer *carrier, from int) {
-	e, receipt := at.stage.engine, p.decision.Receipt()
-	// A later stage, an open charge and a handler's Reject find it in the context,
-	// where it also has to hide that of a request which sent this one.
-	carry := e.Mounts().Count.Load() > 1 || receipt != nil || p.decision.Spent() || outer.requestOf(e) != nil
-	var space *header.Space
-	switch {
-	case carry && (state == nil || outer.requestOf(e) != state):
-		p.carrier = newCarrier(at.r, outer, state)
-		p.original, p.Request, space = at.r, &p.carrier.http, &p.carrier.space
-		state = p.carrier.request
-	case state == nil && at.exchange != 0:
-		state = pooledRequest()
-	}
-	header.Admit(at.header, &p.decision, from, space)
-	if state == nil {
-		return
-	}
-	p.state, p.entry = state, state.enter(at, &p.progress, p.Request)
-	if receipt != nil || p.awaited != nil && len(p.awaited.SafetyNets) > 0 {
-		p.Ending = &Ending{state: state, receipt: receipt, client: p.client, awaited: p.awaited}
-	}
 }
 
 func logEach(e *decide.Engine, level slog.Level, list []rules.Binding, message string) {

@@ -5,35 +5,24 @@ import (
 	"net/http"
 
 	"github.com/ratelimit/ratelimit/core/internal/decide"
-	"github.com/ratelimit/ratelimit/core/internal/header"
 )
 
-// carrier is the context that has a request's state. It holds the copy of the
-// request, the state and room for headers too, so that all cost one allocation
-// ("Two stages" in examples/bench). It is never reused: handlers may keep it.
+// carrier is the context that leads to a request's state. It holds the copy of
+// the request too, so that both cost one allocation. Handlers may keep it.
 type carrier struct {
 	context.Context
 	// outer is another engine's, or that of the request which sent this one.
-	outer   *carrier
-	request *request
-
-	http  http.Request
-	own   request
-	space header.Space
+	outer  *carrier
+	engine *decide.Engine
+	state  handle
+	http   http.Request
 }
 
 type carrierKey struct{}
 
-// newCarrier carries a state, or with nil a new one.
-func newCarrier(r *http.Request, outer *carrier, state *request) *carrier {
-	c := &carrier{Context: r.Context(), outer: outer, request: state}
-	if c.http = *r.WithContext(c); state == nil {
-		c.request = &c.own
-		return c
-	}
-	state.mu.Lock()
-	defer state.mu.Unlock()
-	state.pooled = false
+func newCarrier(r *http.Request, outer *carrier, e *decide.Engine, state handle) *carrier {
+	c := &carrier{Context: r.Context(), outer: outer, engine: e, state: state}
+	c.http = *r.WithContext(c)
 	return c
 }
 
@@ -51,21 +40,21 @@ func carrierOf(ctx context.Context) *carrier {
 	return c
 }
 
-// requestOf returns the latest state under an engine, or nil.
-func (c *carrier) requestOf(e *decide.Engine) *request {
+// stateOf returns the latest state under an engine, or the zero handle.
+func (c *carrier) stateOf(e *decide.Engine) handle {
 	for ; c != nil; c = c.outer {
-		if c.request.engine == e {
-			return c.request
+		if c.engine == e {
+			return c.state
 		}
 	}
-	return nil
+	return handle{}
 }
 
-// requests returns the latest state under each engine, the innermost first.
-func (c *carrier) requests() (all []*request) {
+// latest returns the latest carrier of each engine, the innermost first.
+func (c *carrier) latest() (all []*carrier) {
 	for at := c; at != nil; at = at.outer {
-		if c.requestOf(at.request.engine) == at.request {
-			all = append(all, at.request)
+		if c.stateOf(at.engine) == at.state {
+			all = append(all, at)
 		}
 	}
 	return all

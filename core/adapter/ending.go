@@ -22,7 +22,8 @@ const StatusUnknown = 0
 
 // Ending is what a stage has left to do once the handler has run.
 type Ending struct {
-	state   *request
+	engine  *decide.Engine
+	state   handle
 	receipt *decide.Receipt
 	// client has the context that the stage got: later middleware may cancel its own.
 	client  decide.Client
@@ -40,10 +41,10 @@ func (e *Ending) End(status int) {
 	if status == StatusUnknown || e.ended.Swap(true) {
 		return
 	}
-	if _, identified := e.state.open(); e.awaited != nil && !identified && succeeded(e.client.HTTP, status) {
-		logEach(e.state.engine, slog.LevelWarn, e.awaited.SafetyNets, "a route succeeded without the after-auth middleware, so this policy of its rule "+
+	if _, identified := e.state.open(false); e.awaited != nil && !identified && succeeded(e.client.HTTP, status) {
+		logEach(e.engine, slog.LevelWarn, e.awaited.SafetyNets, "a route succeeded without the after-auth middleware, so this policy of its rule "+
 			"counts by address and in this process only; mount the middleware on the route, or use key: ip")
-		decide.ChargeSafetyNets(e.state.engine, &e.client, e.awaited.SafetyNets, status)
+		decide.ChargeSafetyNets(e.engine, &e.client, e.awaited.SafetyNets, status)
 	}
 	// A client that hangs up before the verdict must not get its guess for free.
 	if !e.hijacked && status != http.StatusSwitchingProtocols && !errors.Is(e.client.Context.Err(), context.Canceled) {

@@ -20,9 +20,9 @@ func Settle(r *http.Request, cost int64, policies ...string) (err error) {
 		return fmt.Errorf("ratelimit: cannot settle a cost of %d; use 0 to 10^12", cost)
 	}
 	var settled []string
-	states := carrierOf(r.Context()).requests()
-	for _, state := range states {
-		receipts, _ := state.open()
+	states := carrierOf(r.Context()).latest()
+	for _, c := range states {
+		receipts, _ := c.state.open(false)
 		for _, receipt := range receipts {
 			found, failure := receipt.Settle(cost, policies)
 			settled, err = append(settled, found...), errors.Join(err, failure)
@@ -32,7 +32,7 @@ func Settle(r *http.Request, cost int64, policies ...string) (err error) {
 		return fmt.Errorf("ratelimit: settling: %w", err)
 	}
 	for _, name := range policies {
-		defined := func(s *request) bool { p := s.engine.Rules().Named[name]; return p != nil && p.Spec.Settle }
+		defined := func(c *carrier) bool { p := c.engine.Rules().Named[name]; return p != nil && p.Spec.Settle }
 		if len(states) > 0 && !slices.Contains(settled, name) && !slices.ContainsFunc(states, defined) {
 			return fmt.Errorf("ratelimit: cannot settle %q; name a policy that has settle: true", name)
 		}
@@ -45,10 +45,7 @@ func Settle(r *http.Request, cost int64, policies ...string) (err error) {
 func ClientIP(engine *core.Engine, r *http.Request) netip.Addr {
 	e := (*decide.Engine)(engine)
 	var p progress
-	if state := carrierOf(r.Context()).requestOf(e); state != nil {
-		state.resume(&p)
-	}
-	if !p.addressed {
+	if carrierOf(r.Context()).stateOf(e).peek(&p); !p.addressed {
 		p.client = decide.Client{Rules: e.Rules(), HTTP: r}
 		_ = fromhttp.Address(&p.client, e.Log()) // the middleware has answered such a request with a 500
 	}

@@ -5,6 +5,8 @@ import (
 	"net/http"
 
 	"github.com/ratelimit/ratelimit/core"
+	"github.com/ratelimit/ratelimit/core/internal/decide"
+	"github.com/ratelimit/ratelimit/core/internal/header"
 	"github.com/ratelimit/ratelimit/core/internal/rules"
 )
 
@@ -20,11 +22,11 @@ type Pass struct {
 	// awaited has the after-auth policies that a first stage left to the second.
 	awaited *rules.RouteLimits
 
-	state *request
-	entry int
-	// original is the request that Request is a copy of, in carrier.
+	engine  *decide.Engine
+	state   handle
+	entered int
+	// original is the request that Request is a copy of, or nil.
 	original *http.Request
-	carrier  *carrier
 }
 
 // Rejected reports whether Decision is to be sent in place of running the handler.
@@ -35,17 +37,44 @@ func (p *Pass) Decision() core.Decision { return core.Decision(p.decision) }
 
 // Leave has to be called when the middleware returns or panics.
 func (p *Pass) Leave() {
-	if p.state == nil {
+	if p.state.request == nil {
 		return
 	}
-	if p.carrier != nil {
-		CopyBack(p.original, &p.carrier.http)
+	if p.original != nil {
+		CopyBack(p.original, p.Request)
 	}
-	e := p.state.engine
-	if identified := p.state.leave(p.entry); !identified && p.awaited != nil && len(p.awaited.SafetyNets) == 0 {
-		logEach(e, slog.LevelInfo, p.awaited.After, "a request ended without reaching the after-auth middleware, so this policy skipped it; "+
+	cancelled := p.original != nil && p.original.Context().Err() != nil
+	if !p.state.leave(p.entered, p.awaited != nil && p.original != nil, cancelled) && p.entered > 0 && p.awaited != nil && len(p.awaited.SafetyNets) == 0 {
+		logEach(p.engine, slog.LevelInfo, p.awaited.After, "a request ended without reaching the after-auth middleware, so this policy skipped it; "+
 			"unless its route is public or its authentication failed, mount the middleware on the route")
 	}
+}
+
+// admit sends a request on its way: with its headers, and with its state wherever
+// something later can need it.
+func (p *Pass) admit(at *arrival, outer *carrier, from int) {
+	mounts, receipt, inContext := p.engine.Mounts(), p.decision.Receipt(), outer.stateOf(p.engine)
+	stages := mounts.Count.Load()
+	header.Admit(at.header, &p.decision, from, &p.space, stages > 1)
+
+	// An open charge and a handler's Reject find the state in the context, and so
+	// does a later stage without an exchange. There it also has to hide the state
+	// of a request that sent this one.
+	carry := receipt != nil || p.decision.Spent() || inContext.request != nil || stages > 1 && stages > mounts.WithExchange.Load()
+	isNew := p.state.request == nil
+	if isNew && !carry && at.exchange == 0 {
+		return
+	}
+	if isNew {
+		p.state = newRequest()
+	}
+	if carry && inContext != p.state {
+		p.original, p.Request = at.r, &newCarrier(at.r, outer, p.engine, p.state).http
+	}
+	if receipt != nil || p.awaited != nil && len(p.awaited.SafetyNets) > 0 {
+		p.Ending = &Ending{engine: p.engine, state: p.state, receipt: receipt, client: p.client, awaited: p.awaited}
+	}
+	p.entered = p.state.enter(at, &p.progress, p.Request, isNew, p.Ending != nil)
 }
 
 // abandon ends a pass whose handler will not run.

@@ -2,33 +2,43 @@ package adapter
 
 import (
 	"net/http"
-	"net/url"
-	"slices"
-	"strings"
 	"sync"
-	"unsafe"
 
 	"github.com/ratelimit/ratelimit/core/internal/decide"
+	"github.com/ratelimit/ratelimit/core/internal/header"
+	"github.com/ratelimit/ratelimit/core/internal/rules"
 )
 
-// request is the state of one request under one engine, from its first middleware
-// on. Later ones find it among the running requests, or in the context.
+// request is the state of one request under one engine. Later middlewares find it
+// among the running requests, or through the context. It is pooled, as allocating
+// it would cost more than the decisions do ("Two stages" in examples/bench).
 type request struct {
-	engine *decide.Engine
 	// running is the request's place among those, until its first middleware returns.
 	running link
-	// first is how the request looked to that middleware.
-	first looks
 
-	mu       sync.Mutex
-	progress progress
-	receipts []*decide.Receipt
-	entries  []entry
-	// identified says that the after-auth middleware was reached, whatever it said.
-	identified bool
-	// pooled says that no context has the state, so it ends with its first middleware.
-	pooled     bool
-	entrySpace [2]entry
+	mu sync.Mutex
+	// use counts the requests that have had this value, and passes the
+	// middlewares that are at work on the present one.
+	use    uint64
+	passes int
+	// kept says that the state may be needed after they have all returned, and
+	// identified that the after-auth middleware was reached, whatever it said.
+	kept, identified bool
+	first            looks
+	progress         progress
+	entries          []entry
+	receipts         []*decide.Receipt
+}
+
+// progress is how far a request has come. A stage works on a copy, so that no
+// function of the application's runs under a lock.
+type progress struct {
+	client   decide.Client
+	decision decide.Decision
+	// limits are those of the route, once a first or second stage has found them.
+	limits    *rules.RouteLimits
+	space     header.Space
+	addressed bool
 }
 
 // entry is a middleware that has admitted the request.
@@ -37,133 +47,109 @@ type entry struct {
 	left  bool
 }
 
-// arrival is a request as it comes to a middleware.
-type arrival struct {
-	stage    *Stage
-	r        *http.Request
-	header   http.Header // the response's
-	exchange uintptr
+// handle is a request's state for as long as it has not gone to another request.
+type handle struct {
+	*request
+	use uint64
 }
-
-// looks is what tells a request from the sub-requests that its handler may send.
-type looks struct {
-	exchange           uintptr
-	response, header   unsafe.Pointer
-	http               *http.Request
-	url                *url.URL
-	method, sent, path string
-}
-
-// pointerOf returns what makes a map that map.
-func pointerOf(h http.Header) unsafe.Pointer { return *(*unsafe.Pointer)(unsafe.Pointer(&h)) }
 
 var requests = sync.Pool{New: func() any { return new(request) }}
 
-func pooledRequest() *request {
-	state, _ := requests.Get().(*request)
-	state.pooled = true
-	return state
+// newRequest returns a state on which the calling middleware is at work.
+func newRequest() handle {
+	s, _ := requests.Get().(*request)
+	s.passes = 1
+	return handle{s, s.use}
 }
 
-// findRequest returns the state that an arrival continues, if it is not a new
-// request, and the context's latest carrier.
-func findRequest(at *arrival) (state *request, outer *carrier) {
-	e := at.stage.engine
-	outer = carrierOf(at.r.Context())
-	if at.exchange != 0 || e.Mounts().Count.Load() > 1 {
-		state = running.find(at.key(), e)
+// lock reports whether the state is still the handle's, and then holds its lock.
+func (h handle) lock() bool {
+	if h.request == nil {
+		return false
 	}
-	if state == nil {
-		state = outer.requestOf(e)
+	if h.mu.Lock(); h.request.use != h.use {
+		h.mu.Unlock()
+		return false
 	}
-	if state != nil && !state.continuedBy(at) {
-		state = nil
-	}
-	return state, outer
+	return true
 }
 
-// key names the exchange that an arrival is part of.
-func (at *arrival) key() uintptr {
-	if at.exchange != 0 {
-		return at.exchange
+// resume copies out how far the request has come, if the arrival continues it.
+// The middleware is then at work on it, and has to call leave.
+func (h handle) resume(at *arrival, p *progress) bool {
+	if !h.lock() {
+		return false
 	}
-	return uintptr(pointerOf(at.header))
-}
-
-// continuedBy tells the request itself from a sub-request, which may share its
-// context, its headers or its writer. A doubtful one is new, and so is charged.
-func (s *request) continuedBy(at *arrival) bool {
-	first, r := &s.first, at.r
-	sameResponse, sameHeader := pointerOf(at.header) == first.response, pointerOf(r.Header) == first.header
-	// StripPrefix shortens the path, and TimeoutHandler brings a writer of its own.
-	sameTarget := r.Method == first.method && r.RequestURI == first.sent && strings.HasSuffix(first.path, r.URL.Path)
-
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if !slices.ContainsFunc(s.entries, func(e entry) bool { return e.stage == at.stage }) {
-		return sameTarget || sameResponse && (sameHeader || r.RequestURI == first.sent)
+	defer h.mu.Unlock()
+	if !at.continues(&h.first, h.entries) {
+		return false
 	}
-	// Only a framework can bring a request to one middleware twice, and the second
-	// pass then runs inside the first.
-	return at.exchange != 0 && at.exchange == first.exchange &&
-		!slices.ContainsFunc(s.entries, func(e entry) bool { return e.stage == at.stage && e.left }) &&
-		(sameHeader && (r.URL == first.url || r == first.http) || sameTarget && sameResponse)
-}
-
-// resume copies out how far the request has come.
-func (s *request) resume(p *progress) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	*p = s.progress
+	*p, h.progress.space = h.progress, header.Space{} // only one may write into it
 	p.decision.Continue()
+	h.passes++
+	return true
+}
+
+// peek copies out how far the request has come, if it is not over.
+func (h handle) peek(p *progress) bool {
+	if !h.lock() {
+		return false
+	}
+	defer h.mu.Unlock()
+	*p = h.progress
+	p.decision.Continue()
+	return true
 }
 
 // enter notes that a middleware has admitted the request and passes on r. It
 // returns the number for leave.
-func (s *request) enter(at *arrival, p *progress, r *http.Request) int {
-	if s.engine == nil { // nobody else has the state yet
-		s.engine, s.entries = at.stage.engine, s.entrySpace[:0]
-		s.first = looks{at.exchange, pointerOf(at.header), pointerOf(r.Header), r, r.URL, r.Method, r.RequestURI, r.URL.Path}
-		defer running.add(at.key(), s)
+func (h handle) enter(at *arrival, p *progress, r *http.Request, isNew, keep bool) int {
+	if isNew { // nobody else can reach it yet
+		h.first = looks{at.exchange, pointerOf(at.header), pointerOf(r.Header), r, r.URL, r.Method, r.RequestURI, r.URL.Path}
+		defer running.add(at.key(), at.stage.engine, h)
 	} else {
-		s.mu.Lock()
-		defer s.mu.Unlock()
+		h.mu.Lock()
+		defer h.mu.Unlock()
 	}
-	s.progress, s.entries, s.identified = *p, append(s.entries, entry{stage: at.stage}), s.identified || p.client.Identified
+	h.progress, h.entries = *p, append(h.entries, entry{stage: at.stage})
+	h.kept, h.identified = h.kept || keep, h.identified || p.client.Identified
 	if receipt := p.decision.Receipt(); receipt != nil {
-		s.receipts = append(s.receipts, receipt)
+		h.receipts = append(h.receipts, receipt)
 	}
-	return len(s.entries) - 1
+	return len(h.entries)
 }
 
-// leave notes that a middleware has returned.
-func (s *request) leave(entry int) (identified bool) {
-	if entry == 0 {
-		running.remove(s)
+// leave notes that a middleware has returned, with the number from enter or 0.
+// A request that was cut short may still have a goroutine on its way to a later
+// stage, so its state is kept.
+func (h handle) leave(entered int, awaitedAuth, cancelled bool) (identified bool) {
+	if entered == 1 {
+		running.remove(h.request)
 	}
-	s.mu.Lock()
-	s.entries[entry].left, identified = true, s.identified
-	over := entry == 0 && s.pooled
-	s.mu.Unlock()
+	h.mu.Lock()
+	if entered > 0 {
+		h.entries[entered-1].left = true
+	}
+	identified, h.kept = h.identified, h.kept || cancelled || awaitedAuth && !h.identified
+	h.passes--
+	over := h.passes == 0 && !h.kept
 	if over {
-		*s = request{}
-		requests.Put(s)
+		h.request.use++
+		h.identified, h.entries = false, h.entries[:0]
+	}
+	if h.mu.Unlock(); over {
+		requests.Put(h.request)
 	}
 	return identified
 }
 
-// identify notes that the after-auth middleware was reached, and returns the
-// receipts so far.
-func (s *request) identify() []*decide.Receipt {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.identified = true
-	return s.receipts
-}
-
-// open returns the receipts so far, and whether the after-auth middleware was reached.
-func (s *request) open() (receipts []*decide.Receipt, identified bool) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return s.receipts, s.identified
+// open returns the receipts so far, and whether the after-auth middleware was
+// reached. With identify, it has been.
+func (h handle) open(identify bool) (receipts []*decide.Receipt, identified bool) {
+	if !h.lock() {
+		return nil, false
+	}
+	defer h.mu.Unlock()
+	h.identified = h.identified || identify
+	return h.receipts, h.identified
 }

@@ -27,7 +27,7 @@ func Respond(w http.ResponseWriter, r *http.Request, decision core.Decision, bod
 	if !d.Whole() {
 		complete(d, carrierOf(r.Context()), nil)
 	}
-	header.Reject(w.Header(), d, new(header.Space))
+	header.Reject(w.Header(), d)
 	switch own := d.Receipt().Response(); {
 	case own != nil:
 		own.ServeHTTP(w, r)
@@ -43,10 +43,9 @@ func Respond(w http.ResponseWriter, r *http.Request, decision core.Decision, bod
 // complete adds to a rejection what the request has used up on its way, under
 // every engine but one, as the wait has to cover that too.
 func complete(d *decide.Decision, outer *carrier, except *decide.Engine) {
-	for _, state := range outer.requests() {
-		if state.engine != except {
-			var earlier progress
-			state.resume(&earlier)
+	for _, c := range outer.latest() {
+		var earlier progress
+		if c.engine != except && c.state.peek(&earlier) {
 			d.After(&earlier.decision)
 		}
 	}

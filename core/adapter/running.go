@@ -22,8 +22,10 @@ type bucket struct {
 }
 
 type link struct {
-	key  uintptr
-	next *request
+	key    uintptr
+	engine *decide.Engine
+	use    uint64
+	next   *request
 }
 
 // bucketOf spreads addresses by Fibonacci hashing.
@@ -31,25 +33,26 @@ func (all *runningRequests) bucketOf(key uintptr) *bucket {
 	return &all[uint64(key)*0x9e3779b97f4a7c15>>(64-bucketBits)]
 }
 
-func (all *runningRequests) find(key uintptr, e *decide.Engine) *request {
+func (all *runningRequests) find(key uintptr, e *decide.Engine) handle {
 	b := all.bucketOf(key)
 	if b.first.Load() == nil {
-		return nil
+		return handle{}
 	}
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	s := b.first.Load()
-	for s != nil && (s.running.key != key || s.engine != e) {
-		s = s.running.next
+	for s := b.first.Load(); s != nil; s = s.running.next {
+		if s.running.key == key && s.running.engine == e {
+			return handle{s, s.running.use}
+		}
 	}
-	return s
+	return handle{}
 }
 
-func (all *runningRequests) add(key uintptr, s *request) {
+func (all *runningRequests) add(key uintptr, e *decide.Engine, h handle) {
 	b := all.bucketOf(key)
 	b.mu.Lock()
-	s.running = link{key, b.first.Load()}
-	b.first.Store(s)
+	h.running = link{key, e, h.use, b.first.Load()}
+	b.first.Store(h.request)
 	b.mu.Unlock()
 }
 

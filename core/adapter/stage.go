@@ -34,7 +34,7 @@ func BeforeAuth(engine *core.Engine) *Stage {
 	if set := e.Rules(); !set.Unlimited && !set.LimitsRoutes() {
 		e.Log().Once(slog.LevelWarn, "", "the middleware has nothing to charge; list policies under default or routes")
 	}
-	return Stage{engine: e, kind: beforeAuth}.Again()
+	return (&Stage{engine: e, kind: beforeAuth}).Again()
 }
 
 // AfterAuth returns the stage for a middleware behind authentication. It panics
@@ -45,7 +45,7 @@ func AfterAuth(engine *core.Engine, identifies bool) *Stage {
 	}
 	e := (*decide.Engine)(engine)
 	e.Mounts().AfterAuth.Store(true)
-	return Stage{engine: e, kind: afterAuth}.Again()
+	return (&Stage{engine: e, kind: afterAuth}).Again()
 }
 
 // Limit returns a stage of its own with these rates or policy names. It panics
@@ -56,14 +56,18 @@ func Limit(engine *core.Engine, limits ...string) *Stage {
 	if err != nil {
 		panic("ratelimit: " + err.Error())
 	}
-	return Stage{engine: e, kind: limit, limits: list}.Again()
+	return (&Stage{engine: e, kind: limit, limits: list}).Again()
 }
 
+// SetsExchange says that the adapter sets Route.Exchange, so that the stage needs
+// no context to find what came before it.
+func (s *Stage) SetsExchange() { s.engine.Mounts().WithExchange.Add(1) }
+
 // Again returns the stage for the same middleware in a further place. An adapter
-// that cannot tell when that happens sets Route.Exchange instead.
-func (s Stage) Again() *Stage {
+// with an exchange need not call it.
+func (s *Stage) Again() *Stage {
 	s.engine.Mounts().Count.Add(1)
-	return &s
+	return &Stage{s.engine, s.kind, s.limits}
 }
 
 // Verify checks the rules against a router's routes, each a pattern with or

@@ -47,6 +47,7 @@ func Verify(engine *core.Engine, e *echo.Echo) error {
 }
 
 func middleware(stage *adapter.Stage, identify func(*echo.Context) core.Identity, opts []Option) echo.MiddlewareFunc {
+	stage.SetsExchange()
 	o := collect(opts)
 	return func(next echo.HandlerFunc) echo.HandlerFunc {
 		return func(c *echo.Context) error {

@@ -8,8 +8,9 @@ import (
 
 // Mounts is what is known of an engine's middlewares. Only mounting changes it.
 type Mounts struct {
-	// Count is the number of places where one is mounted.
-	Count                 atomic.Int64
+	// Count is the number of places where one is mounted, and WithExchange of those
+	// whose framework tells which request they are part of.
+	Count, WithExchange   atomic.Int64
 	BeforeAuth, AfterAuth atomic.Bool
 }
 

@@ -9,7 +9,6 @@ import (
 	"net/http"
 	"strconv"
 	"strings"
-	"unsafe"
 
 	"github.com/ratelimit/ratelimit/core/internal/decide"
 	"github.com/ratelimit/ratelimit/core/internal/rules"
@@ -29,86 +28,52 @@ const (
 // Seconds rounds microseconds up.
 func Seconds(microseconds int64) int64 { return (microseconds + second - 1) / second }
 
-// Space is room for header values and their text, so that a stage's cost one
-// allocation between them (TestAllocations). Nothing in it is overwritten.
-type Space struct {
-	values               [5]string
-	text                 [46]byte
-	usedValues, usedText uint8
-}
-
-func (s *Space) keep(text []byte) string {
-	free := s.text[s.usedText:]
-	if len(text) == 0 || len(text) > len(free) {
-		return string(text)
-	}
-	s.usedText += uint8(copy(free, text))
-	return unsafe.String(&free[0], len(text))
-}
-
-func (s *Space) set(h http.Header, name, value string) {
-	switch i := int(s.usedValues); {
-	case value == "":
-	case i < len(s.values):
-		s.values[i], h[name] = value, s.values[i:i+1:i+1]
-		s.usedValues++
-	default:
-		h[name] = []string{value}
-	}
-}
-
 // Admit adds the quotas of a stage that admitted the request, from check number
-// from. It allocates the space unless it is given.
-func Admit(h http.Header, d *decide.Decision, from int, space *Space) {
+// from. more says that a further stage may follow.
+func Admit(h http.Header, d *decide.Decision, from int, space *Space, more bool) {
 	mode := d.Rules().Spec.Headers
 	if mode == rules.HeadersNone || from == d.Len() {
 		return
 	}
-	var quotas, policies string
+	var quotas, policies []string
 	if len(h) > 0 {
-		quotas, policies = list(h[quotaName]), list(h[policyName])
+		quotas, policies = h[quotaName], h[policyName]
 	}
-	if policies == "" {
+	if policies == nil {
 		from = 0 // a middleware in between may have brought a writer of its own
 	}
-	write(h, d, mode, from, from, quotas, policies, space)
+	space.reserve(mode == rules.HeadersXRateLimit || mode == rules.HeadersBoth, more)
+	if mode != rules.HeadersXRateLimit {
+		var buffer [192]byte
+		space.policy = space.replace(h, policyName, policies, space.policy, addPolicies(list(policies), d, from))
+		space.quota = space.replace(h, quotaName, quotas, space.quota, space.keep(appendQuotas(append(buffer[:0], list(quotas)...), d, from)))
+	}
+	writeTightest(h, d, mode, space)
 }
 
 // Reject sets the headers of a decision that does not allow. RateLimit then has
 // only what stands in the way of a retry.
-func Reject(h http.Header, d *decide.Decision, space *Space) {
-	if d.RetryAfter > 0 {
-		var buffer [20]byte
+func Reject(h http.Header, d *decide.Decision) {
+	var space Space
+	var buffer [192]byte
+	if space.reserve(true, false); d.RetryAfter > 0 {
 		space.set(h, "Retry-After", space.keep(strconv.AppendInt(buffer[:0], Seconds(d.RetryAfter.Microseconds()), 10)))
 	}
 	if d.Outcome != decide.Rejected || d.Rules() == nil || d.Rules().Spec.Headers == rules.HeadersNone {
 		return
 	}
-	policies, from := list(h[policyName]), d.Stage()
+	mode, policies, from := d.Rules().Spec.Headers, list(h[policyName]), d.Stage()
 	if policies == "" {
 		from = 0
 	}
 	for _, name := range [...]string{quotaName, limitName, remainingName, resetName} {
 		delete(h, name)
 	}
-	write(h, d, d.Rules().Spec.Headers, 0, from, "", policies, space)
-}
-
-// write adds to two lists, from the check of each number on.
-func write(h http.Header, d *decide.Decision, mode rules.HeaderMode, quotasFrom, policiesFrom int, quotas, policies string, space *Space) {
-	if space == nil {
-		space = new(Space)
-	}
 	if mode != rules.HeadersXRateLimit {
-		var buffer [192]byte
-		if lone := d.At(0); d.Len() == 1 && policies == "" && public(lone) {
-			space.set(h, policyName, lone.Tier.Text.Item)
-		} else {
-			space.set(h, policyName, space.keep(appendPolicies(append(buffer[:0], policies...), d, policiesFrom)))
-		}
-		space.set(h, quotaName, space.keep(appendQuotas(append(buffer[:0], quotas...), d, quotasFrom)))
+		space.set(h, policyName, addPolicies(policies, d, from))
+		space.set(h, quotaName, space.keep(appendQuotas(buffer[:0], d, 0)))
 	}
-	writeTightest(h, d, mode, space)
+	writeTightest(h, d, mode, &space)
 }
 
 func list(lines []string) string {
@@ -148,13 +113,29 @@ func appendQuotas(text []byte, d *decide.Decision, from int) []byte {
 	return text
 }
 
-func appendPolicies(text []byte, d *decide.Decision, from int) []byte {
+// addPolicies returns RateLimit-Policy with the checks from a number on. The text
+// is the same for most requests, so each policy keeps the latest that it ended.
+func addPolicies(before string, d *decide.Decision, from int) string {
 	for i := from; i < d.Len(); i++ {
-		if ch := d.At(i); public(ch) && nameApart(text, ch, d.Outcome == decide.Rejected) {
-			text = append(appendName(text, ch), ch.Tier.Text.Item[len(ch.Tier.Text.Name):]...)
+		ch := d.At(i)
+		if !public(ch) {
+			continue
+		}
+		if before == "" {
+			before = ch.Tier.Text.Item
+			continue
+		}
+		latest := ch.Tier.Text.Latest.Load()
+		if latest == nil || latest.Before != before {
+			latest = addPolicy(before, ch)
+			ch.Tier.Text.Latest.Store(latest)
+		}
+		// A handler's Take may have asked a policy again that the list has.
+		if !latest.Repeats || d.Outcome != decide.Rejected {
+			before, ch.Twin = latest.After, latest.Twin
 		}
 	}
-	return text
+	return before
 }
 
 // appendName starts an item of a list.

@@ -1,33 +1,31 @@
 package header
 
 import (
-	"bytes"
 	"strconv"
+	"strings"
 
 	"github.com/ratelimit/ratelimit/core/internal/decide"
+	"github.com/ratelimit/ratelimit/core/internal/rules"
 )
 
-// nameApart numbers a check whose name the list has, in any letter case, as the
-// draft wants no two alike. It reports false if the list has the policy itself,
-// which a handler's Take may have asked again.
-func nameApart(list []byte, ch *decide.Check, rejected bool) bool {
-	if ch.Twin = 0; !hasName(list, ch.Tier.Text.Name) {
-		return true
+// addPolicy adds a check to RateLimit-Policy. It gets a number if the list has its
+// name in any letter case, as the draft wants no two alike.
+func addPolicy(list string, ch *decide.Check) *rules.PolicyList {
+	text, named := ch.Tier.Text, *ch
+	for named.Twin = 0; hasName(list, strconv.Quote(named.Name())); {
+		named.Twin = max(named.Twin+1, 2)
 	}
-	if rejected && ch.Tier.Policy.Named && bytes.Contains(list, []byte(ch.Tier.Text.Item)) {
-		return false
+	return &rules.PolicyList{
+		Before: list, After: string(appendName([]byte(list), &named)) + text.Item[len(text.Name):],
+		Twin: named.Twin, Repeats: ch.Tier.Policy.Named && strings.Contains(list, text.Item),
 	}
-	for ch.Twin = 2; hasName(list, strconv.Quote(ch.Name())); {
-		ch.Twin++
-	}
-	return true
 }
 
 // hasName reports whether an item of the list has this quoted name.
-func hasName(list []byte, name string) bool {
+func hasName(list, name string) bool {
 	for i := 0; i+len(name) <= len(list); i++ {
 		starts := list[i] == '"' && (i == 0 || list[i-1] == ' ' || list[i-1] == ',')
-		if starts && list[i+len(name)-1] == '"' && bytes.EqualFold(list[i:i+len(name)], []byte(name)) {
+		if starts && strings.EqualFold(list[i:i+len(name)], name) {
 			return true
 		}
 	}

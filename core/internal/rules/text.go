@@ -3,6 +3,7 @@ package rules
 import (
 	"strconv"
 	"strings"
+	"sync/atomic"
 
 	"github.com/ratelimit/ratelimit/core/algorithm"
 )
@@ -15,12 +16,23 @@ type TierText struct {
 	// Name with the parameters of RateLimit-Policy.
 	Name, Item string
 	Limit      string
+	// Latest is the latest RateLimit-Policy that Item was added to.
+	Latest *atomic.Pointer[PolicyList]
+}
+
+// PolicyList is RateLimit-Policy before and after an item was added.
+type PolicyList struct {
+	Before, After string
+	// Twin is the number that the item's name got, and Repeats says that the list
+	// had the very same policy.
+	Twin    uint16
+	Repeats bool
 }
 
 // Describe returns a tier's text.
 func Describe(t *Tier) TierText {
 	const second = 1_000_000
-	text := TierText{Name: strconv.Quote(t.Policy.Label), Limit: strconv.FormatInt(t.Rule.Limit, 10)}
+	text := TierText{Name: strconv.Quote(t.Policy.Label), Limit: strconv.FormatInt(t.Rule.Limit, 10), Latest: new(atomic.Pointer[PolicyList])}
 	text.Item = text.Name + ";q=" + text.Limit
 	if w := t.Rule.Interval; w > 0 && w%second == 0 && t.Rule.Align != algorithm.AlignMonth {
 		text.Item += ";w=" + strconv.FormatInt(w/second, 10)
