@@ -11,7 +11,7 @@ SERVERS  := redis-server=6.2.6 redis-server=8.8.0 valkey-server=9.1.0
 
 export PATH := $(PATH):$(TOOLS)/bin:/usr/sbin
 
-.PHONY: run test test-footprint servers test-servers test-install test-modules bench fuzz soak lint tidy dist release pictures
+.PHONY: run test test-slow test-footprint servers test-servers test-install test-modules bench fuzz soak lint tidy dist release pictures
 
 ## run: start the example server on loopback; ARGS='-framework echo' passes flags
 run:
@@ -20,6 +20,11 @@ run:
 ## test: the tests, under the race detector; lint does the vetting. Go's cache would miss a change to the manual
 test: servers
 	go test -count=1 -race -vet=off $$(go list -f '{{if or .TestGoFiles .XTestGoFiles}}{{.ImportPath}}{{end}}' work)
+
+## test-slow: the tests that wait for a network or a browser
+test-slow: servers
+	go test -count=1 -race -vet=off -tags slow -parallel 200 -run "^($$(grep -rl '^//go:build slow' --include='*_test.go' . | xargs sed -n 's/^func \(Test[A-Za-z0-9]*\).*/\1/p' | paste -sd'|'))$$" \
+		$$(grep -rl '^//go:build slow' --include='*_test.go' . | xargs dirname | sort -u)
 
 ## test-footprint: the tests of allocations and heap, which need a second build without the race detector
 test-footprint:
@@ -64,7 +69,7 @@ soak: servers
 
 ## lint: go vet and golangci-lint on every module, tests included; and each go.mod has to stand alone
 lint: $(LINT)
-	go vet work
+	go vet -tags slow work
 	@set -e; for module in $(MODULES); do (cd $$module && GOWORK=off go mod tidy -diff); done
 	$(LINT) run $(addsuffix /...,$(MODULES))
 

@@ -24,7 +24,7 @@ type Config struct {
 
 	// Store keeps the counters. Default: memstore.Store{}.
 	Store store.Store
-	// OnStoreFailure is what an outage of the store means. Default: FailAllow.
+	// OnStoreFailure is what an outage of the store means. Default: FailLocal.
 	OnStoreFailure FailureMode
 
 	// TrustedProxies are the addresses, ranges or "unix" whose ClientIPHeader is
@@ -71,7 +71,7 @@ type FailureMode string
 // The values of onStoreFailure.
 const (
 	FailAllow FailureMode = "allow" // it passes uncounted
-	FailLocal FailureMode = "local" // it is counted in this process's memory
+	FailLocal FailureMode = "local" // it is counted in this process's memory, from the store's last answer on
 	FailDeny  FailureMode = "deny"  // it gets a 503
 )
 

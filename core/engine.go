@@ -1,6 +1,8 @@
 package core
 
 import (
+	"context"
+	"fmt"
 	"reflect"
 
 	"github.com/ratelimit/ratelimit/core/internal/decide"
@@ -64,14 +66,25 @@ func (e *Engine) Reload(cfg Config) error {
 	return nil
 }
 
+// Ping runs the store's real work on throwaway counters, and returns what keeps it
+// from working, such as a wrong password or a missing permission. It is for
+// start-up and readiness checks.
+func (e *Engine) Ping(ctx context.Context) error {
+	if err := e.inner().Store().Ping(ctx, e.inner().Rules().AlgorithmsInUse()); err != nil {
+		return fmt.Errorf("ratelimit: the store: %w", err)
+	}
+	return nil
+}
+
 // Stats reports the counters that the store holds, if it can tell: Redis cannot.
 func (e *Engine) Stats() (stats store.Stats, ok bool) {
-	if s, ok := e.inner().Counters().(store.Reporter); ok {
+	if s, ok := e.inner().Store().Counters.(store.Reporter); ok {
 		return s.Stats(), true
 	}
 	return stats, false
 }
 
 // Close releases the store's connections, files and goroutines. A Redis client
-// that the application supplied stays open.
-func (e *Engine) Close() error { return e.inner().Close() }
+// that the application supplied stays open. Afterwards a request gets a 503, and
+// Take an error.
+func (e *Engine) Close() error { return e.inner().Store().Close() }

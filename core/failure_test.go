@@ -27,7 +27,10 @@ func failingWith(err error) store.Store {
 
 func TestWhatIsNotAnOutageNeverFailsOpen(t *testing.T) {
 	for _, mode := range []core.FailureMode{core.FailAllow, core.FailLocal, core.FailDeny} {
-		for cause, want := range map[error][]int{store.ErrBug: {500, 500}, store.ErrBusy: {503, 503}, store.ErrFull: {200, 429}} {
+		for cause, want := range map[error][]int{store.ErrBug: {500, 500}, store.ErrBusy: {200, 429}, store.ErrFull: {200, 429}} {
+			if mode == core.FailDeny && errors.Is(cause, store.ErrBusy) {
+				want = []int{503, 503}
+			}
 			e := start(t, core.Config{
 				Default: core.Use("1/hour"), OnStoreFailure: mode, Store: failingWith(fmt.Errorf("wrapped: %w", cause)), Logger: slog.New(slog.DiscardHandler),
 			})
@@ -48,7 +51,7 @@ func TestModesWithinAStage(t *testing.T) {
 		"[{rate: 1/hour, cost: 2, plans: {pro: 9/hour}}]":                                    {429, 429},
 		"[{rate: 1/hour, cost: 2, plans: {pro: 9/hour}}, {rate: 1/s, onStoreFailure: deny}]": {429, 429},
 	} {
-		s := serve(t, parse(t, "default: "+list))
+		s := serve(t, parse(t, "onStoreFailure: allow\ndefault: "+list))
 		s.FailStore()
 		assert.Equal(t, want, codes(s, 2, "/"), list)
 	}
@@ -60,7 +63,7 @@ func TestFailingStoreIsLeftAloneAndProbed(t *testing.T) {
 	down, log, clock := errors.New("down"), &testlog.Log{}, clockwork.NewFakeClock()
 	failure := down
 	h := before(start(t, core.Config{
-		Default: core.Use("1/hour"), Logger: log.Logger(), Clock: clock,
+		Default: core.Use("1/hour"), OnStoreFailure: core.FailAllow, Logger: log.Logger(), Clock: clock,
 		Observer: core.Observer{StoreState: func(err error) { states = append(states, err) }},
 		Store:    hookedStore{hook: func(context.Context, store.Verb, []store.Op) error { calls++; return failure }},
 	}), ok)
@@ -137,7 +140,7 @@ func TestBrokenLoggerAndObserverCostNoResponse(t *testing.T) {
 
 func TestOutcomesOfAnOutage(t *testing.T) {
 	var events []string
-	cfg := parse(t, "policies: {deny: {rate: 9/hour, onStoreFailure: deny}, small: 1/hour, trial: {rate: 9/hour, shadow: true}, local: {rate: 9/hour, onStoreFailure: local}}")
+	cfg := parse(t, "onStoreFailure: allow\npolicies: {deny: {rate: 9/hour, onStoreFailure: deny}, small: 1/hour, trial: {rate: 9/hour, shadow: true}, local: {rate: 9/hour, onStoreFailure: local}}")
 	cfg.Observer.Decision = func(e core.Event) { events = append(events, fmt.Sprint(e.Outcome, " ", e.Local)) }
 	s := serve(t, cfg)
 	s.FailStore()

@@ -130,10 +130,10 @@ func TestAFailedAdjustment(t *testing.T) {
 			assert.Error(t, adapter.Settle(r, c.total))
 		})), "/")
 		assert.Equal(t, c.total > 0, log.Count("a refund failed") == 1)
+		failure = store.ErrFull
+		assert.Equal(t, 90-c.local, left(t, e, everyone, "p"), "%+v", c)
 		failure = nil
 		assert.EqualValues(t, 90, left(t, e, everyone, "p"), "the estimate stands")
-		failure = store.ErrFull
-		assert.Equal(t, 100-c.local, left(t, e, everyone, "p"), "%+v", c)
 	}
 }
 
@@ -203,5 +203,5 @@ func TestAFailedRefundDoesNotFreeTheLocalCount(t *testing.T) {
 		assert.Error(t, adapter.Settle(r, 0))
 	}))
 	get(s, "/")
-	assert.EqualValues(t, 50, left(t, s.Engine, everyone, "p"))
+	assert.EqualValues(t, 40, left(t, s.Engine, everyone, "p"))
 }

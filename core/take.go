@@ -6,6 +6,7 @@ import (
 
 	"github.com/ratelimit/ratelimit/core/internal/decide"
 	"github.com/ratelimit/ratelimit/core/internal/fromhttp"
+	"github.com/ratelimit/ratelimit/core/internal/guard"
 	"github.com/ratelimit/ratelimit/core/internal/rules"
 	"github.com/ratelimit/ratelimit/core/store"
 )
@@ -33,6 +34,9 @@ func (e *Engine) decide(ctx context.Context, verb store.Verb, s *Subject, polici
 	}
 	if err == nil {
 		err = e.inner().Decide(verb, &c, list, fromhttp.Lookup(s.Request), d.inner())
+	}
+	if d.Outcome == Unavailable && e.inner().Store().Closed() {
+		err = fmt.Errorf("ratelimit: %w", guard.ErrClosed)
 	}
 	if err != nil {
 		*d = Decision{Outcome: Unavailable}

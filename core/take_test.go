@@ -72,7 +72,7 @@ func TestResetClearsEveryPlanAndTheLocalFallback(t *testing.T) {
 }
 
 func TestTakeFollowsOnStoreFailure(t *testing.T) {
-	s := serve(t, parse(t, "policies: {open: 1/hour, closed: {rate: 1/hour, onStoreFailure: deny}}"))
+	s := serve(t, parse(t, "policies: {open: {rate: 1/hour, onStoreFailure: allow}, closed: {rate: 1/hour, onStoreFailure: deny}}"))
 	s.FailStore()
 	d := s.take(t, user("a"), "open")
 	assert.Equal(t, core.FailedOpen, d.Outcome)
@@ -110,7 +110,7 @@ func TestTakeRefusesMistakes(t *testing.T) {
 func TestObserver(t *testing.T) {
 	var events []core.Event
 	var calls int
-	cfg := parse(t, "{policies: {p: 1/hour, s: {rate: 1/day, shadow: true}, q: 9/hour}, routes: {'GET /a/:id': [p, s, q]}}")
+	cfg := parse(t, "{onStoreFailure: allow, policies: {p: 1/hour, s: {rate: 1/day, shadow: true}, q: 9/hour}, routes: {'GET /a/:id': [p, s, q]}}")
 	cfg.Observer = core.Observer{Decision: func(e core.Event) { events = append(events, e) }, StoreCall: func(time.Duration) { calls++ }}
 	s := serve(t, cfg)
 	codes(s, 2, "/a/1")

@@ -30,7 +30,9 @@ type Algorithm struct {
 	// r.align one of "none", "clock" and "month". A step changes s in place and
 	// returns a table with allowed, remaining, reset, wait, stamp, write and
 	// expires. With KeepsLog, s has length, get(i) from 1, append(record),
-	// drop(n) for the first n, and keep(n) to cut off all after them.
+	// drop(n) for the first n, and keep(n) to cut off all after them. For a log of
+	// running totals, change(i, n) adds n to a stored record's count and to the extra
+	// of all from it on, and has the record removed if its count is then zero.
 	Lua string
 
 	// KeepsLog says that the state is State.Log rather than State.Record.

@@ -31,13 +31,18 @@ func movingStep(r *Rule, s State, now, cost int64) (out Outcome) {
 
 func movingAdjust(r *Rule, s State, now, stamp, delta int64) (out Outcome) {
 	old, at := movingLog(r, s.Log, now)
-	log := make([]Record, 0, len(old)+1)
+	log := append(make([]Record, 0, len(old)+1), old...)
 	out.Allowed, out.Stamp = true, stamp
-	for _, e := range old {
-		if e.Time == stamp { // requests of one instant are interchangeable
-			change := min(max(delta, -e.Count), maxEntry-e.Count)
-			e.Count, delta, out.Write = e.Count+change, min(delta-change, 0), true
-		}
+	// Requests of one instant are interchangeable.
+	from := sort.Search(len(log), func(i int) bool { return log[i].Time > stamp })
+	for from > 0 && log[from-1].Time == stamp && (delta < 0 || !out.Write) {
+		from--
+		change := min(max(delta, -log[from].Count), maxEntry-log[from].Count)
+		log[from].Count, delta, out.Write = log[from].Count+change, min(delta-change, 0), true
+	}
+	later := log[from:]
+	log = log[:from]
+	for _, e := range later {
 		if e.Count > 0 {
 			log = logAppend(log, e.Time, e.Count)
 		}

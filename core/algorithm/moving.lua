@@ -46,22 +46,22 @@ local function step(r, log, now, cost)
   return finish(r, log, now, cost, {allowed = allowed, write = allowed and cost > 0, stamp = at})
 end
 
--- adjust rewrites the records from the charge on, whose running totals change.
+-- adjust takes the latest records of the stamp's instant first. The log removes
+-- those that it empties.
 local function adjust(r, log, now, stamp, delta)
   local at, out = trim(r, log, now), {allowed = true, stamp = stamp}
-  local from = search(log, function(e) return e.time >= stamp end)
-  if from <= log.length and log.get(from).time == stamp then
-    local later = {}
-    for i = from, log.length do later[#later + 1] = log.get(i) end
-    log.keep(from - 1)
-    for _, e in ipairs(later) do
-      local change = 0
-      if e.time == stamp then
-        change = min(max(delta, -e.count), MAX_ENTRY - e.count)
-        delta, out.write = min(delta - change, 0), true
-      end
-      if e.count + change > 0 then append(log, e.time, e.count + change) end
+  local i = log.length
+  if i > 0 and log.get(i).time > stamp then i = search(log, function(e) return e.time > stamp end) - 1 end
+  while i > 0 and log.get(i).time == stamp do
+    local count = log.get(i).count
+    local change = min(max(delta, -count), MAX_ENTRY - count)
+    if i == log.length and count + change == 0 then
+      log.keep(i - 1)
+    elseif change ~= 0 then
+      log.change(i, change)
     end
+    delta, out.write = min(delta - change, 0), true
+    i = delta < 0 and i - 1 or 0
   end
   if delta > 0 then
     append(log, at, min(delta, MAX_ENTRY))

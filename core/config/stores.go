@@ -80,8 +80,9 @@ func (d *decoder) customStore(v value, build StoreFunc) store.Store {
 func (d *decoder) memoryStore(v value) store.Store {
 	var s memstore.Store
 	d.fields(v, fieldSet{
-		"type":    func(value) {},
-		"maxKeys": func(v value) { s.MaxKeys = int(d.number(v)) },
+		"type":        func(value) {},
+		"maxKeys":     func(v value) { s.MaxKeys = int(d.number(v)) },
+		"maxLogBytes": func(v value) { s.MaxLogBytes = d.number(v) },
 	})
 	return s
 }

@@ -53,11 +53,11 @@ func newDirectory(path string, maxKeys int, l *locks, now func() int64) *directo
 
 func (d *directory) Get(_ context.Context, key string) ([]byte, error) {
 	file, err := os.Open(filepath.Join(d.path, key))
-	if errors.Is(err, fs.ErrNotExist) || errors.Is(err, fs.ErrPermission) { // another user's is foreign
+	if errors.Is(err, fs.ErrNotExist) {
 		return nil, nil
 	}
 	if err != nil {
-		return nil, err
+		return nil, denied(err)
 	}
 	defer file.Close()
 	return io.ReadAll(io.LimitReader(file, maxValue))
@@ -78,12 +78,13 @@ func (d *directory) Set(_ context.Context, key string, value []byte, _ time.Time
 
 	_ = os.Remove(draft) // a killed writer's, perhaps of another user
 	if err = d.write(draft, value, fileMode); err == nil {
+		d.locks.sharing.share(draft)
 		err = os.Rename(draft, name)
 	}
 	if err == nil && isNew {
 		d.count.Add(1)
 	}
-	return fullOr(err)
+	return fullOr(denied(err))
 }
 
 func fullOr(err error) error {

@@ -55,7 +55,8 @@ func (s Store) Validate() error {
 // Check accepts every algorithm.
 func (Store) Check(*algorithm.Algorithm) error { return nil }
 
-// Open fails if the directory cannot be written to.
+// Open fails if the directory cannot be written to, or has another user's files
+// that this one cannot read.
 func (s Store) Open(env store.Env) (store.Counters, error) {
 	if err := s.Validate(); err != nil {
 		return nil, err
@@ -63,7 +64,11 @@ func (s Store) Open(env store.Env) (store.Counters, error) {
 	if err := prepare(s.Dir); err != nil {
 		return nil, fmt.Errorf("%w; name a directory that this user can write to", err)
 	}
-	c := &counters{now: env.Now, cache: s.Cache, locks: newLocks(s.Dir, env.Logger)}
+	shared, err := openSharing(s.Dir)
+	if err != nil {
+		return nil, err
+	}
+	c := &counters{now: env.Now, cache: s.Cache, locks: newLocks(s.Dir, shared, env.Logger)}
 	if s.Cache != nil {
 		return c, nil
 	}
@@ -107,8 +112,23 @@ func (c *counters) Apply(ctx context.Context, verb store.Verb, ops []store.Op) (
 			break
 		}
 	}
-	return err
+	stuck, ok := errors.AsType[stuckError](err)
+	if !ok {
+		return err
+	}
+	// The other stripes are well, and only a Take needs all its ops at once.
+	for i := range ops {
+		if stripeOf(keys[i]) == stuck.stripe {
+			ops[i].Err = err
+		} else if verb >= store.Adjust {
+			ops[i].Err = cmp.Or(c.Apply(ctx, verb, ops[i:i+1]), ops[i].Err)
+		}
+	}
+	return nil
 }
+
+// ShardOf returns the op's stripe of the locks.
+func (c *counters) ShardOf(op *store.Op) int { return stripeOf(keyOf(op)) }
 
 func (c *counters) attempt(ctx context.Context, verb store.Verb, keys []string, ops []store.Op) error {
 	held, err := c.locks.acquire(keys...)

@@ -193,21 +193,75 @@ func TestALockFileDeletedInUse(t *testing.T) {
 	assert.Equal(t, []core.Outcome{core.Rejected}, first.outcomes(1, "ann", "p"))
 }
 
-func TestAnotherUsersFiles(t *testing.T) {
+// as runs a function with the rights of another user, who is in a further group.
+func as(t *testing.T, user, further int, run func()) {
+	groups, err := syscall.Getgroups()
+	require.NoError(t, err)
+	require.NoError(t, errors.Join(syscall.Setgroups([]int{further}), syscall.Setegid(user), syscall.Seteuid(user)))
+	defer func() {
+		require.NoError(t, errors.Join(syscall.Seteuid(0), syscall.Setegid(0), syscall.Setgroups(groups)))
+	}()
+	run()
+}
+
+func TestTwoUsersShareALimitOrFailAtStartUp(t *testing.T) {
+	if os.Geteuid() != 0 {
+		t.Skip("only root can be two users")
+	}
+	const ann, bob, common = 61001, 61002, 61003
+	defer syscall.Umask(syscall.Umask(0o007))
 	dir, err := os.MkdirTemp("", "kvstore") // t.TempDir is closed to other users
 	require.NoError(t, err)
 	defer func() { require.NoError(t, os.RemoveAll(dir)) }()
-	start(t, kvstore.Store{Dir: dir}).outcomes(1, "ann", "p")
-	for _, name := range glob(t, dir, "*") {
-		require.NoError(t, os.Chmod(name, 0))
+	require.NoError(t, errors.Join(os.Chown(dir, 0, common), os.Chmod(dir, 0o770)))
+
+	var outcomes []core.Outcome
+	for _, user := range []int{ann, bob, ann, bob} {
+		as(t, user, common, func() { outcomes = append(outcomes, start(t, kvstore.Store{Dir: dir}).outcomes(1, "client", "p")...) })
 	}
-	if os.Geteuid() == 0 { // no mode keeps root out
-		const nobody = 65534
-		require.NoError(t, os.Chown(dir, nobody, -1))
-		require.NoError(t, syscall.Seteuid(nobody))
-		defer func() { require.NoError(t, syscall.Seteuid(0)) }()
+	assert.Equal(t, append(slices.Clip(twoThenRejected), core.Rejected), outcomes)
+
+	counter := glob(t, dir, "ratelimit-v1-*")[0]
+	var running service
+	as(t, ann, common, func() { running = start(t, kvstore.Store{Dir: dir}) })
+	require.NoError(t, os.Chown(counter, bob, bob)) // as the first release left it
+	as(t, ann, common, func() {
+		assert.Equal(t, []core.Outcome{core.Unavailable}, running.outcomes(1, "client", "p"), "an unreadable counter is not an empty one")
+		_, err := core.New(core.Config{Default: core.Use("1/hour"), Store: kvstore.Store{Dir: dir}})
+		assert.ErrorContains(t, err, "start the service as the file's owner once")
+	})
+	for _, user := range []int{bob, ann} {
+		as(t, user, common, func() {
+			assert.Equal(t, []core.Outcome{core.Rejected}, start(t, kvstore.Store{Dir: dir}).outcomes(1, "client", "p"))
+		})
 	}
-	assert.Equal(t, twoThenRejected, start(t, kvstore.Store{Dir: dir}).outcomes(3, "ann", "p"))
+}
+
+func TestOneStuckLockDelaysOnlyItsOwnClientsAndOnlyOnce(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		dir := t.TempDir()
+		s := start(t, kvstore.Store{Dir: dir})
+		holder := flock.New(filepath.Join(dir, "ratelimit-24.lock")) // that of ann under p
+		require.NoError(t, holder.Lock())
+		began := time.Now()
+		var wg sync.WaitGroup
+		wg.Go(func() { assert.Equal(t, []core.Outcome{core.Unavailable}, s.outcomes(1, "ann", "p", "year")) })
+		synctest.Wait()
+		assert.Equal(t, twoThenRejected, s.outcomes(3, "bob", "year"))
+		assert.Less(t, time.Since(began), time.Second/2)
+		wg.Wait()
+		for range 10 {
+			s.clock.Advance(time.Second)
+			assert.Equal(t, []core.Outcome{core.Unavailable}, s.outcomes(1, "ann", "p"))
+			assert.Equal(t, twoThenRejected, s.outcomes(3, "bob", "p"))
+		}
+		assert.Less(t, time.Since(began), 4*time.Second)
+		assert.Zero(t, s.log.Count("the store is back"))
+
+		require.NoError(t, holder.Unlock())
+		s.clock.Advance(time.Second)
+		assert.Equal(t, twoThenRejected, s.outcomes(3, "ann", "p"))
+	})
 }
 
 func TestATornOrForeignValueHeals(t *testing.T) {
@@ -251,7 +305,7 @@ func TestSweepAndMaxKeys(t *testing.T) {
 	keys := func() int64 { stats, _ := s.Stats(); return stats.Keys }
 
 	s.outcomes(1, "bob", "p")
-	assert.Equal(t, twoThenRejected, s.outcomes(3, "cy", "year", "p"), "a full store counts locally")
+	assert.Equal(t, twoThenRejected[1:], s.outcomes(2, "cy", "year", "p"), "a full store counts locally, from the stored use on")
 	assert.Contains(t, s.log.String(), "which is maxKeys")
 	assert.EqualValues(t, 1, s.left("", "year"), "what the stage had written is put back")
 	assert.EqualValues(t, 3, keys())

@@ -22,24 +22,31 @@ const (
 	stripes = 64
 	// maxWait is how long a lock may stay with one holder. Time spent behind
 	// holders that come and go does not count, as a flood is no outage.
-	maxWait    = 3 * time.Second
-	pollEvery  = time.Millisecond
-	maxWaiting = 50_000
+	maxWait = 3 * time.Second
+	// maxWaitHolding is that time for a call that holds other stripes, whose
+	// clients are not to wait with it.
+	maxWaitHolding = 100 * time.Millisecond
+	pollEvery      = time.Millisecond
+	maxWaiting     = 50_000
 
-	// The group's rights, as far as the umask allows, let users share a directory.
 	fileMode, dirMode = 0o660, 0o700
 )
 
-var (
-	errLockLost = errors.New("the lock files keep being deleted; exclude the directory from clean-ups")
-	errStuck    = fmt.Errorf("a lock has been held for %v; look for a stopped process, or a cache that hangs", maxWait)
-)
+var errLockLost = errors.New("the lock files keep being deleted; exclude the directory from clean-ups")
+
+// stuckError says that one stripe's holder does not let go.
+type stuckError struct{ stripe int }
+
+func (e stuckError) Error() string {
+	return fmt.Sprintf("a lock has been held for %v; look for a stopped process that has %s open, or a cache that hangs", maxWait, lockName("", e.stripe))
+}
 
 // locks guards each key by one of a fixed number of lock files.
 type locks struct {
 	stripes [stripes]stripe
 	waiting atomic.Int64
 	started time.Time
+	sharing sharing
 
 	logger      *slog.Logger
 	tryLock     func(*flock.Flock) (bool, error)
@@ -52,13 +59,19 @@ type stripe struct {
 	file *flock.Flock
 	// moved is when the stripe's queue last made progress, since locks.started.
 	moved atomic.Int64
+	// stuck says that it has been waited for in vain. Until it is free again, nobody waits.
+	stuck atomic.Bool
 }
 
-func newLocks(dir string, logger *slog.Logger) *locks {
-	l := &locks{started: time.Now(), logger: logger, tryLock: (*flock.Flock).TryLock}
+func lockName(dir string, stripe int) string {
+	return filepath.Join(dir, fmt.Sprintf("ratelimit-%02d.lock", stripe))
+}
+
+func newLocks(dir string, shared sharing, logger *slog.Logger) *locks {
+	l := &locks{started: time.Now(), sharing: shared, logger: logger, tryLock: (*flock.Flock).TryLock}
 	for i := range l.stripes {
 		l.stripes[i].turn = make(chan struct{}, 1)
-		l.stripes[i].file = flock.New(filepath.Join(dir, fmt.Sprintf("ratelimit-%02d.lock", i)), flock.SetPermissions(fileMode))
+		l.stripes[i].file = flock.New(lockName(dir, i), flock.SetPermissions(fileMode))
 	}
 	return l
 }
@@ -83,66 +96,96 @@ func (l *locks) acquire(keys ...string) (h held, err error) {
 		order[i] = stripeOf(key)
 	}
 	slices.Sort(order)
+	order = slices.Compact(order)
 	arrived := time.Since(l.started)
-	for _, i := range slices.Compact(order) {
-		s := &l.stripes[i]
-		stuck := func() bool {
-			moved := s.moved.Load()
-			for _, mine := range h { // those behind us wait for this queue too
-				mine.moved.Store(max(mine.moved.Load(), moved))
-			}
-			return time.Since(l.started)-max(arrived, time.Duration(moved)) > maxWait
+	for len(h) < len(order) {
+		i := order[len(h)]
+		patience := maxWait
+		if len(h) > 0 {
+			patience = maxWaitHolding
 		}
-		if err = s.awaitTurn(stuck); err == nil {
-			h = append(h, s)
-			err = l.lockFile(s.file, stuck)
+		if err = l.lock(i, h, arrived, patience); err == nil {
+			h = append(h, &l.stripes[i])
+			continue
 		}
-		if err != nil {
-			h.release()
+		h.release()
+		if h = nil; patience == maxWait || !errors.Is(err, stuckError{i}) {
 			return nil, err
 		}
-		s.moved.Store(int64(time.Since(l.started)))
+		// Wait for it with empty hands, and then start again.
+		if err = l.lock(i, nil, arrived, maxWait); err != nil {
+			return nil, err
+		}
+		held{&l.stripes[i]}.release()
 	}
 	return h, nil
 }
 
-func (s *stripe) awaitTurn(stuck func() bool) error {
-	for check := time.Tick(maxWait / 30); !stuck(); {
+// lock takes one stripe, unless its queue stands still for too long.
+func (l *locks) lock(i int, holding held, arrived, patience time.Duration) error {
+	s := &l.stripes[i]
+	tooLong := func() bool {
+		moved := s.moved.Load()
+		for _, mine := range holding { // those behind us wait for this queue too
+			mine.moved.Store(max(mine.moved.Load(), moved))
+		}
+		return s.stuck.Load() || time.Since(l.started)-max(arrived, time.Duration(moved)) > patience
+	}
+	locked, err := s.awaitTurn(tooLong, patience), error(nil)
+	if locked {
+		if locked, err = l.lockFile(s.file, tooLong); !locked {
+			<-s.turn
+		}
+	}
+	switch {
+	case locked:
+		s.stuck.Store(false)
+		s.moved.Store(int64(time.Since(l.started)))
+	case err == nil:
+		s.stuck.Store(s.stuck.Load() || patience == maxWait)
+		return stuckError{i}
+	}
+	return err
+}
+
+func (s *stripe) awaitTurn(tooLong func() bool, patience time.Duration) bool {
+	select {
+	case s.turn <- struct{}{}:
+		return true
+	default:
+	}
+	for check := time.Tick(patience / 10); !tooLong(); {
 		select {
 		case s.turn <- struct{}{}:
-			return nil
+			return true
 		case <-check:
 		}
 	}
-	return errStuck
+	return false
 }
 
 // lockFile polls, since a blocking lock has no timeout.
-func (l *locks) lockFile(file *flock.Flock, stuck func() bool) error {
+func (l *locks) lockFile(file *flock.Flock, tooLong func() bool) (locked bool, err error) {
 	for repaired := false; !l.unsupported.Load(); {
-		locked, err := l.tryLock(file)
-		switch {
-		case locked:
-			return nil
-		case err == nil && stuck():
-			return errStuck
+		if l.sharing.shared {
+			_ = l.sharing.create(file.Path()) // in case it was deleted; locking reports any error
+		}
+		switch locked, err = l.tryLock(file); {
+		case locked, err == nil && tooLong():
+			return locked, nil
 		case err == nil:
 			time.Sleep(pollEvery)
 		case errors.Is(err, syscall.ENOLCK), errors.Is(err, errors.ErrUnsupported):
 			if !l.unsupported.Swap(true) {
 				l.logger.Warn("ratelimit: the file system has no locks, so limits are exact only within this process; move dir to a local disk", slog.Any("error", err))
 			}
-		case repaired:
-			return err
-		case errors.Is(err, fs.ErrPermission): // another user left it
-			repaired, _ = true, os.Remove(file.Path())
-		case errors.Is(err, fs.ErrNotExist):
+		case errors.Is(err, fs.ErrNotExist) && !repaired:
 			repaired, _ = true, os.MkdirAll(filepath.Dir(file.Path()), dirMode)
 		default:
-			return fullOr(err)
+			return false, fullOr(denied(err))
 		}
 	}
-	return nil
+	return true, nil
 }
 
 // intact reports whether the locked files still have their names. If one was

@@ -5,11 +5,8 @@
 package limittest
 
 import (
-	"context"
-	"errors"
 	"log/slog"
 	"slices"
-	"sync/atomic"
 	"testing"
 	"time"
 
@@ -17,13 +14,9 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/ratelimit/ratelimit/core"
-	"github.com/ratelimit/ratelimit/core/algorithm"
 	"github.com/ratelimit/ratelimit/core/config"
 	"github.com/ratelimit/ratelimit/core/internal/decide"
-	"github.com/ratelimit/ratelimit/core/internal/guard"
 	"github.com/ratelimit/ratelimit/core/internal/rules"
-	"github.com/ratelimit/ratelimit/core/memstore"
-	"github.com/ratelimit/ratelimit/core/store"
 )
 
 // start is where every fake clock begins.
@@ -35,8 +28,8 @@ type Rig struct {
 	// Clock starts at 2030-01-01T00:00:00Z and moves only when told to.
 	Clock *clockwork.FakeClock
 
-	t    testing.TB
-	down atomic.Bool
+	t      testing.TB
+	outage outage
 }
 
 // New starts an engine from a real policy file, but with the memory store and a
@@ -53,7 +46,7 @@ func New(t testing.TB, path string, opts ...config.Option) *Rig {
 func FromConfig(t testing.TB, cfg core.Config) *Rig {
 	t.Helper()
 	rig := &Rig{Clock: clockwork.NewFakeClockAt(start), t: t}
-	cfg.Clock, cfg.Store = rig.Clock, switchedStore{down: &rig.down}
+	cfg.Clock, cfg.Store = rig.Clock, switchedStore{outage: &rig.outage}
 	rig.Engine = newEngine(t, cfg)
 	return rig
 }
@@ -80,12 +73,13 @@ func (r *Rig) Exhaust(s core.Subject, policy string) {
 }
 
 // FailStore makes every call to the store fail, as in an outage.
-func (r *Rig) FailStore() { r.down.Store(true) }
+func (r *Rig) FailStore() { r.outage.down.Store(true) }
 
 // RestoreStore ends the outage. It advances the clock by the second after which
 // the engine tries the store again.
 func (r *Rig) RestoreStore() {
-	r.down.Store(false)
+	r.outage.down.Store(false)
+	r.outage.given.Clear()
 	r.Clock.Advance(time.Second)
 }
 
@@ -98,36 +92,4 @@ func newEngine(t testing.TB, cfg core.Config) *core.Engine {
 	require.NoError(t, err)
 	t.Cleanup(func() { require.NoError(t, engine.Close()) })
 	return engine
-}
-
-// switchedStore is the memory store, shortcut included, with a switch that makes it fail.
-type switchedStore struct {
-	memstore.Store
-	down *atomic.Bool
-}
-
-func (s switchedStore) Open(env store.Env) (store.Counters, error) {
-	counters, err := s.Store.Open(env)
-	shortcut, _ := counters.(guard.Shortcut)
-	return switchedCounters{counters, shortcut, s.down}, err
-}
-
-type switchedCounters struct {
-	store.Counters
-	shortcut guard.Shortcut
-	down     *atomic.Bool
-}
-
-func (c switchedCounters) TakeKnown(hash uint64, rule *algorithm.Rule, cost int64) (remaining, reset, wait, now int64, allowed, known bool) {
-	if c.down.Load() {
-		return 0, 0, 0, 0, false, false
-	}
-	return c.shortcut.TakeKnown(hash, rule, cost)
-}
-
-func (c switchedCounters) Apply(ctx context.Context, verb store.Verb, ops []store.Op) error {
-	if c.down.Load() {
-		return errors.New("limittest: the store is switched off")
-	}
-	return c.Counters.Apply(ctx, verb, ops)
 }

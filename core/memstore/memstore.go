@@ -2,27 +2,27 @@
 // store.
 //
 // It runs no goroutine: expired counters are swept by the calls that add new
-// ones. At MaxKeys it drops expired counters, then those with the smallest
-// share of their limit used, so a flood of new keys does not free an exhausted
-// client while anything else can go.
+// ones. When it is full it drops expired counters, and then those of the policy
+// that is being flooded, the smallest share of the limit used first.
 package memstore
 
 import (
 	"cmp"
 	"context"
 	"fmt"
+	"log/slog"
 	"math/bits"
 	"slices"
-	"sync"
-	"sync/atomic"
 
 	"github.com/ratelimit/ratelimit/core/algorithm"
 	"github.com/ratelimit/ratelimit/core/internal/keyhash"
+	"github.com/ratelimit/ratelimit/core/internal/logbook"
+	"github.com/ratelimit/ratelimit/core/internal/memo"
 	"github.com/ratelimit/ratelimit/core/store"
 )
 
 const (
-	defaultMaxKeys = 1_000_000
+	defaultMaxKeys, defaultMaxLogBytes = 1_000_000, 256 << 20
 	// keysPerShard bounds the work of growing or sweeping one shard, and so the
 	// longest pause ("Ten million clients" in examples/bench).
 	keysPerShard = 4096
@@ -34,6 +34,8 @@ const (
 type Store struct {
 	// MaxKeys bounds the number of counters. Default: 1,000,000.
 	MaxKeys int
+	// MaxLogBytes bounds the logs of moving windows. Default: 256 MiB.
+	MaxLogBytes int64
 }
 
 // Check accepts every algorithm.
@@ -41,87 +43,148 @@ func (Store) Check(*algorithm.Algorithm) error { return nil }
 
 // Open returns empty counters.
 func (s Store) Open(env store.Env) (store.Counters, error) {
-	if s.MaxKeys < 0 {
-		return nil, fmt.Errorf("MaxKeys is %d; set at least 1, or 0 for the default", s.MaxKeys)
+	if s.MaxKeys < 0 || s.MaxLogBytes < 0 {
+		return nil, fmt.Errorf("MaxKeys is %d and MaxLogBytes %d; set at least 1, or 0 for the default", s.MaxKeys, s.MaxLogBytes)
 	}
 	maxKeys := cmp.Or(s.MaxKeys, defaultMaxKeys)
-	shards := min(1<<bits.Len(uint((maxKeys-1)/keysPerShard)), maxShards)
-	return &counters{now: env.Now, maxKeys: int64(maxKeys), shards: make([]shard, shards)}, nil
+	c := &counters{now: env.Now, shards: min(1<<bits.Len(uint((maxKeys-1)/keysPerShard)), maxShards)}
+	c.room.limit = amounts{int64(maxKeys), cmp.Or(s.MaxLogBytes, defaultMaxLogBytes)}
+	c.room.log = logbook.New(cmp.Or(env.Logger, slog.New(slog.DiscardHandler)))
+	c.others = c.room.addGroup("", c.shards)
+	return c, nil
 }
 
-// counters knows a counter only by its keyhash.
+// counters knows a counter only by its policy and its keyhash.
 type counters struct {
-	now     func() int64
-	maxKeys int64
-	shards  []shard
+	now    func() int64
+	shards int
+	groups memo.Map[uint64, *group]
+	// others has the counters of ops that name no policy.
+	others *group
+	room   room
+}
 
-	keys, evictions atomic.Int64
+// place is where a counter is.
+type place struct {
+	shard *shard
+	hash  uint64
+}
 
-	evicting sync.Mutex
-	cursor   int      // the shard where the next search for room starts
-	ranks    []uint64 // scratch space for evict
+func (c *counters) groupOf(p *store.Policy) *group {
+	if p == nil {
+		return c.others
+	}
+	if g, ok := c.groups.Get(p.ID); ok {
+		return g
+	}
+	return c.newGroup(p)
+}
+
+func (c *counters) newGroup(p *store.Policy) *group {
+	c.room.adding.Lock()
+	defer c.room.adding.Unlock()
+	if g, ok := c.groups.Get(p.ID); ok {
+		return g
+	}
+	if len(c.room.all()) >= memo.MaxEntries {
+		return c.others
+	}
+	return c.groups.Put(p.ID, c.room.addGroup(p.Name, c.shards))
 }
 
 func (c *counters) Apply(_ context.Context, verb store.Verb, ops []store.Op) error {
-	if !c.apply(verb, ops, false) {
-		c.makeRoom(int64(len(ops)))
-		c.apply(verb, ops, true)
-	}
+	c.change(ops, verb, func(now int64) { store.Compute(verb, ops, now) })
 	return nil
 }
 
-// apply reports false, with nothing changed, if it needs room and is not forced.
-func (c *counters) apply(verb store.Verb, ops []store.Op, force bool) bool {
-	var hashSpace [8]uint64
-	var lockSpace [8]int
-	hashes, locks := hashSpace[:0], lockSpace[:0]
+// Change is Apply with another computation than store.Compute. It is how the
+// engine's fallback takes over a store's answer.
+func (c *counters) Change(ops []store.Op, compute func(now int64)) {
+	c.change(ops, store.Adjust, compute)
+}
+
+// change loads the ops under their locks, has them computed, and saves them.
+func (c *counters) change(ops []store.Op, verb store.Verb, compute func(now int64)) {
+	var space [8]place
+	places := space[:0]
 	for i := range ops {
 		hash := keyhash.Of(ops[i].Counter, ops[i].Key)
-		hashes, locks = append(hashes, hash), append(locks, c.shardOf(hash))
+		places = append(places, place{c.groupOf(ops[i].Policy).shardOf(hash), hash})
+	}
+	crowded, grown := c.changeLocked(places, ops, verb, compute, false)
+	if crowded != nil {
+		for _, g := range crowded {
+			c.room.make(g, keys, int64(len(crowded)), 1, c.now())
+		}
+		_, grown = c.changeLocked(places, ops, verb, compute, true)
+	}
+	if grown.shard != nil && c.room.lacks(logBytes, 0) {
+		c.room.make(grown.shard.group, logBytes, 0, grown.bytes, c.now())
+	}
+}
+
+// growth is a log that has got more memory.
+type growth struct {
+	shard *shard
+	bytes int64
+}
+
+// changeLocked changes nothing if new counters need room and it is not forced. It
+// then returns their groups.
+func (c *counters) changeLocked(places []place, ops []store.Op, verb store.Verb, compute func(now int64), force bool) (crowded []*group, grown growth) {
+	var space [8]*shard
+	locks := space[:0]
+	for _, p := range places {
+		locks = append(locks, p.shard)
 	}
 	if len(locks) > 1 {
-		slices.Sort(locks)
+		slices.SortFunc(locks, func(a, b *shard) int { return cmp.Compare(a.order, b.order) })
 		locks = slices.Compact(locks)
 	}
-	for _, i := range locks {
-		c.shards[i].Lock()
+	for _, s := range locks {
+		s.Lock()
 	}
-	defer c.unlock(locks)
+	defer unlock(locks)
 
 	var missing int64
-	for i, hash := range hashes {
-		if !c.shards[c.shardOf(hash)].load(hash, &ops[i]) {
+	for i, p := range places {
+		if !p.shard.load(p.hash, &ops[i]) {
 			missing++
 		}
 	}
 	now := c.now() // read under the locks, so that one counter's time runs forward
-	store.Compute(verb, ops, now)
-	if missing > 0 && !force && c.keys.Load()+missing > c.maxKeys && admits(ops) {
-		return false
-	}
-	for i, hash := range hashes {
-		if change := c.shards[c.shardOf(hash)].save(hash, &ops[i], verb, now); change != 0 {
-			c.keys.Add(change)
+	compute(now)
+	if missing > 0 && !force && c.room.lacks(keys, missing) {
+		for i, p := range places {
+			if out := &ops[i].Outcome; out.Write && out.Expires > now && p.shard.find(p.hash) == nil {
+				crowded = append(crowded, p.shard.group)
+			}
+		}
+		if crowded != nil {
+			return crowded, grown
 		}
 	}
-	return true
+	for i, p := range places {
+		before := p.shard.amounts()
+		if p.shard.save(p.hash, &ops[i], verb, now); p.shard.amounts() != before {
+			c.room.account(p.shard, before)
+			if more := p.shard.logBytes - before[logBytes]; more > grown.bytes {
+				grown = growth{p.shard, more}
+			}
+		}
+	}
+	return nil, grown
 }
 
-func admits(ops []store.Op) bool {
-	return slices.ContainsFunc(ops, func(op store.Op) bool { return op.Outcome.Write && op.Outcome.Allowed })
-}
-
-func (c *counters) shardOf(hash uint64) int { return int(hash & uint64(len(c.shards)-1)) }
-
-func (c *counters) unlock(shards []int) {
-	for _, i := range shards {
-		c.shards[i].Unlock()
+func unlock(shards []*shard) {
+	for _, s := range shards {
+		s.Unlock()
 	}
 }
 
 // Stats reports the counters held and evicted.
 func (c *counters) Stats() store.Stats {
-	return store.Stats{Keys: c.keys.Load(), Evictions: c.evictions.Load()}
+	return store.Stats{Keys: c.room.used[keys].Load(), Evictions: c.room.evictions.Load()}
 }
 
 func (c *counters) Close() error { return nil }

@@ -1,6 +1,7 @@
 package memstore
 
 import (
+	"slices"
 	"sync"
 	"sync/atomic"
 
@@ -12,18 +13,52 @@ import (
 // for expired ones.
 const sweepEvery = 10_000_000
 
+// One eviction frees this fraction of a shard, which spreads the cost of the scan
+// and gives new clients time to earn their place.
+const evictOneIn = 16
+
 // shard is the counters behind one lock.
 type shard struct {
 	sync.Mutex
 	table
-	logs      map[uint64][]algorithm.Record
+	logs      map[uint64]log
+	logBytes  int64
 	nextSweep int64
+	group     *group
+	// order is the shard's place in the order of locking.
+	order int
 
 	// Lower bounds of the expiries and shares in the table, stored inverted so
-	// that zero means an empty shard. makeRoom reads them without the lock.
+	// that zero means an empty shard. The search for room reads them without the lock.
 	soonest, lightest atomic.Uint64
+}
 
-	_ [56]byte // keeps neighbouring locks off one cache line
+// log is a counter's records, and the size of the array that they are part of.
+type log struct {
+	records []algorithm.Record
+	bytes   int64
+}
+
+func (s *shard) amounts() amounts { return amounts{int64(s.used), s.logBytes} }
+
+func (s *shard) setLog(hash uint64, records []algorithm.Record) {
+	const recordSize, entrySize = 24, 64
+	end := func(r []algorithm.Record) *algorithm.Record { return &r[:cap(r)][cap(r)-1] }
+	old, next := s.logs[hash], log{records, entrySize + recordSize*int64(cap(records))}
+	if cap(old.records) > 0 && cap(records) > 0 && end(old.records) == end(records) {
+		next.bytes = old.bytes // the records that were cut off still take their room
+	}
+	if s.logs == nil {
+		s.logs = map[uint64]log{}
+	}
+	s.logs[hash], s.logBytes = next, s.logBytes+next.bytes-old.bytes
+}
+
+func (s *shard) deleteLog(hash uint64) {
+	if len(s.logs) > 0 {
+		s.logBytes -= s.logs[hash].bytes
+		delete(s.logs, hash)
+	}
 }
 
 func (s *shard) load(hash uint64, op *store.Op) (found bool) {
@@ -34,14 +69,14 @@ func (s *shard) load(hash uint64, op *store.Op) (found bool) {
 	}
 	op.Loaded.Record = slot.record
 	if op.Rule.Algorithm.KeepsLog {
-		op.Loaded.Log = s.logs[hash]
+		op.Loaded.Log = s.logs[hash].records
 	}
 	return true
 }
 
-// save commits an op's outcome and returns the change in the number of counters.
-func (s *shard) save(hash uint64, op *store.Op, verb store.Verb, now int64) int64 {
-	out, before, slot := &op.Outcome, s.used, s.find(hash)
+// save commits an op's outcome.
+func (s *shard) save(hash uint64, op *store.Op, verb store.Verb, now int64) {
+	out, slot := &op.Outcome, s.find(hash)
 	switch {
 	case !out.Write:
 		if slot != nil && verb == store.Take {
@@ -50,7 +85,7 @@ func (s *shard) save(hash uint64, op *store.Op, verb store.Verb, now int64) int6
 	case out.Expires <= now:
 		if slot != nil {
 			s.remove(hash)
-			delete(s.logs, hash)
+			s.deleteLog(hash)
 		}
 	default:
 		if slot == nil {
@@ -61,13 +96,9 @@ func (s *shard) save(hash uint64, op *store.Op, verb store.Verb, now int64) int6
 		}
 		s.update(slot, op.Rule, out)
 		if op.Rule.Algorithm.KeepsLog {
-			if s.logs == nil {
-				s.logs = map[uint64][]algorithm.Record{}
-			}
-			s.logs[hash] = out.State.Log
+			s.setLog(hash, out.State.Log)
 		}
 	}
-	return int64(s.used - before)
 }
 
 // update writes an outcome into its slot. A rejection only raises the rank.
@@ -102,7 +133,7 @@ func (s *shard) drop(match func(rank) bool) {
 	soonest, lightest := ^uint64(0), ^uint64(0)
 	s.removeFunc(func(sl *slot) bool {
 		if match(sl.rank) {
-			delete(s.logs, sl.hash)
+			s.deleteLog(sl.hash)
 			return true
 		}
 		soonest, lightest = min(soonest, sl.rank.expiry()), min(lightest, sl.rank.share())
@@ -110,4 +141,28 @@ func (s *shard) drop(match func(rank) bool) {
 	})
 	s.soonest.Store(^soonest)
 	s.lightest.Store(^lightest)
+}
+
+// evict drops a shard's lowest counters. Exhausted ones go only when it holds
+// no others, and rejected ones after those. ranks is scratch space.
+func (s *shard) evict(ranks []uint64) []uint64 {
+	ceiling := max(^s.lightest.Load(), shareExhausted-1)
+	for i := range s.slots {
+		if sl := &s.slots[i]; sl.hash != 0 && sl.rank.share() <= ceiling {
+			ranks = append(ranks, uint64(sl.rank))
+		}
+	}
+	slices.Sort(ranks)
+	count := min(max(s.used/evictOneIn, 1), len(ranks))
+	last := rank(ranks[count-1])
+	below, _ := slices.BinarySearch(ranks, uint64(last))
+	ties := count - below
+	s.drop(func(r rank) bool {
+		if r == last && ties > 0 {
+			ties--
+			return true
+		}
+		return r < last
+	})
+	return ranks
 }

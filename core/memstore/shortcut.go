@@ -1,11 +1,14 @@
 package memstore
 
-import "github.com/ratelimit/ratelimit/core/algorithm"
+import (
+	"github.com/ratelimit/ratelimit/core/algorithm"
+	"github.com/ratelimit/ratelimit/core/store"
+)
 
 // TakeKnown is the engine's shortcut: Apply for a lone Take on a counter that
 // exists, by an algorithm that keeps no log and cannot panic.
-func (c *counters) TakeKnown(hash uint64, rule *algorithm.Rule, cost int64) (remaining, reset, wait, now int64, allowed, known bool) {
-	s := &c.shards[c.shardOf(hash)]
+func (c *counters) TakeKnown(p *store.Policy, hash uint64, rule *algorithm.Rule, cost int64) (remaining, reset, wait, now int64, allowed, known bool) {
+	s := c.groupOf(p).shardOf(hash)
 	s.Lock()
 	slot := s.find(hash)
 	if slot == nil {
@@ -26,4 +29,9 @@ func (c *counters) TakeKnown(hash uint64, rule *algorithm.Rule, cost int64) (rem
 	}
 	s.Unlock()
 	return remaining, reset, wait, now, allowed, true
+}
+
+// Stored is Peek.
+func (c *counters) Stored(ops []store.Op) {
+	c.change(ops, store.Peek, func(now int64) { store.Compute(store.Peek, ops, now) })
 }

@@ -15,46 +15,81 @@ type Mode string
 
 // The values of mode.
 const (
-	Single   Mode = "single"
+	Single   Mode = "single" // one server, or a cluster behind one endpoint
 	Sentinel Mode = "sentinel"
 	Cluster  Mode = "cluster"
 )
 
+const (
+	// resp2 spares go-redis from polling for push messages around each call.
+	resp2 = 2
+	// poolSize has a connection for each of a batcher's workers.
+	poolSize = 32
+)
+
 func (s Store) mode() Mode { return Mode(strings.ToLower(string(cmp.Or(s.Mode, Single)))) }
 
-// connector checks the URL, and returns what makes the store's own client. Its
-// errors quote none of the URL, which may hold a password.
+// connector checks the URL, and returns what makes the store's own client.
 func (s Store) connector() (func() redis.UniversalClient, error) {
-	const encode = ", and percent-encode special characters in the password"
-	// The lane enforces the timeout. These only free a connection that it gave up.
-	patience := s.timeout() + 2*time.Second
-	tune := func(dial, read, write *time.Duration, dials, protocol *int) {
-		*protocol = cmp.Or(*protocol, 2) // with 3, go-redis polls for push messages around each call
-		*dial, *read, *write, *dials = cmp.Or(*dial, patience), cmp.Or(*read, patience), cmp.Or(*write, patience), 1
+	// The batcher enforces the timeout. This only frees a connection that it gave up.
+	patience := 4*s.timeout() + 5*time.Second
+	tune := func(dial, read, write *time.Duration, dials, protocol, pool *int, anonymous *bool) {
+		*dial, *read, *write = cmp.Or(*dial, patience), cmp.Or(*read, patience), cmp.Or(*write, patience)
+		*dials, *protocol, *pool = 1, resp2, cmp.Or(*pool, poolSize)
+		*anonymous = true // naming the library would cost each connection a round trip
 	}
 	switch s.mode() {
 	case Single:
-		o, err := redis.ParseURL(s.URL)
+		o, err := readURL(s.URL, redis.ParseURL, "redis://user:password@host:6379/0, or rediss:// for TLS")
 		if err != nil {
-			return nil, errors.New("the URL cannot be read; write it as redis://user:password@host:6379/0, or rediss:// for TLS" + encode)
+			return nil, err
 		}
-		tune(&o.DialTimeout, &o.ReadTimeout, &o.WriteTimeout, &o.DialerRetries, &o.Protocol)
+		tune(&o.DialTimeout, &o.ReadTimeout, &o.WriteTimeout, &o.DialerRetries, &o.Protocol, &o.PoolSize, &o.DisableIdentity)
+		o.Dialer = tlsDialer(o.TLSConfig, o.DialTimeout)
 		return func() redis.UniversalClient { return redis.NewClient(o) }, nil
 	case Sentinel:
-		o, err := redis.ParseFailoverURL(s.URL)
-		if err != nil || o.MasterName == "" {
-			return nil, errors.New("the URL cannot be read; write it as redis://sentinel1:26379?master_name=name&addr=sentinel2:26379&password=password" + encode)
+		o, err := readURL(s.URL, redis.ParseFailoverURL, "redis://sentinel1:26379?master_name=name&addr=sentinel2:26379&password=password")
+		switch {
+		case err != nil:
+			return nil, err
+		case o.MasterName == "":
+			return nil, errors.New("the URL names no primary; add ?master_name=name")
+		case o.RouteByLatency || o.RouteRandomly || o.ReplicaOnly:
+			return nil, errors.New("counters have to be on the primary; remove route_by_latency, route_randomly and replica_only from the URL")
 		}
-		tune(&o.DialTimeout, &o.ReadTimeout, &o.WriteTimeout, &o.DialerRetries, &o.Protocol)
+		tune(&o.DialTimeout, &o.ReadTimeout, &o.WriteTimeout, &o.DialerRetries, &o.Protocol, &o.PoolSize, &o.DisableIdentity)
+		o.Dialer = tlsDialer(o.TLSConfig, o.DialTimeout)
 		return func() redis.UniversalClient { return redis.NewFailoverClient(o) }, nil
 	case Cluster:
-		o, err := redis.ParseClusterURL(s.URL)
+		o, err := readURL(s.URL, redis.ParseClusterURL, "redis://user:password@node1:6379?addr=node2:6379")
 		if err != nil {
-			return nil, errors.New("the URL cannot be read; write it as redis://user:password@node1:6379?addr=node2:6379" + encode)
+			return nil, err
 		}
-		tune(&o.DialTimeout, &o.ReadTimeout, &o.WriteTimeout, &o.DialerRetries, &o.Protocol)
+		tune(&o.DialTimeout, &o.ReadTimeout, &o.WriteTimeout, &o.DialerRetries, &o.Protocol, &o.PoolSize, &o.DisableIdentity)
+		o.Dialer = tlsDialer(o.TLSConfig, o.DialTimeout)
 		return func() redis.UniversalClient { return redis.NewClusterClient(o) }, nil
 	default:
 		return nil, fmt.Errorf("unknown mode %.80q; use single, sentinel or cluster", s.Mode)
 	}
+}
+
+// readURL quotes nothing in its errors that may be part of a password.
+func readURL[Options any](text string, parse func(string) (*Options, error), example string) (*Options, error) {
+	options, err := parse(text)
+	if err == nil {
+		return options, nil
+	}
+	base, query, _ := strings.Cut(text, "?")
+	if _, baseErr := parse(base); baseErr != nil || strings.Contains(query, "@") {
+		return nil, fmt.Errorf("the URL cannot be read; write it as %s, and percent-encode special characters in the password", example)
+	}
+	for option := range strings.SplitSeq(query, "&") {
+		// What has no value may be the rest of a password with a & in it.
+		if name, _, hasValue := strings.Cut(option, "="); hasValue && name != "password" {
+			if _, err := parse(base + "?" + option); err != nil {
+				return nil, fmt.Errorf("the URL's option %.40q is unknown or has a bad value; correct or remove it", name)
+			}
+		}
+	}
+	return nil, errors.New("an option of the URL cannot be read; write each as name=value, and percent-encode special characters in a password")
 }

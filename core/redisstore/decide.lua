@@ -3,7 +3,8 @@
 -- openLongWay.
 
 local PEEK, ADJUST, RESET = 1, 2, 3 -- and 4, wire.go's refuse
-local PENALISES = 2
+local REJECTED, ALLOWED, PENALISED, FAILED = 2, 3, 4, 5
+local ANSWER, NO_RECORD = '>Bi8i8i8i8i8i8i8i8', {time = 0, count = 0, extra = 0}
 
 local function load(op)
   if op.rule.keepsLog then
@@ -12,11 +13,6 @@ local function load(op)
     op.state = decode(written[op.key] or op.stored) or {time = 0, count = 0, extra = 0}
   end
   return op.state
-end
-
-local function lifetime(out)
-  -- Redis would take longer to turn a number into text.
-  return string.format('%d', math.max(math.ceil((out.expires - now) / 1000) + grace, 1))
 end
 
 -- compute sets each op's outcome and answer. It writes nothing.
@@ -39,14 +35,15 @@ local function compute(verb, ops, count, before)
   for i = 1, count do
     local op = ops[i]
     local out = op.out
-    local flags = out.allowed and ALLOWED or out.write and PENALISES or 0
+    local form = out.allowed and ALLOWED or out.write and PENALISED or REJECTED
     if not commit and out.write and (out.allowed or verb == PEEK) then
       out = op.rule.step(op.rule, load(op), now, 0)
-      if flags ~= ALLOWED then out.wait = out.reset end
+      if form ~= ALLOWED then out.wait = out.reset end
       op.out, out.write = out, false
     end
     op.value = out.write and out.expires > now and (op.rule.keepsLog or encode(op.state))
-    answers[before + i] = pack(ANSWER, flags, out.remaining or 0, out.reset or 0, out.wait or 0, out.stamp or 0)
+    local record = (verb == RESET or op.rule.keepsLog) and NO_RECORD or op.state
+    answers[before + i + 1] = pack(ANSWER, form, out.remaining or 0, out.reset or 0, out.wait or 0, out.stamp or 0, out.expires or 0, record.time, record.count, record.extra)
   end
 end
 
@@ -55,15 +52,15 @@ local function decide(verb, ops, count, before)
   for i = 1, count do
     local op = ops[i]
     if op.value == true then
-      op.saveLog(lifetime(op.out))
+      op.saveLog(lifetime(op.out.expires))
     elseif op.value then
-      call('SET', op.key, op.value, 'PX', lifetime(op.out))
+      call('SET', op.key, op.value, 'PX', lifetime(op.out.expires))
       written[op.key] = op.value
     elseif op.out.write then
       call('DEL', op.key)
       written[op.key] = ''
     elseif not op.out.allowed and verb ~= PEEK and call('PTTL', op.key) == -1 then
-      call('PEXPIRE', op.key, lifetime(op.out))
+      call('PEXPIRE', op.key, lifetime(op.out.expires or now + op.rule.interval))
     end
   end
 end
@@ -80,6 +77,6 @@ return function(verb, ops, count, before)
   if string.find(failure, '^redis refused: .*READONLY') then
     return redis.error_reply('READONLY this server is a read-only replica; point the store at the primary')
   end
-  for i = 1, count do answers[before + i] = pack(ANSWER, 0, 0, 0, 0, 0) end
-  reply[#reply + 1], reply[#reply + 2] = before, failure
+  failure = string.sub(failure, 1, 500)
+  for i = 1, count do answers[before + i + 1] = pack('>BH', FAILED, #failure) .. failure end
 end

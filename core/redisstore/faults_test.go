@@ -1,13 +1,8 @@
 package redisstore_test
 
 import (
-	"bytes"
 	"crypto/rand"
 	"fmt"
-	"io"
-	"net"
-	"runtime"
-	"sync/atomic"
 	"testing"
 	"time"
 
@@ -87,7 +82,8 @@ func TestOutages(t *testing.T) {
 			assert.Less(t, time.Since(ended), 2*time.Second)
 			for _, s := range services {
 				assert.Equal(t, twoThenRejected, s.outcomes(3, "after"))
-				assert.Equal(t, 2, s.log.Count("\n"), s.log)
+				assert.Equal(t, 2+s.log.Count("level=ERROR"), s.log.Count("\n"), s.log)
+				assert.Equal(t, name == "wrong password", s.log.Count("level=ERROR") == 1)
 				assert.Contains(t, s.log.String(), fault.logged)
 				assert.NotContains(t, s.log.String(), "hunter2")
 			}
@@ -168,40 +164,15 @@ func TestAKeyWithoutExpiryGetsOne(t *testing.T) {
 	})
 }
 
-// lossyProxy passes one server's traffic on, but hangs up in place of a script's
-// reply while lose is set.
-func lossyProxy(t *testing.T, server *redistest.Server, lose *atomic.Bool) (addr string) {
-	listener, err := net.Listen("tcp", "127.0.0.1:0")
-	require.NoError(t, err)
-	t.Cleanup(func() { require.NoError(t, listener.Close()) })
-	relay := func(client, upstream net.Conn) {
-		go func() { _, _ = io.Copy(upstream, client); _ = upstream.Close() }()
-		for reply := make([]byte, 1<<16); ; {
-			n, err := upstream.Read(reply)
-			if err != nil || bytes.HasPrefix(reply, []byte("*2\r\n:")) && lose.Swap(false) {
-				_ = client.Close()
-				return
-			}
-			_, _ = client.Write(reply[:n])
-		}
-	}
-	go func() {
-		for client, err := listener.Accept(); err == nil; client, err = listener.Accept() {
-			if upstream, err := net.Dial("tcp", server.Addr); err == nil {
-				go relay(client, upstream)
-			}
-		}
-	}()
-	return listener.Addr().String()
-}
-
 func TestALostReplyIsChargedOnce(t *testing.T) {
-	var lose atomic.Bool
-	retrying := redis.NewClient(&redis.Options{Addr: lossyProxy(t, redistest.Start(t), &lose), MaxRetries: 5})
+	proxy := redistest.StartProxy(t, redistest.Start(t, "maxmemory-policy volatile-lru").Addr, 0)
+	retrying := redis.NewClient(&redis.Options{Addr: proxy.Addr, MaxRetries: 5, PoolSize: 1})
 	defer func() { require.NoError(t, retrying.Close()) }()
 	inEachMode(t, func(t *testing.T, mode core.FailureMode, file string) {
 		s := start(t, fresh(redisstore.Store{Client: retrying})(t), file)
-		lose.Store(true)
+		s.take("connects", "p")
+		redistest.Await(t, "the warning that ends connecting", func() bool { return s.log.Count("may evict") == 1 })
+		proxy.LoseNextReply()
 		assert.Equal(t, duringOutage[mode][:1], s.outcomes(1, "ann"))
 		assert.EqualValues(t, 1, s.left("ann", "p"))
 	})
@@ -213,8 +184,8 @@ func TestWhatTimedOutIsNotSent(t *testing.T) {
 	server.Do("flushall")
 	deaf := redis.NewClient(&redis.Options{Addr: server.Addr, ReadTimeout: -1})
 	defer func() { require.NoError(t, deaf.Close()) }()
-	s := start(t, redisstore.Store{Client: deaf}, twoAnHour())
-	goroutines := runtime.NumGoroutine()
+	s := start(t, redisstore.Store{Client: deaf}, twoAnHour("onStoreFailure: allow"))
+	before := server.ScriptCalls()
 
 	server.Pause()
 	began := time.Now()
@@ -222,7 +193,7 @@ func TestWhatTimedOutIsNotSent(t *testing.T) {
 	assert.Equal(t, map[core.Outcome]int{core.FailedOpen: 200}, counts)
 	assert.Less(t, time.Since(began), 2*time.Second, "the timeout holds with a client that has none")
 	server.Resume()
-	redistest.Await(t, "the worker to end", func() bool { return runtime.NumGoroutine() <= goroutines })
+	redistest.Await(t, "the calls that were given up", func() bool { return server.ScriptCalls() > before })
 	assert.Empty(t, server.Keys())
 }
 
@@ -247,4 +218,20 @@ func TestALuaErrorIsABugOfItsRequestAlone(t *testing.T) {
 	s = start(t, on(server), twoAnHour(), func(cfg *core.Config) { cfg.Algorithms = []*algorithm.Algorithm{&broken} })
 	_, err := s.Take(t.Context(), user("ann"), "p")
 	assert.ErrorIs(t, err, store.ErrBug)
+}
+
+func TestLocalCountingGoesOnFromTheLastAnswer(t *testing.T) {
+	for _, a := range algorithm.Builtin() {
+		server := redistest.Start(t)
+		file := "policies: {p: {rate: 100/month, key: identity, algorithm: " + a.Name + "}}"
+		s, restarted := start(t, on(server), file), start(t, on(server), file)
+		for _, id := range []string{"full", "killed"} {
+			require.Equal(t, map[core.Outcome]int{core.Allowed: 99}, parallel(99, func(int) core.Decision { return s.take(id, "p") }))
+		}
+		oneMore := []core.Outcome{core.Allowed, core.Rejected, core.Rejected}
+		server.Do("config set maxmemory 1")
+		assert.Equal(t, oneMore, restarted.outcomes(3, "full"), a.Name)
+		server.Kill()
+		assert.Equal(t, oneMore, s.outcomes(3, "killed"), a.Name)
+	}
 }

@@ -15,6 +15,7 @@ import (
 
 	"github.com/ratelimit/ratelimit/core"
 	"github.com/ratelimit/ratelimit/core/config"
+	"github.com/ratelimit/ratelimit/core/internal/redistest"
 	"github.com/ratelimit/ratelimit/core/internal/testlog"
 	"github.com/ratelimit/ratelimit/core/limittest"
 	"github.com/ratelimit/ratelimit/core/redisstore"
@@ -23,6 +24,7 @@ import (
 
 func TestMain(m *testing.M) {
 	logging.Disable()
+	redistest.TrustCertificates()
 	// go-redis notices a Close only when its second between dials is over.
 	goleak.VerifyTestMain(m, goleak.IgnoreAnyFunction("github.com/redis/go-redis/v9/internal/pool.(*ConnPool).tryDial"))
 }

@@ -1,8 +1,8 @@
 // Package redisstore keeps counters in Redis 6.2 or later, or Valkey, so that
 // many servers enforce one exact limit.
 //
-// One script call decides a whole stage, and requests that arrive while a call
-// is in flight share the next. No script is sent again after an unknown outcome.
+// One script call decides a whole stage, and requests that arrive while calls
+// are in flight share the next. No script is sent again after an unknown outcome.
 package redisstore
 
 import (
@@ -12,7 +12,6 @@ import (
 	"fmt"
 	"hash/maphash"
 	"strings"
-	"sync/atomic"
 	"time"
 
 	"github.com/redis/go-redis/v9"
@@ -32,7 +31,8 @@ type Store struct {
 	Client redis.UniversalClient
 	// Prefix starts every key. Default: "ratelimit".
 	Prefix string
-	// Timeout is how long a call may take, from 1 ms to 1 minute. Default: 250 ms.
+	// Timeout is how long Redis may take to answer, from 1 ms to 1 minute. A request
+	// waits for at most four times as long, queue and connecting included. Default: 250 ms.
 	Timeout time.Duration
 }
 
@@ -62,7 +62,7 @@ func (s Store) Validate() (err error) {
 
 // Check refuses an algorithm without Lua, and on a Cluster one without Adjust.
 func (s Store) Check(a *algorithm.Algorithm) error {
-	_, cluster := s.Client.(*redis.ClusterClient)
+	_, cluster := s.Client.(clusterClient)
 	switch {
 	case a.Lua == "":
 		return fmt.Errorf("%s has no Lua step, so it cannot run on Redis; add one, or use another store or algorithm", a.Name)
@@ -77,39 +77,26 @@ func (s Store) Open(env store.Env) (store.Counters, error) {
 	if err := s.Validate(); err != nil {
 		return nil, err
 	}
-	c := &counters{env: env, prefix: cmp.Or(s.Prefix, "ratelimit"), script: compose(env.Algorithms), ownsClient: s.Client == nil}
-	c.lane = &lane{send: c.send, timeout: s.timeout()}
 	client := s.Client
-	if c.ownsClient {
+	if client == nil {
 		connect, _ := s.connector() // Validate has tried it
-		if client = connect(); s.mode() == Single {
-			// Closing a client is the one way to end its reads.
-			c.lane.interrupt = func() {
-				fresh := connect()
-				go (*c.client.Swap(&fresh)).Close() //nolint:errcheck // its calls have failed already
-			}
-		}
+		client = connect()
 	}
-	c.client.Store(&client)
-	c.cluster, c.lane.cluster = client.(*redis.ClusterClient)
+	c := &counters{now: env.Now, prefix: cmp.Or(s.Prefix, "ratelimit"), servers: newServers(client, s.Client == nil, s.timeout(), env)}
 	c.rejections.seed = maphash.MakeSeed()
 	return c, nil
 }
 
 type counters struct {
-	env        store.Env
+	now        func() int64
 	prefix     string
-	client     atomic.Pointer[redis.UniversalClient]
-	cluster    *redis.ClusterClient // client, if it is one
-	ownsClient bool
-	script     *script
-	lane       *lane
+	servers    *servers
 	rejections rejections
 }
 
 func (c *counters) Apply(_ context.Context, verb store.Verb, ops []store.Op) error {
 	var request uint64
-	sent := c.env.Now()
+	sent := c.now()
 	switch verb {
 	case store.Take:
 		if request = c.rejections.identify(ops); c.rejections.recall(request, ops, sent) {
@@ -124,21 +111,23 @@ func (c *counters) Apply(_ context.Context, verb store.Verb, ops []store.Op) err
 	for i := range ops {
 		keys = append(keys, keyOf(c.prefix, &ops[i]))
 	}
-	var err error
-	if c.cluster != nil && spansSlots(keys) {
-		err = c.acrossSlots(verb, keys, ops)
-	} else if err = c.lane.do(verb, keys, ops); err == nil && request != 0 && rejects(ops) && !penalises(ops) {
-		c.rejections.remember(request, ops, sent, c.env.Now())
-	}
-	if err != nil && !errors.Is(err, store.ErrBusy) {
+	t := trips{servers: c.servers}
+	refunded, err := t.apply(verb, keys, ops)
+	switch {
+	case err != nil && !errors.Is(err, store.ErrBusy):
 		c.rejections.forget() // or an answer from memory would pass for a recovery
+	case refunded:
+		c.rejections.forget() // the charge may have caused one
+	case err == nil && request != 0 && rejects(ops) && !penalises(ops):
+		c.rejections.remember(request, ops, sent, c.now())
+	}
+	if errors.Is(err, errSomeFailed) {
+		return nil
 	}
 	return err
 }
 
-func (c *counters) Close() error {
-	if c.lane.close(); c.ownsClient {
-		return (*c.client.Load()).Close()
-	}
-	return nil
-}
+// ShardOf tells a Cluster's primaries apart.
+func (c *counters) ShardOf(op *store.Op) int { return c.servers.of(keyOf(c.prefix, op)).id }
+
+func (c *counters) Close() error { return c.servers.close() }

@@ -9,6 +9,7 @@ import (
 	"net/http/httptest"
 	"net/netip"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -91,18 +92,16 @@ func TestRedisClockByDefault(t *testing.T) {
 	assert.Contains(t, server.Do("info commandstats"), "cmdstat_time")
 }
 
-func TestOpenFixedWindowsTakeTheShortcut(t *testing.T) {
+func TestFixedWindowsWithRoomTakeTheShortcut(t *testing.T) {
 	server, clock := redistest.Start(t), clockwork.NewFakeClock()
-	s := start(t, on(server), "policies: {p: 3/second}", func(cfg *core.Config) { cfg.Clock = clock })
+	s := start(t, on(server), "policies: {p: 3/second, q: 9/second}", func(cfg *core.Config) { cfg.Clock = clock })
 	for range 2 {
 		for _, want := range []bool{true, true, true, false} {
-			assert.Equal(t, want, s.take("ann", "p").Allowed())
+			assert.Equal(t, want, s.take("ann", "p", "q").Allowed())
 		}
 		clock.Advance(time.Second)
 	}
-	stats := server.Do("info commandstats")
-	assert.Contains(t, stats, "cmdstat_set:calls=2,")
-	assert.Contains(t, stats, "cmdstat_setrange:calls=4,")
+	assert.Equal(t, 4, server.Calls("setrange"), "only the shortcut has that command")
 }
 
 func TestRedisClockHasMicroseconds(t *testing.T) {
@@ -125,8 +124,7 @@ func TestNothingConnectsBeforeTheFirstRequest(t *testing.T) {
 		url := server.URL() + map[redisstore.Mode]string{redisstore.Sentinel: "?master_name=main"}[mode]
 		start(t, redisstore.Store{URL: url, Mode: mode}, twoAnHour())
 	}
-	time.Sleep(50 * time.Millisecond)
-	assert.Equal(t, before, connections())
+	assert.Never(t, func() bool { return connections() != before }, 50*time.Millisecond, 10*time.Millisecond)
 	s.take("ann", "p")
 	assert.NotEqual(t, before, connections())
 }
@@ -144,12 +142,15 @@ func TestSettingsThatCannotWork(t *testing.T) {
 		"":                               "the URL is missing",
 		"url: 'redis://:hunter2/x@host'": "percent-encode",
 		"url: 'http://:hunter2@host'":    "rediss:// for TLS",
-		"url: 'redis://:hunter2@host', mode: sentinel":     "master_name=",
-		"url: 'redis://host?hunter2=1', mode: cluster":     "addr=",
-		"url: 'redis://host', mode: ring":                  "use single, sentinel or cluster",
-		"url: 'redis://host', prefix: 'a{}'":               "no braces",
-		"url: 'redis://host', timeout: 1 hour":             "use 1ms to 1m",
-		"url: '${NO_SUCH_URL}', mode: Sentinel, prefix: a": "NO_SUCH_URL is not set",
+		"url: 'redis://:hunter2@host', mode: sentinel":                                  "master_name=",
+		"url: 'redis://:1?hunter2=1@host', mode: cluster":                               "addr=",
+		"url: 'redis://host?master_name=m&password=hunter2&colour=red', mode: sentinel": `option "colour" is unknown`,
+		"url: 'redis://host?master_name=m&password=a&hunter2', mode: sentinel":          "percent-encode",
+		"url: 'redis://host?master_name=m&route_by_latency=true', mode: sentinel":       "remove route_by_latency",
+		"url: 'redis://host', mode: ring":                                               "use single, sentinel or cluster",
+		"url: 'redis://host', prefix: 'a{}'":                                            "no braces",
+		"url: 'redis://host', timeout: 1 hour":                                          "use 1ms to 1m",
+		"url: '${NO_SUCH_URL}', mode: Sentinel, prefix: a":                              "NO_SUCH_URL is not set",
 	} {
 		_, err := config.Parse("limits.yaml", []byte("default: 1/s\nstore: {type: redis, "+fields+"}"))
 		require.ErrorContains(t, err, want)
@@ -168,8 +169,13 @@ func TestWaitingRequestsShareACall(t *testing.T) {
 	s.take("first", "p")
 	before := server.ScriptCalls()
 	server.Pause()
-	time.AfterFunc(300*time.Millisecond, server.Resume)
-	counts := parallel(3000, func(i int) core.Decision { return s.take(fmt.Sprint(i%1000), "p") })
+	var started atomic.Int64
+	counts := parallel(3000, func(i int) core.Decision {
+		if started.Add(1) == 3000 {
+			server.Resume()
+		}
+		return s.take(fmt.Sprint(i%1000), "p")
+	})
 	assert.Equal(t, map[core.Outcome]int{core.Allowed: 2000, core.Rejected: 1000}, counts)
 	assert.Less(t, server.ScriptCalls()-before, 1000)
 }

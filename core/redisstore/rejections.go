@@ -24,8 +24,8 @@ type rejections struct {
 }
 
 type rejection struct {
-	request uint64
-	results []algorithm.Result
+	request  uint64
+	outcomes []algorithm.Outcome
 	// answered is on the store's clock; received and until are on the engine's.
 	answered, received, until int64
 }
@@ -59,9 +59,9 @@ func (r *rejections) recall(request uint64, ops []store.Op, now int64) bool {
 		return false
 	}
 	elapsed := now - known.received
-	for i, result := range known.results {
-		result.Reset, result.Wait = max(result.Reset-elapsed, 0), max(result.Wait-elapsed, 0)
-		ops[i].Outcome, ops[i].Now = algorithm.Outcome{Result: result}, known.answered+elapsed
+	for i, out := range known.outcomes {
+		out.Reset, out.Wait = max(out.Reset-elapsed, 0), max(out.Wait-elapsed, 0)
+		ops[i].Outcome, ops[i].Now = out, known.answered+elapsed
 	}
 	return true
 }
@@ -71,9 +71,9 @@ func (r *rejections) recall(request uint64, ops []store.Op, now int64) bool {
 func (r *rejections) remember(request uint64, ops []store.Op, sent, received int64) {
 	known := &rejection{request: request, answered: ops[0].Now, received: received, until: sent + rememberFor}
 	for i := range ops {
-		result := ops[i].Outcome.Result
-		if known.results = append(known.results, result); !result.Allowed {
-			known.until = min(known.until, sent+result.Wait, sent+result.Reset)
+		out := ops[i].Outcome
+		if known.outcomes = append(known.outcomes, out); !out.Allowed {
+			known.until = min(known.until, sent+out.Wait, sent+out.Reset)
 		}
 	}
 	r.slots[request%rejectionSlots].Store(known)

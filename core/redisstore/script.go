@@ -44,26 +44,11 @@ func compose(algorithms []*algorithm.Algorithm) *script {
 }
 
 // command is one attempt to run the script.
-type command struct {
-	*redis.Cmd
-	ctx context.Context
-}
+type command struct{ *redis.Cmd }
 
 // NoRetry stops go-redis from sending the script again after a lost reply, which
 // would charge twice.
 func (command) NoRetry() bool { return true }
-
-// Args swaps the script for an empty one once its callers have timed out. A
-// client that ignores contexts would otherwise send it when a stalled connection
-// is ready at last.
-func (c command) Args() []any {
-	args := c.Cmd.Args()
-	if c.ctx.Err() != nil {
-		args = slices.Clone(args)
-		args[1] = "return"
-	}
-	return args
-}
 
 // command prepares a call, by the script's hash or else with its whole source.
 func (s *script) command(ctx context.Context, c *call, withSource bool) command {
@@ -73,5 +58,5 @@ func (s *script) command(ctx context.Context, c *call, withSource bool) command 
 	}
 	cmd := redis.NewCmd(ctx, args...)
 	cmd.SetFirstKeyPos(firstKey)
-	return command{cmd, ctx}
+	return command{cmd}
 }

@@ -1,9 +1,10 @@
 -- Decides a batch of requests, each atomically. wire.go has the layout of the
--- arguments and of the reply, and script.go fills in the marked places.
+-- argument and of the reply, and script.go fills in the marked places.
 
-local pack, unpackFrom, try, KEYS = struct.pack, struct.unpack, redis.pcall, KEYS
-local TAKE, ALLOWED = 0, 1
-local RULE, RULE_SIZE, RUN, OP, ANSWER = '>HBi8i8i8i8', 35, '>BHH', '>HBi8i8', '>Bi8i8i8i8'
+local pack, unpackFrom, try, KEYS, argument = struct.pack, struct.unpack, redis.pcall, KEYS, ARGV[1]
+if argument == '' then return '' end -- its requests have stopped waiting
+local TAKE = 0
+local HEAD, RULE, RULE_SIZE, RUN, OP = '>i8HH', '>HBi8i8i8i8', 35, '>BHH', '>HBi8i8'
 local FIXED_WINDOW = --[[ its index among the algorithms ]]
 -- A record is a version byte and three big-endian 64-bit integers.
 local VERSION, RECORD, RECORD_SIZE = 1, '>BI8I8I8', 25
@@ -17,14 +18,19 @@ end
 
 -- Expiry only frees space, so a key outlives its state by a grace, in ms, that
 -- covers the difference between Redis's clock and the one in use.
-local now, grace = unpackFrom('>i8', ARGV[1]), 60000
+local grace, now, opCount, ruleCount, firstRule = 60000, unpackFrom(HEAD, argument)
 if now == 0 then
   local time = call('TIME')
   now, grace = time[1] * 1e6 + time[2], 1000
 end
 
+-- lifetime is text, which Redis would take longer to make of a number.
+local function lifetime(expires)
+  return string.format('%d', expires > now and (expires - now) / 1000 + 1 + grace or 1)
+end
+
 -- MGET gives nothing for a key of another type, and SET replaces it.
-local stored, written, answers, reply = call('MGET', unpack(KEYS)), {}, {}, {now, ''}
+local stored, written, answers = call('MGET', unpack(KEYS, 1, opCount)), {}, {pack('>i8', now)}
 
 -- Making the functions of the long way costs more than the shortcut does, so it
 -- waits until a request needs them.
@@ -32,52 +38,59 @@ local function openLongWay()
 --[[ the algorithms, state.lua and decide.lua ]]
 end
 
--- shortcut admits a request whose policies all have an open fixed window with
--- room in it, at about half the cost ("Redis" in examples/bench). For any other
--- it returns false, with nothing changed.
+-- shortcut admits a request whose policies all have a fixed window with room in
+-- it, at about half the cost ("Redis" in examples/bench). For any other it
+-- returns false, with nothing changed.
 local function shortcut(ops, count, before)
   for i = 1, count do
-    local op, key = ops[i], KEYS[before + i]
-    local value = written[key] or stored[before + i]
-    if not value or #value ~= RECORD_SIZE then return false end
-    local version, ends, used, extra = unpackFrom(RECORD, value)
-    local free = op.rule.limit - used - op.cost
-    if version ~= VERSION or ends <= now or ends >= 2 ^ 53 or extra ~= 0 or free < 0 then return false end
-    -- Only the long way gives a key its expiry. Looking for one that was taken
-    -- away costs a quarter of a request, so the first of each call does it.
-    if before == 0 and try('PTTL', key) == -1 then return false end
+    local op, value = ops[i], written[KEYS[before + i]] or stored[before + i]
+    local version, ends, used, extra = VERSION, 0, 0, 0
+    if value then
+      if #value ~= RECORD_SIZE then return false end
+      version, ends, used, extra = unpackFrom(RECORD, value)
+    end
+    if version ~= VERSION or ends >= 2 ^ 53 or extra ~= 0 then return false end
+    -- Only SET gives a key its expiry. It costs more than SETRANGE, so of the open
+    -- windows only a call's first gets it, in case its expiry was taken away.
+    op.expires = before + i == 1 and ends
+    if ends <= now then
+      if op.rule.align ~= 'none' then return false end
+      ends, used = now + op.rule.interval, 0
+      op.expires = ends
+    end
+    if used + op.cost > op.rule.limit then return false end
     op.value = pack(RECORD, VERSION, ends, used + op.cost, 0)
-    answers[before + i] = pack(ANSWER, ALLOWED, free, ends - now, free < op.cost and ends - now or 0, ends)
   end
   for i = 1, count do
-    local key, value = KEYS[before + i], ops[i].value
     -- Redis refuses a script's first write or none; the long way will say why.
-    if try('SETRANGE', key, '0', value) ~= RECORD_SIZE then return false end
-    written[key] = value
+    local op, key, write = ops[i], KEYS[before + i], i == 1 and try or call
+    if op.expires then
+      if write('SET', key, op.value, 'PX', lifetime(op.expires)).err then return false end
+    elseif write('SETRANGE', key, '0', op.value) ~= RECORD_SIZE then
+      return false
+    end
+    written[key], answers[before + i + 1] = op.value, op.value
   end
   return true
 end
 
-local function readRule(i)
-  local algorithm, align, limit, interval, capacity, maxLockout = unpackFrom(RULE, ARGV[1], 9 + i * RULE_SIZE)
-  return {
+local at, before, rules, ops, longWay = firstRule + ruleCount * RULE_SIZE, 0, {}, {}, nil
+for i = 1, ruleCount do
+  local algorithm, align, limit, interval, capacity, maxLockout = unpackFrom(RULE, argument, firstRule + (i - 1) * RULE_SIZE)
+  rules[i] = {
     algorithm = algorithm, limit = limit, interval = interval, capacity = capacity, maxLockout = maxLockout,
     align = align == 0 and 'none' or align == 1 and 'clock' or 'month',
   }
 end
-
-local runs, at, before, rules, ops, longWay = ARGV[2], 1, 0, {}, {}, nil
-while at <= #runs do
+while before < opCount do
   local verb, count, requests
-  verb, count, requests, at = unpackFrom(RUN, runs, at)
+  verb, count, requests, at = unpackFrom(RUN, argument, at)
   local plain = verb == TAKE
   for i = 1, count do
-    local rule, shadow, cost, stamp
-    rule, shadow, cost, stamp, at = unpackFrom(OP, runs, at)
-    rules[rule] = rules[rule] or readRule(rule)
-    local op = ops[i] or {rule = false, shadow = 0, cost = 0, stamp = 0, value = false}
-    ops[i], op.rule, op.shadow, op.cost, op.stamp = op, rules[rule], shadow, cost, stamp
-    plain = plain and cost > 0 and op.rule.algorithm == FIXED_WINDOW
+    local op, rule = ops[i] or {rule = false, shadow = 0, cost = 0, stamp = 0, value = false, expires = false}
+    rule, op.shadow, op.cost, op.stamp, at = unpackFrom(OP, argument, at)
+    ops[i], op.rule = op, rules[rule + 1]
+    plain = plain and op.cost > 0 and op.rule.algorithm == FIXED_WINDOW
   end
   for _ = 1, requests do
     if not (plain and shortcut(ops, count, before)) then
@@ -88,5 +101,4 @@ while at <= #runs do
     before = before + count
   end
 end
-reply[2] = table.concat(answers)
-return reply
+return table.concat(answers)

@@ -1,7 +1,9 @@
 package redisstore_test
 
 import (
+	"math/rand/v2"
 	"slices"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -67,4 +69,52 @@ func TestLuaEdgesOfTheArithmetic(t *testing.T) {
 
 func TestLuaEdgesOfALog(t *testing.T) {
 	limittest.TestAgreement(t, shuffling, on(redistest.Start(t)), 2000)
+}
+
+// testLongLog changes charges all over a long log, and returns the most list
+// commands that one call ran.
+func testLongLog(t *testing.T, s store.Store, commands ...func() int) (most int) {
+	var now atomic.Int64
+	now.Store(1e15)
+	counters, err := s.Open(store.Env{Now: now.Load, ClockSet: true, Algorithms: algorithm.Builtin()})
+	require.NoError(t, err)
+	defer func() { require.NoError(t, counters.Close()) }()
+	rule := &algorithm.Rule{Algorithm: algorithm.MovingWindow, Limit: 10_000, Capacity: 10_000, Interval: 5000e3}
+	var state algorithm.State
+	var stamps []int64
+	apply := func(verb store.Verb, cost, stamp int64) {
+		got := []store.Op{{Rule: rule, Cost: cost, Stamp: stamp, Refundable: true, Loaded: state}}
+		want := slices.Clone(got)
+		store.Compute(verb, want, now.Load())
+		require.NoError(t, counters.Apply(t.Context(), verb, got))
+		require.Equal(t, want[0].Outcome.Result, got[0].Outcome.Result)
+		if out := want[0].Outcome; out.Write {
+			state, stamps = out.State, append(stamps, out.Stamp)
+		}
+	}
+	random, ran := rand.New(rand.NewPCG(1, 2)), 0
+	for step := range 5000 {
+		now.Add(random.Int64N(3) * 1000)
+		apply(store.Take, 1+random.Int64N(2), 0)
+		for i := 0; step > 3000 && i < 2 && step%2 == 0; i++ {
+			for _, count := range commands {
+				ran = count()
+			}
+			apply(store.Adjust, random.Int64N(7)-4, stamps[random.IntN(len(stamps))])
+			for _, count := range commands {
+				most = max(most, count()-ran)
+			}
+			apply(store.Peek, 1+random.Int64N(rule.Limit), 0)
+		}
+		if step > 4000 {
+			now.Add(2000) // the oldest records leave
+		}
+	}
+	return most
+}
+
+func TestSettlingDoesNotRewriteTheLog(t *testing.T) {
+	server := redistest.Start(t)
+	most := testLongLog(t, on(server), func() int { return server.Calls("lindex", "lset", "rpush", "lrange", "lrem", "ltrim") })
+	assert.Less(t, most, 150)
 }

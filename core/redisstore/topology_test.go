@@ -1,14 +1,9 @@
 package redisstore_test
 
 import (
-	"crypto/tls"
-	"crypto/x509"
-	"encoding/pem"
 	"fmt"
-	"net/http/httptest"
-	"os"
-	"path/filepath"
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -90,9 +85,8 @@ func testMigration(t *testing.T, cluster *redistest.Cluster, newStore limittest.
 
 	counts := make(chan map[core.Outcome]int)
 	go func() { counts <- parallel(200, func(int) core.Decision { return s.take("ann", "a", "b") }) }()
-	time.Sleep(100 * time.Millisecond)
+	redistest.Await(t, "a call to be refused", func() bool { return strings.Contains(from.Do("info errorstats")+to.Do("info errorstats"), "TRYAGAIN") })
 	move(keys[1])
-	time.Sleep(50 * time.Millisecond)
 	for _, node := range []*redistest.Server{to, from} {
 		node.Do(setSlot + " node " + to.Do("cluster myid"))
 	}
@@ -125,28 +119,64 @@ func TestSentinelFailover(t *testing.T) {
 	testFailover(t, s, primary, replica)
 }
 
-func TestTLS(t *testing.T) {
-	web := httptest.NewTLSServer(nil) // for its certificate, which names 127.0.0.1
-	web.Close()
-	key, err := x509.MarshalPKCS8PrivateKey(web.TLS.Certificates[0].PrivateKey)
-	require.NoError(t, err)
-	file := filepath.Join(t.TempDir(), "redis.pem")
-	require.NoError(t, os.WriteFile(file, append(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: web.Certificate().Raw}),
-		pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: key})...), 0o600))
-	port := redistest.FreePort(t)
-	redistest.Start(t, "tls-port "+port, "tls-cert-file "+file, "tls-key-file "+file, "tls-auth-clients no", "requirepass hunter2")
-	url := "rediss://:hunter2@127.0.0.1:" + port
-
-	s := start(t, nil, twoAnHour("store: {type: redis, timeout: 20s, url: '"+url+"?skip_verify=true'}"))
-	assert.Equal(t, twoThenRejected, s.outcomes(3, "ann"))
-
-	s = start(t, nil, twoAnHour("store: {type: redis, timeout: 20s, url: '"+url+"'}"))
-	assert.Equal(t, core.FailedOpen, s.take("bob", "p").Outcome)
-	assert.Contains(t, s.log.String(), "certificate", "by default an unknown authority is refused")
-
-	roots := x509.NewCertPool()
-	roots.AddCert(web.Certificate())
-	client := redis.NewClient(&redis.Options{Addr: "127.0.0.1:" + port, Password: "hunter2", TLSConfig: &tls.Config{RootCAs: roots}})
+// A Cluster of one node stands for a service that has slots but one endpoint.
+func TestAClusterBehindOneEndpoint(t *testing.T) {
+	node := redistest.StartClusterOf(t, 1).Nodes[0]
+	client := redis.NewClusterClient(&redis.ClusterOptions{Addrs: []string{node.Addr}})
 	defer func() { require.NoError(t, client.Close()) }()
-	assert.Equal(t, twoThenRejected, start(t, redisstore.Store{Client: client, Timeout: patient}, twoAnHour()).outcomes(3, "cy"))
+	type embedding struct{ *redis.ClusterClient }
+	type hiding struct{ redis.UniversalClient }
+
+	t.Run("suite", func(t *testing.T) { limittest.TestStore(t, fresh(on(node))) })
+	for _, s := range []redisstore.Store{on(node), {Client: embedding{client}}, {Client: hiding{client}}} {
+		s := start(t, fresh(s)(t), twoAnHour("onStoreFailure: allow"))
+		counts := parallel(2000, func(i int) core.Decision { return s.take(fmt.Sprint(i%20), "p") })
+		assert.Equal(t, map[core.Outcome]int{core.Allowed: 40, core.Rejected: 1960}, counts)
+		assert.Empty(t, s.log.String())
+	}
+}
+
+func TestOnePausedPrimaryIsNothingToTheOthers(t *testing.T) {
+	cluster := redistest.StartClusterOf(t, 3, "cluster-node-timeout 60000")
+	onCluster := redisstore.Store{URL: cluster.URL(), Mode: redisstore.Cluster, Timeout: 500 * time.Millisecond}
+	s := start(t, onCluster, "{onStoreFailure: deny, policies: {p: {rate: 2/hour, key: identity, settle: true}, all: {rate: 50/hour, key: global, onStoreFailure: local}}}")
+	s.take("", "all")
+	paused := cluster.Nodes[slices.IndexFunc(cluster.Nodes, func(node *redistest.Server) bool { return len(node.Keys()) == 1 })]
+	var hit, spared []string
+	for i := 0; len(hit) < 5 || len(spared) < 5; i++ {
+		id, before := fmt.Sprint(i), len(paused.Keys())
+		if s.outcomes(2, id); len(paused.Keys()) > before {
+			hit = append(hit, id)
+		} else {
+			spared = append(spared, id)
+		}
+	}
+	paused.Pause()
+	defer paused.Resume()
+	for range 4 {
+		parallel(40, func(i int) core.Decision {
+			id, want := hit[i/2%len(hit)], core.Unavailable
+			if i%2 == 0 {
+				id, want = spared[i/2%len(spared)], core.Rejected
+			}
+			d := s.take(id, "p")
+			assert.Equal(t, want, d.Outcome, id)
+			return d
+		})
+	}
+
+	// A stage with one policy on each side is still all or nothing.
+	require.NoError(t, s.Reset(t.Context(), user(spared[0]), "p"))
+	for _, want := range twoThenRejected {
+		assert.Equal(t, want, s.take(spared[0], "all", "p").Outcome)
+	}
+	assert.EqualValues(t, 47, s.left("", "all"), "it went on from the last answer")
+}
+
+func TestAClusterInModeSingleNamesTheFix(t *testing.T) {
+	s := start(t, on(redistest.StartCluster(t).Nodes[0]), twoAnHour())
+	redistest.Await(t, "a key on another node", func() bool {
+		err := s.Ping(t.Context())
+		return err != nil && assert.ErrorContains(t, err, "set mode: cluster")
+	})
 }

@@ -2,92 +2,87 @@ package redisstore
 
 import (
 	"bytes"
-	"crypto/sha256"
 	"encoding/binary"
-	"encoding/hex"
-	"errors"
-	"fmt"
 	"slices"
-	"strings"
-
-	"github.com/redis/go-redis/v9"
 
 	"github.com/ratelimit/ratelimit/core/algorithm"
 	"github.com/ratelimit/ratelimit/core/store"
 )
 
-// The script takes one key for each op, and two arguments of big-endian integers
-// with these sizes in bytes:
+// The script takes one key for each op, then one more for each op with a log, and
+// one argument of big-endian integers with these sizes in bytes:
 //
-//	ARGV[1]  time 8 (0: Redis's own), then per rule: algorithm 2, align 1, limit 8, interval 8, capacity 8, maxLockout 8
-//	ARGV[2]  per run: verb 1, ops 2, requests 2, then per op: rule 2, shadow 1, cost 8, stamp 8
+//	time 8 (0: Redis's own), ops 2, rules 2
+//	per rule: algorithm 2, align 1, limit 8, interval 8, capacity 8, maxLockout 8
+//	per run:  verb 1, ops 2, requests 2, then per op: rule 2, shadow 1, cost 8, stamp 8
 //
 // A run is requests in a row that differ only in their keys.
 //
-// It replies with the time, the answers, and for each request that failed the
-// index of its first op and a message. An answer is: flags 1, remaining 8,
-// reset 8, wait 8, stamp 8.
+// It replies with one string: the time 8, then an answer for each op, whose first
+// byte tells its form.
 const (
-	firstKey   = 3 // after the command, the script and the number of keys
-	answerSize = 33
+	// The shortcut admitted the request. This is the record that it wrote.
+	formRecord, recordSize = 1, 25
+	// The long way: remaining 8, reset 8, wait 8, stamp 8, expires 8, and the state's three numbers.
+	formRejected, formAllowed, formPenalised, longSize = 2, 3, 4, 65
+	// The request failed: a length 2, and a message.
+	formFailed = 5
 
-	flagAllowed   = 1
-	flagPenalises = 2
+	firstKey = 3 // after the command, the script and the number of keys
 
 	// refuse is a Take whose stage has failed elsewhere: only penalties are written.
 	refuse = store.Reset + 1
-
-	refusedByRedis = "redis refused: "
 )
-
-// tagSize is the length of a key's hash tag, and counterSize of what follows it.
-const tagSize, counterSize = 32, len("}:") + 16
-
-// keyOf names a counter as prefix:v1:{client}:counter. This is the stored format.
-// The braces put a client's counters into one slot of a Cluster.
-func keyOf(prefix string, op *store.Op) string {
-	var space [128]byte
-	var counter [8]byte
-	client := sha256.Sum256(op.Key)
-	binary.BigEndian.PutUint64(counter[:], op.Counter)
-	key := hex.AppendEncode(append(append(space[:0], prefix...), ":v1:{"...), client[:tagSize/2])
-	return string(hex.AppendEncode(append(key, "}:"...), counter[:]))
-}
-
-func tagOf(key string) string { return key[len(key)-counterSize-tagSize : len(key)-counterSize] }
 
 // call is one run of the script, for one request or many.
 type call struct {
-	// Requests add to these until the batch is taken.
+	// Requests add to these until the batch is sent.
 	args    []any
-	rules   []*algorithm.Rule
+	ops     int
+	shifts  []any
+	rules   []algorithm.Rule
 	runs    []byte
 	lastRun int // where it starts in runs
 
-	reply []any
-	err   error
+	argument []byte
+	// writing is asked as the argument is written, and says whether it still should be.
+	writing func() bool
+
+	reply string
+	// answers has where each op's starts in reply.
+	answers []int
+	err     error
 }
 
-func newCall(room int) *call {
-	return &call{args: make([]any, firstKey, firstKey+room+2), runs: make([]byte, 0, 128)}
+func newCall() *call {
+	c := new(struct {
+		call
+		args  [firstKey + 3]any
+		rules [1]algorithm.Rule
+		runs  [48]byte
+	})
+	c.call.args, c.call.rules, c.call.runs = c.args[:firstKey], c.rules[:0], c.runs[:0]
+	return &c.call
 }
 
 // add appends a request, and returns the index of its first op.
 func (c *call) add(verb store.Verb, keys []string, ops []store.Op) (first int) {
-	first, start := len(c.args)-firstKey, len(c.runs)
+	first, start := c.ops, len(c.runs)
 	c.runs = append(binary.BigEndian.AppendUint16(append(c.runs, byte(verb)), uint16(len(ops))), 0, 1)
 	for i := range ops {
 		op := &ops[i]
-		rule := slices.Index(c.rules, op.Rule)
+		rule := slices.Index(c.rules, *op.Rule)
 		if rule < 0 {
-			rule, c.rules = len(c.rules), append(c.rules, op.Rule)
+			rule, c.rules = len(c.rules), append(c.rules, *op.Rule)
 		}
 		var shadow byte
 		if op.Shadow {
 			shadow = 1
 		}
 		c.runs = appendNumbers(append(binary.BigEndian.AppendUint16(c.runs, uint16(rule)), shadow), op.Cost, op.Stamp)
-		c.args = append(c.args, keys[i])
+		if c.args, c.ops = append(c.args, keys[i]), c.ops+1; op.Rule.Algorithm.KeepsLog {
+			c.shifts = append(c.shifts, keys[i]+shiftsSuffix)
+		}
 	}
 	const requests, firstOp = 3, 5 // offsets in a run
 	if last, next := c.runs[c.lastRun:start], c.runs[start:]; start > 0 && last[0] == next[0] && bytes.Equal(last[firstOp:], next[firstOp:]) {
@@ -99,16 +94,41 @@ func (c *call) add(verb store.Verb, keys []string, ops []store.Op) (first int) {
 	return first
 }
 
-// seal completes the arguments.
-func (c *call) seal(s *script, now int64) {
-	head := appendNumbers(make([]byte, 0, 48), now)
-	for _, r := range c.rules {
-		head = binary.BigEndian.AppendUint16(head, uint16(slices.Index(s.algorithms, r.Algorithm)))
-		head = appendNumbers(append(head, byte(r.Align)), r.Limit, r.Interval, r.Capacity, r.MaxLockout)
+func (c *call) spansSlots() bool {
+	keys := make([]string, c.ops)
+	for i := range keys {
+		keys[i], _ = c.args[firstKey+i].(string)
 	}
-	c.args[firstKey-1] = len(c.args) - firstKey
-	c.args = append(c.args, head, c.runs)
+	return spansSlots(keys)
 }
+
+// seal completes the arguments.
+func (c *call) seal(s *script, now int64, writing func() bool) {
+	const headSize, ruleSize = 12, 35
+	text := appendNumbers(make([]byte, 0, headSize+ruleSize*len(c.rules)+len(c.runs)), now)
+	text = binary.BigEndian.AppendUint16(binary.BigEndian.AppendUint16(text, uint16(c.ops)), uint16(len(c.rules)))
+	for i := range c.rules {
+		r := &c.rules[i]
+		text = binary.BigEndian.AppendUint16(text, uint16(slices.Index(s.algorithms, r.Algorithm)))
+		text = appendNumbers(append(text, byte(r.Align)), r.Limit, r.Interval, r.Capacity, r.MaxLockout)
+	}
+	c.argument, c.writing = append(text, c.runs...), writing
+	c.args = append(append(c.args, c.shifts...), c)
+	c.args[firstKey-1] = c.ops + len(c.shifts)
+}
+
+// MarshalBinary is how go-redis gets the argument, at the moment that it has a
+// connection. Once the requests have stopped waiting it is empty, and the script
+// does nothing: they have been counted elsewhere.
+func (c *call) MarshalBinary() ([]byte, error) {
+	if !c.writing() {
+		return nil, nil
+	}
+	return c.argument, nil
+}
+
+// String is the argument in a trace of the client's.
+func (c *call) String() string { return "requests" }
 
 func appendNumbers(b []byte, numbers ...int64) []byte {
 	for _, n := range numbers {
@@ -117,58 +137,60 @@ func appendNumbers(b []byte, numbers ...int64) []byte {
 	return b
 }
 
+func numberAt(text string, at int) int64 {
+	return int64(binary.BigEndian.Uint64([]byte(text[at : at+8])))
+}
+
+// setReply finds the answers in a reply.
+func (c *call) setReply(reply string, err error) {
+	if c.reply, c.err = reply, err; err != nil {
+		return
+	}
+	c.answers = make([]int, c.ops)
+	at := 8
+	for i := range c.answers {
+		if c.answers[i] = at; at+3 > len(reply) {
+			c.err = errForeignReply
+			return
+		}
+		switch reply[at] {
+		case formRecord:
+			at += recordSize
+		case formFailed:
+			at += 3 + int(binary.BigEndian.Uint16([]byte(reply[at+1:at+3])))
+		default:
+			at += longSize
+		}
+	}
+	if at != len(reply) {
+		c.err = errForeignReply
+	}
+}
+
 // read copies one request's answers into its ops. A rejection that asks for a
 // penalty sets Outcome.Write.
 func (c *call) read(first int, ops []store.Op) error {
 	if c.err != nil {
 		return classify(c.err)
 	}
-	var answers string
-	if len(c.reply) >= 2 {
-		answers, _ = c.reply[1].(string)
-	}
-	if len(answers) < (first+len(ops))*answerSize {
-		return errors.New("redis: the reply is not the script's; connect to Redis 6.2 or later, or Valkey")
-	}
-	for i := 2; i+1 < len(c.reply); i += 2 {
-		if c.reply[i] == int64(first) {
-			return scriptFailure(fmt.Sprint(c.reply[i+1]))
-		}
-	}
-	now, _ := c.reply[0].(int64)
+	now := numberAt(c.reply, 0)
 	for i := range ops {
-		answer := []byte(answers[(first+i)*answerSize:][:answerSize])
-		number := func(n int) int64 { return int64(binary.BigEndian.Uint64(answer[1+8*n:])) }
-		ops[i].Now = now
-		ops[i].Outcome = algorithm.Outcome{
-			Result: algorithm.Result{Allowed: answer[0] == flagAllowed, Remaining: number(0), Reset: number(1), Wait: number(2), Stamp: number(3)},
-			Write:  answer[0] == flagPenalises,
+		op, answer := &ops[i], c.reply[c.answers[first+i]:]
+		number := func(n int) int64 { return numberAt(answer, 1+8*n) }
+		switch op.Now = now; answer[0] {
+		case formRecord:
+			before := algorithm.State{Record: algorithm.Record{Time: number(0), Count: number(1) - op.Cost}}
+			op.Outcome = algorithm.FixedWindow.Step(op.Rule, before, now, op.Cost)
+		case formFailed:
+			return scriptFailure(answer[3:][:binary.BigEndian.Uint16([]byte(answer[1:3]))])
+		default:
+			op.Outcome = algorithm.Outcome{
+				Result:  algorithm.Result{Allowed: answer[0] == formAllowed, Remaining: number(0), Reset: number(1), Wait: number(2), Stamp: number(3)},
+				Write:   answer[0] == formPenalised,
+				Expires: number(4),
+				State:   algorithm.State{Record: algorithm.Record{Time: number(5), Count: number(6), Extra: number(7)}},
+			}
 		}
 	}
 	return nil
-}
-
-// classify tells a fault in the script from an outage.
-func classify(err error) error {
-	switch text := err.Error(); {
-	case redis.IsAuthError(err):
-		return fmt.Errorf("redis refused the user name or password; correct them in the URL: %w", err)
-	case redis.IsOOMError(err):
-		return fmt.Errorf("%w: %w", store.ErrFull, err)
-	case strings.Contains(text, refusedByRedis), strings.Contains(text, "user_script"):
-		return scriptFailure(text)
-	default:
-		return err
-	}
-}
-
-func scriptFailure(text string) error {
-	switch {
-	case !strings.Contains(text, refusedByRedis):
-		return fmt.Errorf("%w in a Lua step: %s", store.ErrBug, text)
-	case strings.Contains(text, "OOM "):
-		return fmt.Errorf("%w: %s", store.ErrFull, text)
-	default:
-		return errors.New(text)
-	}
 }

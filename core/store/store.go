@@ -53,11 +53,16 @@ type Counters interface {
 var (
 	// ErrBug marks a fault in code. The request gets a 500.
 	ErrBug = errors.New("bug")
-	// ErrBusy says that too many requests are waiting. The request gets a 503.
+	// ErrBusy says that too many requests are waiting. The request is counted in
+	// memory, or under deny gets a 503.
 	ErrBusy = errors.New("too many requests are waiting for the store")
 	// ErrFull says that there is no room. The request is counted in memory.
 	ErrFull = errors.New("the store is full")
 )
+
+// ErrSetup marks an outage that will not end by itself, such as a wrong password.
+// The engine logs it as an error every minute, so its text should name the fix.
+var ErrSetup = errors.New("the store's set-up is wrong")
 
 // Verb is what a call does to its counters.
 type Verb uint8
@@ -80,9 +85,12 @@ type Op struct {
 	Counter uint64
 	// Key stands for the client. It may hold an address or identity in the
 	// clear: hash it before it leaves the process.
-	Key  []byte
-	Rule *algorithm.Rule
-	Cost int64
+	Key []byte
+	// Policy is what the counter belongs to, for a store that keeps one policy's
+	// flood from costing another its counters. It may be nil.
+	Policy *Policy
+	Rule   *algorithm.Rule
+	Cost   int64
 	// Stamp is, for Adjust, the Result.Stamp of the charge.
 	Stamp int64
 	// Shadow says that a rejection here does not stop the other ops.
@@ -100,4 +108,11 @@ type Op struct {
 	// Err fails this op alone, for a store whose shards fail apart. A Take with
 	// such an op charges none of the others, and the engine asks for them again.
 	Err error
+}
+
+// Policy names a policy. Counters with the same Counter have the same ID.
+type Policy struct {
+	ID uint64
+	// Name is for logs.
+	Name string
 }

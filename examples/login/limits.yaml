@@ -1,5 +1,4 @@
-# Guesses stay limited while the store is down, and no header tells how many are left.
-onStoreFailure: local
+# No header tells how many guesses are left.
 policies:
   perIp: 600/minute
   failuresPerIp: {rate: 10/15 minutes, countStatus: [401], hidden: true}

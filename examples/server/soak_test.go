@@ -23,26 +23,30 @@ import (
 	"github.com/ratelimit/ratelimit/core/algorithm"
 	"github.com/ratelimit/ratelimit/core/config"
 	"github.com/ratelimit/ratelimit/examples/internal/e2e"
+	"github.com/ratelimit/ratelimit/examples/internal/lag"
 )
 
 var soakFor = flag.Duration("soak", 0, "run TestSoak for this long")
 
 // The interval is so long that nothing refills during a round.
 const soakFile = `# version %d
-store: {type: redis, url: 'redis://%s'}
+store: {type: redis, %s}
 trustedProxies: 127.0.0.1
 policies:
-  perIp: {rate: 1000000/hour, onStoreFailure: local}
-  perUser: {rate: 50/366 days, key: identity, algorithm: %s}
+  perIp: 1000000/hour
+  perUser: {rate: 50/366 days, key: identity, algorithm: %s, onStoreFailure: deny}
   login: {rate: 5/10s, countStatus: 401, onStoreFailure: deny}
 default: [perIp, perUser]
 routes: {POST /login: [perIp, login], GET /ping: 5/second}`
 
-// soak is two servers on one Redis. They run in the test's process, so that it
-// can weigh their heap and count their goroutines.
+// soak is three servers on one store. Two run in the test's process, so that it
+// can weigh their heap and count their goroutines; the third is there to be killed.
 type soak struct {
-	t        *testing.T
-	redis    *e2e.Daemon
+	t     *testing.T
+	store string
+	// process is the third server's URL. It is sent nothing while it is being killed.
+	process  string
+	killing  sync.RWMutex
 	file     string
 	servers  [2]*soakServer
 	requests atomic.Int64
@@ -59,8 +63,27 @@ func TestSoak(t *testing.T) {
 		t.Skip("make soak runs this")
 	}
 	logging.Disable()
-	s := &soak{t: t, redis: e2e.Redis(t), file: e2e.File(t, "limits.yaml", "")}
+	program := e2e.Build(t, ".")
+	t.Run("20 ms away", func(t *testing.T) {
+		redis := e2e.Redis(t)
+		far, err := lag.Listen(redis.Addr, 20*time.Millisecond)
+		require.NoError(t, err)
+		defer func() { require.NoError(t, far.Close()) }()
+		runSoak(t, program, fmt.Sprintf("url: 'redis://%s'", far.Addr()), redis, 2*time.Second)
+	})
+	t.Run("a Cluster", func(t *testing.T) {
+		nodes := e2e.RedisCluster(t)
+		// A primary that has restarted refuses calls for two seconds.
+		runSoak(t, program, fmt.Sprintf("mode: cluster, url: 'redis://%s?addr=%s'", nodes[0].Addr, nodes[1].Addr), nodes[2], 4*time.Second)
+	})
+}
+
+// runSoak troubles one Redis. After each trouble, limits have to hold again within recovery.
+func runSoak(t *testing.T, program, store string, redis *e2e.Daemon, recovery time.Duration) {
+	s := &soak{t: t, store: store, file: e2e.File(t, "limits.yaml", "")}
 	s.writeFile("fixed-window")
+	var kill func()
+	s.process, kill = e2e.Launch(t, program, "-config", s.file, "-framework", "nethttp")
 	for i := range s.servers {
 		server := &soakServer{stop: func() {}}
 		listener := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { (*server.handler.Load()).ServeHTTP(w, r) }))
@@ -69,18 +92,24 @@ func TestSoak(t *testing.T) {
 		s.restart(i)
 	}
 	troubles := []func(){
-		func() { s.redis.Kill(); time.Sleep(time.Second); s.redis.Restart() },
-		func() { s.redis.Freeze(1500 * time.Millisecond) },
+		func() { redis.Kill(); time.Sleep(time.Second); redis.Restart() },
+		func() { redis.Freeze(1500 * time.Millisecond) },
 		func() { s.restart(rand.IntN(2)) },
+		func() {
+			s.killing.Lock()
+			defer s.killing.Unlock()
+			kill()
+			s.process, kill = e2e.Launch(t, program, "-config", s.file, "-framework", "nethttp")
+		},
 		func() { assert.NoError(t, os.WriteFile(s.file, []byte("default: ["), 0o600)); time.Sleep(time.Second) },
 	}
 
 	var heaps, goroutines []int
-	for round, end := 0, time.Now().Add(*soakFor); time.Now().Before(end) && !t.Failed(); round++ {
-		name, stop := algorithm.Builtin()[round%5].Name, s.load()
+	for round, end := 0, time.Now().Add(*soakFor/2); time.Now().Before(end) && !t.Failed(); round++ {
+		name, stop := algorithm.Builtin()[(round+round/5)%5].Name, s.load()
 		troubles[round%len(troubles)]()
 		s.writeFile(name)
-		time.Sleep(2 * time.Second) // limits have to resume within this
+		time.Sleep(recovery)
 		s.checkLimit(round, name)
 		stop()
 		runtime.GC()
@@ -100,7 +129,7 @@ func TestSoak(t *testing.T) {
 }
 
 func (s *soak) writeFile(algorithm string) {
-	assert.NoError(s.t, os.WriteFile(s.file, fmt.Appendf(nil, soakFile, rand.Int(), s.redis.Addr, algorithm), 0o600))
+	assert.NoError(s.t, os.WriteFile(s.file, fmt.Appendf(nil, soakFile, rand.Int(), s.store, algorithm), 0o600))
 }
 
 // restart closes a server's engine under its requests, and starts another.
@@ -122,7 +151,12 @@ func (s *soak) restart(i int) {
 
 func (s *soak) send(method, path, user string) int {
 	n := s.requests.Add(1)
-	return e2e.Send(s.t, method, s.servers[n%2].url+path, "", "Authorization: Bearer "+user, fmt.Sprint("X-Forwarded-For: 192.0.2.", n%251)).Status
+	url := s.servers[n%2].url
+	if n%3 == 0 && s.killing.TryRLock() {
+		defer s.killing.RUnlock()
+		url = s.process
+	}
+	return e2e.Send(s.t, method, url+path, "", "Authorization: Bearer "+user, fmt.Sprint("X-Forwarded-For: 192.0.2.", n%251)).Status
 }
 
 // load keeps mixed requests coming. Each has to get an answer, and none a 500.

@@ -14,9 +14,9 @@ const (
 	pauseAfter = 3
 	// ProbeEvery is how often a paused shard is tried.
 	ProbeEvery = time.Second
-	// forgetAfter drops a failing shard that no call has asked for, as it may
-	// have left the store.
-	forgetAfter = time.Minute
+	// forgetAfter drops a failing shard that no call has asked for, as a
+	// failover may have replaced it.
+	forgetAfter = 10 * time.Second
 )
 
 // Breaker is safe for concurrent use.

@@ -5,7 +5,6 @@ import (
 	"slices"
 	"sync"
 
-	"github.com/ratelimit/ratelimit/core/internal/guard"
 	"github.com/ratelimit/ratelimit/core/internal/rules"
 	"github.com/ratelimit/ratelimit/core/store"
 )
@@ -56,7 +55,8 @@ func (c *call) add(t *rules.Tier, counter uint64, key []byte, cost int64, refund
 	c.nets = c.nets || t.Policy.SafetyNet
 	c.checks, c.ops = append(c.checks, ch), append(c.ops, store.Op{})
 	op := &c.ops[len(c.ops)-1]
-	op.Counter, op.Key, op.Rule, op.Cost, op.Shadow, op.Refundable = counter, key, &t.Rule, cost, t.Policy.Shadow, refundable
+	op.Counter, op.Key, op.Policy, op.Rule = counter, key, &t.Policy.Stored, &t.Rule
+	op.Cost, op.Shadow, op.Refundable = cost, t.Policy.Shadow, refundable
 }
 
 func (c *call) has(p *rules.Policy) bool {
@@ -71,7 +71,7 @@ func (c *call) send(verb store.Verb) error {
 	if c.doomed {
 		verb = store.Peek
 	}
-	if len(c.ops) == 0 || c.ask(c.engine.store, verb, FromStore, c.pending()) {
+	if len(c.ops) == 0 || c.ask(FromStore, verb, c.pending()) {
 		return nil
 	}
 	return c.storeFailed(verb)
@@ -83,7 +83,7 @@ func (c *call) askSafetyNets() {
 		if !ch.Tier.Policy.SafetyNet {
 			continue
 		}
-		if c.ask(c.engine.net, store.Peek, FromNet, []int{i}); c.checks[i].Refuses() {
+		if c.ask(FromNet, store.Peek, []int{i}); c.checks[i].Refuses() {
 			c.doomed = true
 		} else {
 			c.ops, c.checks = slices.Delete(c.ops, i, i+1), slices.Delete(c.checks, i, i+1)
@@ -111,9 +111,9 @@ func (c *call) where(match func(*Check, *store.Op) bool) []int {
 }
 
 // ask applies some ops, or with nil all, and reports whether they were answered.
-func (c *call) ask(s *guard.Store, verb store.Verb, source Source, some []int) (answered bool) {
+func (c *call) ask(source Source, verb store.Verb, some []int) (answered bool) {
 	if some == nil {
-		answered = s.Apply(c.ctx, verb, c.ops)
+		answered = c.engine.apply(c.ctx, source, verb, c.ops)
 		for i := 0; answered && i < len(c.ops); i++ {
 			c.checks[i].answer(&c.ops[i], source)
 		}
@@ -123,7 +123,7 @@ func (c *call) ask(s *guard.Store, verb store.Verb, source Source, some []int) (
 	for n, i := range some {
 		ops[n] = c.ops[i]
 	}
-	answered = len(ops) == 0 || s.Apply(c.ctx, verb, ops)
+	answered = len(ops) == 0 || c.engine.apply(c.ctx, source, verb, ops)
 	for n, i := range some {
 		if c.ops[i] = ops[n]; answered {
 			c.checks[i].answer(&ops[n], source)

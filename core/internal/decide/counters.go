@@ -36,7 +36,7 @@ func CountersOf(e *Engine, c *Client, b *rules.Binding, lookup Lookup) (all []Co
 	k, err := appendKey(nil, c, b, lookup, e.log)
 	for _, t := range append([]*rules.Tier{current}, b.Policy.Tiers()...) {
 		if t != nil && !slices.ContainsFunc(all, func(other Counter) bool { return other.Tier.Counter == t.Counter }) {
-			op := store.Op{Counter: counterOf(c, b, t, &Decision{}, nil), Key: k, Rule: &t.Rule, Cost: min(b.Cost, t.Rule.Capacity)}
+			op := store.Op{Counter: counterOf(c, b, t, &Decision{}, nil), Key: k, Policy: &b.Policy.Stored, Rule: &t.Rule, Cost: min(b.Cost, t.Rule.Capacity)}
 			all = append(all, Counter{Tier: t, Current: t == current, op: op})
 		}
 	}

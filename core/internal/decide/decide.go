@@ -65,8 +65,8 @@ func (e *Engine) prepare(call *call, c *Client, b *rules.Binding, lookup Lookup,
 // It either decides, or reports false with nothing changed.
 // TestShortcutChangesNothing holds it to the long way's answers.
 func (e *Engine) shortcut(c *Client, b *rules.Binding, lookup Lookup, d *Decision) bool {
-	memory := e.store.Shortcut()
-	if memory == nil || skips(c, b.Policy, d) || provisional(c, b.Policy) {
+	memory := e.store.Memory
+	if memory == nil || !e.store.Healthy() || skips(c, b.Policy, d) || provisional(c, b.Policy) {
 		return false
 	}
 	t, cost, _ := termsOf(c, b) // only a function can fail, and a plain policy has none
@@ -77,7 +77,7 @@ func (e *Engine) shortcut(c *Client, b *rules.Binding, lookup Lookup, d *Decisio
 	k, _ := appendKey(space[:0], c, b, lookup, e.log)
 	counter := counterOf(c, b, t, d, nil)
 	hash, started := keyhash.Of(counter, k), e.store.Started()
-	remaining, reset, wait, now, allowed, known := memory.TakeKnown(hash, &t.Rule, cost)
+	remaining, reset, wait, now, allowed, known := memory.TakeKnown(&b.Policy.Stored, hash, &t.Rule, cost)
 	if !known {
 		return false
 	}

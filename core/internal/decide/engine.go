@@ -4,6 +4,8 @@
 package decide
 
 import (
+	"context"
+	"errors"
 	"fmt"
 	"log/slog"
 	"slices"
@@ -14,6 +16,7 @@ import (
 
 	"github.com/ratelimit/ratelimit/core/algorithm"
 	"github.com/ratelimit/ratelimit/core/internal/clock"
+	"github.com/ratelimit/ratelimit/core/internal/fallback"
 	"github.com/ratelimit/ratelimit/core/internal/guard"
 	"github.com/ratelimit/ratelimit/core/internal/logbook"
 	"github.com/ratelimit/ratelimit/core/internal/rules"
@@ -27,11 +30,12 @@ type Engine struct {
 	rules atomic.Pointer[rules.Set]
 	store *guard.Store
 	// local counts while the store cannot, and net holds the safety nets.
-	local, net *guard.Store
-	now        func() int64
-	log        *logbook.Log
-	observe    func(Event)
-	mounts     Mounts
+	local   *fallback.Counters
+	net     *guard.Store
+	now     func() int64
+	log     *logbook.Log
+	observe func(Event)
+	mounts  Mounts
 
 	// reloading orders reloads, and the mounting of lists that they have to check.
 	reloading sync.Mutex
@@ -54,8 +58,8 @@ func New(set *rules.Set, o Options) (e *Engine, err error) {
 	if e.store, err = guard.Open(set.Spec.Store, env, e.log, o.Store); err != nil {
 		return nil, fmt.Errorf("store: %w", err)
 	}
-	e.local, _ = guard.Open(memstore.Store{}, env, e.log, guard.Observer{}) // its defaults cannot fail
-	e.net, _ = guard.Open(memstore.Store{}, env, e.log, guard.Observer{})
+	e.local = fallback.New(env, e.log)
+	e.net, _ = guard.Open(memstore.Store{}, env, e.log, guard.Observer{}) // its defaults cannot fail
 	e.rules.Store(set)
 	return e, nil
 }
@@ -69,14 +73,11 @@ func (e *Engine) Log() *logbook.Log { return e.log }
 // Mounts returns what is known of the middlewares.
 func (e *Engine) Mounts() *Mounts { return &e.mounts }
 
-// Counters returns the open store, for what it offers beyond Apply.
-func (e *Engine) Counters() store.Counters { return e.store.Counters }
+// Store returns the open store.
+func (e *Engine) Store() *guard.Store { return e.store }
 
 // Observed reports whether anybody is told of decisions.
 func (e *Engine) Observed() bool { return e.observe != nil }
-
-// Close closes the store.
-func (e *Engine) Close() error { return e.store.Close() }
 
 // Reload puts other rules in force, unless a mounted Limit would break.
 func (e *Engine) Reload(set *rules.Set) error {
@@ -116,10 +117,30 @@ func (e *Engine) MountedLimits() (all []rules.Binding) {
 	return all
 }
 
-// storeOf returns the store that answered from a source.
-func (e *Engine) storeOf(source Source) *guard.Store {
-	if source == FromLocal {
-		return e.local
+// apply calls a source's counters, and reports whether they answered every op.
+func (e *Engine) apply(ctx context.Context, source Source, verb store.Verb, ops []store.Op) bool {
+	switch source {
+	case FromLocal:
+		e.local.Using()
+		return e.local.Apply(ctx, verb, ops)
+	case FromNet:
+		return e.net.Apply(ctx, verb, ops)
+	default:
+		answered := e.store.Apply(ctx, verb, ops)
+		if answered && e.store.Memory == nil {
+			e.local.Remember(verb, ops)
+		}
+		return answered
 	}
-	return e.store
+}
+
+// catchUp brings the local counters of failed ops up to the stored use, where the
+// store can still be read.
+func (e *Engine) catchUp(ctx context.Context, failed []store.Op) {
+	if e.store.Memory != nil {
+		e.store.Memory.Stored(failed)
+		e.local.Remember(store.Peek, failed)
+	} else if errors.Is(guard.Failure(failed), store.ErrFull) {
+		e.apply(ctx, FromStore, store.Peek, failed)
+	}
 }

@@ -6,6 +6,7 @@ import (
 	"log/slog"
 	"slices"
 
+	"github.com/ratelimit/ratelimit/core/internal/guard"
 	"github.com/ratelimit/ratelimit/core/internal/rules"
 	"github.com/ratelimit/ratelimit/core/store"
 )
@@ -14,21 +15,21 @@ import (
 // store again for the others. The stage stays all or nothing.
 func (c *call) storeFailed(verb store.Verb) error {
 	remote, local := c.where(func(ch *Check, _ *store.Op) bool { return ch.Source == FromNobody }), []int{}
-	for answered := false; !answered; answered = c.ask(c.engine.store, verb, FromStore, remote) {
+	for answered := false; !answered; answered = c.ask(FromStore, verb, remote) {
 		var err error
 		if remote, local, err = c.sortOut(remote, local); err != nil {
 			return err
 		}
-		if verb == store.Take && len(remote) > 0 && c.ask(c.engine.local, store.Peek, FromLocal, local) && c.violated(local) {
+		if verb == store.Take && len(remote) > 0 && c.ask(FromLocal, store.Peek, local) && c.violated(local) {
 			verb, c.doomed = store.Peek, true
-			c.ask(c.engine.local, store.Take, FromLocal, local) // for its penalties
+			c.ask(FromLocal, store.Take, local) // for its penalties
 			local = local[:0]
 		}
 	}
 	if c.violated(remote) {
 		verb = store.Peek
 	}
-	if !c.ask(c.engine.local, verb, FromLocal, local) {
+	if !c.ask(FromLocal, verb, local) {
 		return fmt.Errorf("ratelimit: %w", c.ops[local[0]].Err)
 	}
 	if verb == store.Take && c.violated(local) { // another request got there first
@@ -58,6 +59,7 @@ func (c *call) sortOut(remote, local []int) (_, _ []int, err error) {
 		for _, i := range failed {
 			if c.modeOf(i) == rules.FailLocal {
 				local = append(local, i)
+				c.engine.catchUp(c.ctx, []store.Op{c.ops[i]})
 			} else {
 				c.giveUp([]int{i}, failedOpen)
 			}
@@ -74,10 +76,10 @@ func (c *call) modeOf(i int) rules.FailureMode {
 // failure: that never lets a request through uncounted.
 func failureMode(p *rules.Policy, cause error) rules.FailureMode {
 	switch {
-	case errors.Is(cause, store.ErrFull):
-		return rules.FailLocal
-	case errors.Is(cause, store.ErrBusy):
+	case errors.Is(cause, guard.ErrClosed):
 		return rules.FailDeny
+	case errors.Is(cause, store.ErrFull), errors.Is(cause, store.ErrBusy) && p.OnFailure == rules.FailAllow:
+		return rules.FailLocal
 	default:
 		return p.OnFailure
 	}

@@ -62,7 +62,7 @@ func (r *Receipt) add(ch *Check, op *store.Op, index int, provisional bool) {
 	if p := ch.Tier.Policy; ch.state == admitted && p.Algorithm.Adjust != nil {
 		r.charges = append(r.charges, &charge{
 			policy: p, source: ch.Source, check: index, total: op.Cost, current: op.Cost, provisional: provisional,
-			op: store.Op{Counter: op.Counter, Key: slices.Clone(op.Key), Rule: op.Rule, Stamp: op.Outcome.Stamp, Shadow: op.Shadow},
+			op: store.Op{Counter: op.Counter, Key: slices.Clone(op.Key), Policy: op.Policy, Rule: op.Rule, Stamp: op.Outcome.Stamp, Shadow: op.Shadow},
 		})
 	}
 }
@@ -141,13 +141,14 @@ func (r *Receipt) adjust(total int64, final bool, match func(*charge) bool) (err
 		if len(ops) == 0 {
 			continue
 		}
-		r.engine.storeOf(source).Apply(r.ctx, store.Adjust, ops)
+		r.engine.apply(r.ctx, source, store.Adjust, ops)
 		r.followStamps(changed, ops)
 		err = errors.Join(err, guard.Failure(ops))
 		for i, ch := range changed {
 			// The next request is going to be counted locally, and should meet this debt.
 			if op := ops[i]; op.Err != nil && op.Cost > 0 && failureMode(ch.policy, op.Err) == rules.FailLocal {
-				r.engine.local.Apply(r.ctx, store.Adjust, []store.Op{op})
+				r.engine.catchUp(r.ctx, []store.Op{op})
+				r.engine.apply(r.ctx, FromLocal, store.Adjust, []store.Op{op})
 			}
 		}
 	}

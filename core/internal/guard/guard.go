@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/ratelimit/ratelimit/core/algorithm"
@@ -18,11 +19,18 @@ import (
 
 var errPaused = errors.New("the store is down")
 
-// Shortcut is what the memory store offers beyond Apply: a lone Take on a counter
-// that exists, by a built-in algorithm without a log. The parts of its Result
-// come back one by one, which keeps them in registers.
-type Shortcut interface {
-	TakeKnown(hash uint64, rule *algorithm.Rule, cost int64) (remaining, reset, wait, now int64, allowed, known bool)
+// ErrClosed fails every op once the store is closed.
+var ErrClosed = errors.New("the engine is closed")
+
+// Memory is what the memory store offers beyond Apply.
+type Memory interface {
+	// TakeKnown is the shortcut: a lone Take on a counter that exists, by a built-in
+	// algorithm without a log. The parts of its Result come back one by one, which
+	// keeps them in registers.
+	TakeKnown(p *store.Policy, hash uint64, rule *algorithm.Rule, cost int64) (remaining, reset, wait, now int64, allowed, known bool)
+	// Stored is a Peek that works even while a test has switched the store off. It
+	// stands for the last answers, which the engine does not copy from memory to memory.
+	Stored(ops []store.Op)
 }
 
 // Observer is told of the calls and of the store's health. Either may be nil.
@@ -35,10 +43,11 @@ type Observer struct {
 type Store struct {
 	// Counters is the store itself, for what it offers beyond Apply.
 	Counters store.Counters
-	// Close closes it once, however often it is called.
-	Close func() error
+	// Memory is Counters again, if they are in memory.
+	Memory Memory
 
-	shortcut Shortcut
+	close    func() error
+	closed   atomic.Bool
 	sharded  store.Sharded
 	breaker  *breaker.Breaker
 	health   health
@@ -52,20 +61,24 @@ func Open(s store.Store, env store.Env, log *logbook.Log, observer Observer) (*S
 	if err != nil {
 		return nil, err
 	}
-	g := &Store{Counters: counters, Close: sync.OnceValue(counters.Close), observer: observer, log: log}
-	g.shortcut, _ = counters.(Shortcut)
+	g := &Store{Counters: counters, close: sync.OnceValue(counters.Close), observer: observer, log: log}
+	g.Memory, _ = counters.(Memory)
 	g.sharded, _ = counters.(store.Sharded)
 	g.health = health{log: log, observe: observer.State}
 	g.breaker = breaker.New(env.Now, g.health.changed)
 	return g, nil
 }
 
-// Shortcut returns the store's, or nil if it has none or is failing.
-func (g *Store) Shortcut() Shortcut {
-	if !g.breaker.Healthy() {
-		return nil
-	}
-	return g.shortcut
+// Healthy reports whether the store is open, and each shard's latest call succeeded.
+func (g *Store) Healthy() bool { return g.breaker.Healthy() && !g.closed.Load() }
+
+// Closed reports whether Close has been called.
+func (g *Store) Closed() bool { return g.closed.Load() }
+
+// Close closes the store once, however often it is called.
+func (g *Store) Close() error {
+	g.closed.Store(true)
+	return g.close()
 }
 
 // Started returns the time for Finished, if anybody observes calls.
@@ -89,15 +102,21 @@ func (g *Store) Apply(ctx context.Context, verb store.Verb, ops []store.Op) (ans
 	for i := range ops {
 		ops[i].Err = nil
 	}
-	if !g.breaker.Healthy() && g.holdBack(ctx, verb, ops) {
+	if !g.closed.Load() && !g.breaker.Healthy() && g.holdBack(ctx, verb, ops) {
 		return false
 	}
-	if g.shortcut == nil && ctx.Done() != nil { // the memory store never looks at it
+	if g.Memory == nil && ctx.Done() != nil { // the memory store never looks at it
 		ctx = context.WithoutCancel(ctx)
 	}
-	started := g.Started()
-	err := protect(ctx, g.Counters, verb, ops)
-	g.Finished(started)
+	err := ErrClosed
+	if !g.closed.Load() {
+		started := g.Started()
+		err = protect(ctx, g.Counters, verb, ops)
+		g.Finished(started)
+	}
+	if (err != nil || Failure(ops) != nil) && g.closed.Load() {
+		err = ErrClosed
+	}
 	answered = err == nil
 	for i := range ops {
 		if err != nil {
@@ -105,7 +124,7 @@ func (g *Store) Apply(ctx context.Context, verb store.Verb, ops []store.Op) (ans
 		}
 		answered = answered && ops[i].Err == nil
 	}
-	if !answered || !g.breaker.Healthy() {
+	if (!answered || !g.breaker.Healthy()) && !g.closed.Load() {
 		g.report(ops, answered)
 	}
 	return answered

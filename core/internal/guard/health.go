@@ -22,13 +22,16 @@ type health struct {
 	flaps     int
 }
 
-// note logs a failure that is no outage.
+// note logs a failure that somebody has to act on.
 func (h *health) note(err error) {
 	switch {
 	case errors.Is(err, store.ErrFull):
 		h.log.Seldom(slog.LevelWarn, "", "the store is full, so requests are counted in this process; give it more room", slog.Any("error", err))
 	case errors.Is(err, store.ErrBusy):
-		h.log.Seldom(slog.LevelWarn, "", "requests arrive faster than the store can decide them, so some get a 503; give it more capacity")
+		h.log.Seldom(slog.LevelWarn, "", "requests arrive faster than the store can decide them, so some are counted in this process, or under deny get a 503; "+
+			"give it more capacity, or move it closer", slog.Any("error", err))
+	case errors.Is(err, store.ErrSetup):
+		h.log.Seldom(slog.LevelError, "", "the store will not work until its set-up is corrected", slog.Any("error", err))
 	}
 }
 

@@ -8,8 +8,8 @@ import (
 	"sync/atomic"
 )
 
-// maxEntries bounds a Map. Further values are computed each time.
-const maxEntries = 1 << 16
+// MaxEntries bounds a Map. Further values are computed each time.
+const MaxEntries = 1 << 16
 
 // Map serves reads from a snapshot, without a lock or an allocation. It takes a
 // new one only when the reads that missed have paid for the copy, so filling it
@@ -51,7 +51,7 @@ func (m *Map[K, V]) Put(key K, value V) V {
 	if m.entries == nil {
 		m.entries = map[K]V{}
 	}
-	if len(m.entries) < maxEntries {
+	if len(m.entries) < MaxEntries {
 		m.entries[key] = value
 	}
 	return value

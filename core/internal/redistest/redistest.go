@@ -122,12 +122,20 @@ func (s *Server) Keys() []string {
 	return keys
 }
 
-// ScriptCalls returns how many scripts the server has been asked to run by hash.
-func (s *Server) ScriptCalls() (calls int) {
-	_, stats, _ := strings.Cut(s.Do("info commandstats"), "cmdstat_evalsha:")
-	_, _ = fmt.Sscanf(stats, "calls=%d", &calls) // none yet
-	return calls
+// Calls returns how often the server has run a command, also from a script.
+func (s *Server) Calls(commands ...string) (sum int) {
+	all := s.Do("info commandstats")
+	for _, command := range commands {
+		var calls int
+		_, stats, _ := strings.Cut(all, "cmdstat_"+command+":")
+		_, _ = fmt.Sscanf(stats, "calls=%d", &calls) // none yet
+		sum += calls
+	}
+	return sum
 }
+
+// ScriptCalls returns how many scripts the server has been asked to run.
+func (s *Server) ScriptCalls() int { return s.Calls("eval", "evalsha") }
 
 // Await polls until something has happened.
 func Await(t testing.TB, what string, happened func() bool) {

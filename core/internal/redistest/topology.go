@@ -8,18 +8,22 @@ import (
 
 const slots = 16384
 
-// Cluster is three primaries that share the slots equally, in order.
+// Cluster is primaries that share the slots equally, in order.
 type Cluster struct {
-	Nodes []*Server
-	t     testing.TB
+	Nodes  []*Server
+	t      testing.TB
+	config []string
 }
 
 // StartCluster runs a Cluster that fails over within a few seconds.
-func StartCluster(t testing.TB) *Cluster {
-	c := &Cluster{t: t}
-	for i := range 3 {
+func StartCluster(t testing.TB) *Cluster { return StartClusterOf(t, 3) }
+
+// StartClusterOf runs a Cluster of n primaries, with further lines of configuration.
+func StartClusterOf(t testing.TB, n int, config ...string) *Cluster {
+	c := &Cluster{t: t, config: config}
+	for i := range n {
 		command := []string{"cluster addslots"}
-		for slot := i * slots / 3; slot < (i+1)*slots/3; slot++ {
+		for slot := i * slots / n; slot < (i+1)*slots/n; slot++ {
 			command = append(command, fmt.Sprint(slot))
 		}
 		c.join(fmt.Sprint("cluster set-config-epoch ", i+1), strings.Join(command, " "))
@@ -31,7 +35,7 @@ func StartCluster(t testing.TB) *Cluster {
 }
 
 func (c *Cluster) join(first ...string) *Server {
-	node := Start(c.t, "cluster-enabled yes", "cluster-node-timeout 1000", "repl-diskless-sync no", "cluster-replica-validity-factor 0")
+	node := Start(c.t, append([]string{"cluster-enabled yes", "cluster-node-timeout 1000", "repl-diskless-sync no", "cluster-replica-validity-factor 0"}, c.config...)...)
 	for _, command := range first {
 		node.Do(command)
 	}
@@ -75,4 +79,9 @@ func StartSentinel(t testing.TB) (sentinel, primary, replica *Server) {
 	}, "--sentinel")
 	Await(t, "the Sentinel to see the replica", func() bool { return strings.Contains(sentinel.Do("sentinel replicas main"), "master-link-status:ok") })
 	return sentinel, primary, replica
+}
+
+// StartSentinelOf runs a Sentinel that knows a primary at this port as "main".
+func StartSentinelOf(t testing.TB, port string, config ...string) *Server {
+	return launch(t, append(config, "sentinel monitor main 127.0.0.1 "+port+" 1"), "--sentinel")
 }

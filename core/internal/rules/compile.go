@@ -41,7 +41,7 @@ func Compile(spec Spec) (*Set, error) {
 // settings checks the top-level values and fills in their defaults.
 func (c *compiler) settings() {
 	spec := &c.Spec
-	spec.OnStoreFailure = c.failureMode(place{"onStoreFailure"}, cmp.Or(spec.OnStoreFailure, FailAllow))
+	spec.OnStoreFailure = c.failureMode(place{"onStoreFailure"}, cmp.Or(spec.OnStoreFailure, FailLocal))
 	spec.Headers = oneOf(&c.Mistakes, place{"headers"}, cmp.Or(spec.Headers, HeadersIETF), HeadersIETF, HeadersXRateLimit, HeadersBoth, HeadersNone)
 	c.ExemptIdentities = map[string]bool{}
 	for i, id := range spec.ExemptIdentities {

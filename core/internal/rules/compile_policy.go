@@ -2,6 +2,7 @@ package rules
 
 import (
 	"cmp"
+	"fmt"
 	"maps"
 	"regexp"
 	"slices"
@@ -11,6 +12,7 @@ import (
 	"github.com/ratelimit/ratelimit/core/internal/key"
 	"github.com/ratelimit/ratelimit/core/internal/rate"
 	"github.com/ratelimit/ratelimit/core/internal/spell"
+	"github.com/ratelimit/ratelimit/core/store"
 )
 
 const maxKeyParts = 8
@@ -55,6 +57,10 @@ func (c *compiler) policy(at place, spec PolicySpec, id, name string) *Policy {
 		c.checkName(at.field("name"), spec.Name)
 	}
 	c.keyParts(p)
+	p.Stored = store.Policy{ID: key.Fingerprint(fmt.Sprintf("%q %q", id, p.Key)), Name: p.Name}
+	if strings.HasPrefix(id, "Take ") { // code can make up any number of rates
+		p.Stored = store.Policy{Name: "the rates given to Take"}
+	}
 	c.stage(p)
 	c.chooseAlgorithm(p)
 	c.refunds(p)
@@ -72,7 +78,7 @@ func (c *compiler) policy(at place, spec PolicySpec, id, name string) *Policy {
 func safetyNetOf(p *Policy) *Policy {
 	net := &Policy{
 		Key: []key.Part{{Kind: key.IP}}, PerEndpoint: true, SafetyNet: true,
-		Hidden: p.Hidden, Name: p.Name, Label: p.Label, Algorithm: p.Algorithm,
+		Hidden: p.Hidden, Name: p.Name, Label: p.Label, Algorithm: p.Algorithm, Stored: p.Stored,
 		Spec: PolicySpec{CountStatus: p.Spec.CountStatus, SkipFunc: p.Spec.SkipFunc},
 	}
 	tier := *p.Base

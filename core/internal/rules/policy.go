@@ -8,6 +8,7 @@ import (
 	"github.com/ratelimit/ratelimit/core/algorithm"
 	"github.com/ratelimit/ratelimit/core/internal/key"
 	"github.com/ratelimit/ratelimit/core/internal/memo"
+	"github.com/ratelimit/ratelimit/core/store"
 )
 
 // Policy is a PolicySpec, checked and ready to run.
@@ -36,6 +37,8 @@ type Policy struct {
 	// Limiter is an own limiter. It is set in place of Key, Base and Algorithm.
 	Limiter func(Request) (Verdict, error)
 	Spec    PolicySpec
+	// Stored is the policy as a store knows it.
+	Stored store.Policy
 
 	at place
 	// id is the policy's or its site's part in the identity of its counters.

@@ -4,6 +4,8 @@ package rules
 
 import (
 	"fmt"
+	"iter"
+	"maps"
 	"slices"
 	"strings"
 
@@ -60,6 +62,38 @@ func Unlimited(spec Spec) *Set {
 // LimitsRoutes reports whether the middlewares have anything to charge.
 func (s *Set) LimitsRoutes() bool {
 	return len(s.defaults) > 0 || slices.ContainsFunc(s.Rules, func(r *Rule) bool { return len(r.list) > 0 })
+}
+
+// AlgorithmsInUse returns the default algorithm, and those that the policies name.
+func (s *Set) AlgorithmsInUse() []*algorithm.Algorithm {
+	used := []*algorithm.Algorithm{algorithm.FixedWindow}
+	for p := range s.Policies() {
+		if p.Algorithm != nil && !slices.Contains(used, p.Algorithm) {
+			used = append(used, p.Algorithm)
+		}
+	}
+	return used
+}
+
+// Policies yields the named policies, and then the inline ones of the default and
+// of the rules.
+func (s *Set) Policies() iter.Seq[*Policy] {
+	return func(yield func(*Policy) bool) {
+		for _, name := range slices.Sorted(maps.Keys(s.Named)) {
+			if !yield(s.Named[name]) {
+				return
+			}
+		}
+		lists := [][]Binding{s.defaults}
+		for _, r := range s.Rules {
+			lists = append(lists, r.list)
+		}
+		for _, b := range slices.Concat(lists...) {
+			if !b.Policy.Named && !b.inherited && !yield(b.Policy) {
+				return
+			}
+		}
+	}
 }
 
 // LimitList compiles the arguments of Limit.

@@ -26,11 +26,8 @@ func StartDaemon(t testing.TB, program string, args func(port string) []string) 
 	if _, err := exec.LookPath(program); err != nil && os.Getenv("CI") == "" {
 		t.Skipf("%s is missing; make test installs it", program)
 	}
-	listener, err := net.Listen("tcp", "127.0.0.1:0")
-	require.NoError(t, err)
-	require.NoError(t, listener.Close())
-	d := &Daemon{t: t, Addr: listener.Addr().String()}
-	_, port, _ := net.SplitHostPort(d.Addr)
+	port := freePort(t)
+	d := &Daemon{t: t, Addr: "127.0.0.1:" + port}
 	d.args = append([]string{program}, args(port)...)
 	t.Cleanup(d.Kill)
 	d.Restart()
@@ -43,6 +40,29 @@ func Redis(t testing.TB) *Daemon {
 	return StartDaemon(t, "redis-server", func(port string) []string {
 		return []string{"--bind", "127.0.0.1", "--port", port, "--save", "", "--dir", t.TempDir()}
 	})
+}
+
+// RedisCluster runs three primaries that never fail over.
+func RedisCluster(t testing.TB) (nodes []*Daemon) {
+	t.Helper()
+	create := []string{"--cluster-yes", "--cluster", "create"}
+	for range 3 {
+		nodes = append(nodes, StartDaemon(t, "redis-server", func(port string) []string {
+			return []string{"--bind", "127.0.0.1", "--port", port, "--cluster-port", freePort(t), "--cluster-enabled", "yes", "--save", "", "--dir", t.TempDir()}
+		}))
+		create = append(create, nodes[len(nodes)-1].Addr)
+	}
+	out, err := exec.Command("redis-cli", create...).CombinedOutput()
+	require.NoError(t, err, string(out))
+	return nodes
+}
+
+func freePort(t testing.TB) string {
+	listener, err := net.Listen("tcp", "127.0.0.1:0")
+	require.NoError(t, err)
+	require.NoError(t, listener.Close())
+	_, port, _ := net.SplitHostPort(listener.Addr().String())
+	return port
 }
 
 // Restart starts the program again and waits until it listens.

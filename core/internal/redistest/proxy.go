@@ -1,0 +1,91 @@
+package redistest
+
+import (
+	"io"
+	"net"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+)
+
+// Proxy is a network between a client and a server, on loopback.
+type Proxy struct {
+	Addr string
+
+	roundTrip atomic.Int64
+	lose      atomic.Bool
+	accepted  atomic.Int64
+	open      sync.Map // of net.Conn
+}
+
+// StartProxy passes connections on to addr until the test ends.
+func StartProxy(t testing.TB, addr string, roundTrip time.Duration) *Proxy {
+	listener, err := net.Listen("tcp", "127.0.0.1:0")
+	require.NoError(t, err)
+	p := &Proxy{Addr: listener.Addr().String()}
+	p.SetRoundTrip(roundTrip)
+	t.Cleanup(func() { require.NoError(t, listener.Close()); p.DropConnections() })
+	go func() {
+		for client, err := listener.Accept(); err == nil; client, err = listener.Accept() {
+			p.accepted.Add(1)
+			go p.relay(client, addr)
+		}
+	}()
+	return p
+}
+
+// SetRoundTrip delays what is sent from now on by half of d in each direction.
+func (p *Proxy) SetRoundTrip(d time.Duration) { p.roundTrip.Store(int64(d)) }
+
+// LoseNextReply hangs up in place of passing on what the server sends next.
+func (p *Proxy) LoseNextReply() { p.lose.Store(true) }
+
+// Connections returns how many there have been.
+func (p *Proxy) Connections() int { return int(p.accepted.Load()) }
+
+// DropConnections closes all that are open.
+func (p *Proxy) DropConnections() {
+	for conn := range p.open.Range {
+		_ = conn.(net.Conn).Close()
+	}
+}
+
+func (p *Proxy) relay(client net.Conn, addr string) {
+	p.open.Store(client, true)
+	defer p.open.Delete(client)
+	defer client.Close()                          //nolint:errcheck // it may be closed already
+	time.Sleep(time.Duration(p.roundTrip.Load())) // TCP's own handshake
+	server, err := net.Dial("tcp", addr)
+	if err != nil {
+		return
+	}
+	go p.carry(server, client, new(atomic.Bool))
+	p.carry(client, server, &p.lose)
+}
+
+// carry delays each piece by itself, so that the delay costs no throughput.
+func (p *Proxy) carry(to io.WriteCloser, from io.Reader, lose *atomic.Bool) {
+	type piece struct {
+		data []byte
+		due  time.Time
+	}
+	pieces := make(chan piece, 1024)
+	go func() {
+		defer close(pieces)
+		for buffer := make([]byte, 1<<16); ; {
+			n, err := from.Read(buffer)
+			if err != nil || lose.Swap(false) {
+				return
+			}
+			pieces <- piece{append([]byte(nil), buffer[:n]...), time.Now().Add(time.Duration(p.roundTrip.Load() / 2))}
+		}
+	}()
+	for next := range pieces {
+		time.Sleep(time.Until(next.due))
+		_, _ = to.Write(next.data) // a closed connection ends the other direction's reading
+	}
+	_ = to.Close()
+}

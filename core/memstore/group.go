@@ -1,0 +1,55 @@
+package memstore
+
+import "sync/atomic"
+
+// group is the counters of one policy. Its shards come as they are needed, so
+// that a thousand quiet policies take little memory.
+type group struct {
+	name   string
+	order  int
+	shards []atomic.Pointer[shard]
+	used   [resources]atomic.Int64
+
+	// The lock of room guards the rest.
+
+	// grown is what the group has gained while the store was full, and flooded
+	// says that this was too much.
+	grown   amounts
+	flooded [resources]bool
+	// cursor is the shard where the next search for room starts.
+	cursor int
+}
+
+func (g *group) shardOf(hash uint64) *shard {
+	i := int(hash & uint64(len(g.shards)-1))
+	if s := g.shards[i].Load(); s != nil {
+		return s
+	}
+	g.shards[i].CompareAndSwap(nil, &shard{group: g, order: g.order*maxShards + i})
+	return g.shards[i].Load()
+}
+
+// withExpired returns a shard that may hold expired counters, or nil.
+func (g *group) withExpired(now int64) *shard {
+	for i := 0; i < len(g.shards) && g.used[keys].Load() > 0; i++ {
+		at := (g.cursor + i) % len(g.shards)
+		if s := g.shards[at].Load(); s != nil && ^s.soonest.Load() <= uint64(now)/1000 {
+			g.cursor = at + 1
+			return s
+		}
+	}
+	return nil
+}
+
+// lightest returns the shard that may hold the smallest share, with that share,
+// or nil if all are empty.
+func (g *group) lightest() (lightest *shard, share uint64) {
+	share, start := ^uint64(0), g.cursor
+	for i := range g.shards {
+		at := (start + i) % len(g.shards)
+		if s := g.shards[at].Load(); s != nil && ^s.lightest.Load() < share {
+			lightest, share, g.cursor = s, ^s.lightest.Load(), at+1
+		}
+	}
+	return lightest, share
+}

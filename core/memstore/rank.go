@@ -1,0 +1,33 @@
+package memstore
+
+import (
+	"github.com/ratelimit/ratelimit/core/algorithm"
+)
+
+// rank orders counters for eviction, lowest first: 16 bits for the share of the
+// limit used at the last write, then 48 for the expiry in milliseconds.
+type rank uint64
+
+const (
+	expiryBits = 48
+
+	shareExhausted = 1<<16 - 2
+	shareRejected  = 1<<16 - 1 // a client that is being turned away goes last
+)
+
+func rankOf(rule *algorithm.Rule, out *algorithm.Outcome) rank {
+	share := uint64(shareRejected)
+	if out.Allowed {
+		share = shareUsed(rule, out.Remaining)
+	}
+	return rank(uint64(out.Expires+999) / 1000).withShare(share)
+}
+
+func shareUsed(rule *algorithm.Rule, remaining int64) uint64 {
+	return uint64(max(rule.Capacity-remaining, 0)) * shareExhausted / uint64(rule.Capacity)
+}
+
+func (r rank) share() uint64               { return uint64(r) >> expiryBits }
+func (r rank) expiry() uint64              { return uint64(r) & (1<<expiryBits - 1) }
+func (r rank) withShare(share uint64) rank { return rank(share<<expiryBits | r.expiry()) }
+func (r rank) expired(now int64) bool      { return r.expiry() <= uint64(now)/1000 }

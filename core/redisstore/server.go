@@ -1,0 +1,182 @@
+package redisstore
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"sync/atomic"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/ratelimit/ratelimit/core/internal/batch"
+)
+
+const (
+	// migrationPause is the wait before a call is repeated whose slot is moving.
+	migrationPause = 10 * time.Millisecond
+	// A connection that has been idle for this long may have been closed.
+	idleFrom = 200 * time.Millisecond
+)
+
+// server sends batches to one Redis.
+type server struct {
+	*servers
+	id      int
+	batcher batch.Batcher[load]
+	// direct reaches this server alone. Scripts go through the store's client,
+	// which follows a Cluster's redirections.
+	direct redis.UniversalClient
+
+	// hasScript is false until a call has run, so that the first needs no second trip.
+	hasScript atomic.Bool
+	sending   atomic.Int64
+	// lastUsed has, for each number of calls at once, when there last were as many.
+	// The pool hands out the connection that it got back last.
+	lastUsed [poolSize]atomic.Int64
+}
+
+// load is the calls of a batch: one, or with slots one for each hash tag.
+type load struct {
+	calls []*call
+	byTag map[string]*call
+}
+
+func (l *load) callFor(tag string) *call {
+	if tag == "" && len(l.calls) > 0 {
+		return l.calls[0]
+	}
+	c := l.byTag[tag]
+	if c == nil {
+		c = newCall()
+		if l.calls = append(l.calls, c); tag != "" {
+			if l.byTag == nil {
+				l.byTag = map[string]*call{}
+			}
+			l.byTag[tag] = c
+		}
+	}
+	return c
+}
+
+// send runs a batch's calls and sets their replies. It repeats one only where
+// Redis says that it did not run it.
+func (s *server) send(b *batch.Batch[load]) (answered bool) {
+	calls := b.Load.calls
+	if s.cluster != nil && !s.mapped.Load() {
+		return s.mapCluster(calls)
+	}
+	if s.pingsFirst {
+		defer s.sending.Add(-1)
+		s.dropDeadConnections(s.sending.Add(1)-1, len(calls) > 1)
+	}
+	var now int64
+	if s.clock != nil {
+		now = max(s.clock(), 1)
+	}
+	for _, c := range calls {
+		c.seal(s.script, now, b.Writing)
+	}
+	for answered = true; len(calls) > 0 && !b.GivenUp(); {
+		s.attempt(calls)
+		var reached bool
+		calls, reached = s.sortOut(calls)
+		answered = answered && reached
+	}
+	return answered
+}
+
+// mapCluster has the client load the Cluster's slots, and sends the calls back to
+// be sorted by primary.
+func (s *server) mapCluster(calls []*call) (answered bool) {
+	_, err := s.cluster.MasterForKey(s.ctx, "")
+	if err == nil {
+		s.mapped.Store(true)
+		err = errRegroup
+	}
+	for _, c := range calls {
+		c.err = err
+	}
+	return s.mapped.Load()
+}
+
+// dropDeadConnections pings until one answers, if the connection that the next
+// call gets has been idle.
+func (s *server) dropDeadConnections(othersSending int64, pipelined bool) {
+	now := time.Now().UnixNano()
+	if now-s.lastUsed[othersSending%poolSize].Swap(now) < int64(idleFrom) {
+		return
+	}
+	ping := func() error { return s.direct.Ping(s.ctx).Err() }
+	if pipelined { // pipelines have a pool of their own
+		ping = func() error {
+			_, err := s.direct.Pipelined(s.ctx, func(p redis.Pipeliner) error { p.Ping(s.ctx); return nil })
+			return err
+		}
+	}
+	for range poolSize {
+		if !wasClosed(ping()) {
+			return
+		}
+	}
+}
+
+func (s *server) attempt(calls []*call) {
+	withSource := func(i int) bool { return lacksScript(calls[i]) || i == 0 && !s.hasScript.Load() }
+	if len(calls) == 1 {
+		cmd := s.script.command(s.ctx, calls[0], withSource(0))
+		_ = s.client.Process(s.ctx, cmd) // cmd has the error too
+		calls[0].setReply(cmd.Text())
+		return
+	}
+	pipeline, commands := s.client.Pipeline(), make([]command, len(calls))
+	for i, c := range calls {
+		commands[i] = s.script.command(s.ctx, c, withSource(i))
+		_ = pipeline.Process(s.ctx, commands[i]) // this only queues it
+	}
+	_, _ = pipeline.Exec(s.ctx) // each command has its own error
+	for i, c := range calls {
+		c.setReply(commands[i].Text())
+	}
+}
+
+// sortOut returns the calls to repeat, and whether the server answered all.
+func (s *server) sortOut(calls []*call) (again []*call, reached bool) {
+	moving, reached := false, true
+	for _, c := range calls {
+		switch _, refused := errors.AsType[redis.Error](c.err); {
+		case c.err == nil:
+			if !s.hasScript.Load() && !s.hasScript.Swap(true) {
+				go s.checkEviction(s.ctx)
+			}
+		case lacksScript(c):
+			again = append(again, c)
+		case redis.IsTryAgainError(c.err):
+			again, moving = append(again, c), true
+		case redis.HasErrorPrefix(c.err, "CROSSSLOT") && c.spansSlots():
+			s.hasSlots.Store(true)
+			c.err = errRegroup
+		case !refused:
+			reached = false
+		}
+	}
+	if !reached && s.cluster != nil {
+		s.cluster.ReloadState(s.ctx) // without retries, go-redis would look for a new primary after a minute
+	}
+	if moving {
+		time.Sleep(migrationPause)
+	}
+	return again, reached
+}
+
+// checkEviction asks INFO, as hosted servers refuse CONFIG. An ACL may refuse that too.
+func (s *server) checkEviction(ctx context.Context) {
+	policy := s.direct.InfoMap(ctx, "memory").Item("Memory", "maxmemory_policy")
+	if policy != "" && policy != "noeviction" && s.log != nil {
+		s.warnEvicted.Do(func() {
+			s.log.Warn("ratelimit: Redis may evict counters when it is full, which gives their clients a fresh quota; set maxmemory-policy noeviction", slog.String("maxmemory-policy", policy))
+		})
+	}
+}
+
+func lacksScript(c *call) bool { return c.err != nil && redis.HasErrorPrefix(c.err, "NOSCRIPT") }
