@@ -19,7 +19,7 @@ import (
 )
 
 func TestUntrustedNearbyProxyIsLoggedOnce(t *testing.T) {
-	for peer, warnings := range map[string]int{"10.0.0.1:1": 1, "127.0.0.1:1": 1, "@": 1, "192.0.2.1:1": 0} {
+	for peer, warnings := range map[string]int{"10.0.0.1:1": 1, "127.0.0.1:1": 1, "@": 1, "169.254.8.1:1": 1, "100.100.0.1:1": 1, "192.0.2.1:1": 0} {
 		s := serve(t, parse(t, "default: 1/hour"))
 		get(s, "/", "Peer: "+peer)
 		assert.Empty(t, s.log.String())
@@ -110,4 +110,27 @@ func TestAnAddressGivenBesideARequestIsNotExempt(t *testing.T) {
 	e, r := serve(t, parse(t, "{exempt: {ips: 192.0.2.1}, default: 9/hour}")).Engine, httptest.NewRequest(http.MethodGet, "/", http.NoBody)
 	assert.Equal(t, peer, adapter.ClientIP(e, r))
 	assert.EqualValues(t, 1, left(t, e, core.Subject{IP: peer, Request: r}, "1/hour"))
+}
+
+func TestATrustedProxysUnusableHeaderIsLoggedOnce(t *testing.T) {
+	for header, warnings := range map[string]int{"X-Forwarded-For: junk": 1, "X-Real-IP: 198.51.100.1": 1, "X-Forwarded-For: 198.51.100.1": 0, "User-Agent: health check": 0} {
+		s := serve(t, parse(t, "{trustedProxies: 192.0.2.1, default: 9/hour}"))
+		codes(s, 3, "/", header)
+		assert.Equal(t, warnings, s.log.Count("names no usable client"), header)
+		assert.Equal(t, warnings, s.log.Count("\n"), header)
+	}
+}
+
+func TestWarningsOfArithmetic(t *testing.T) {
+	for file, want := range map[string]string{
+		"default: {rate: 1/10s, algorithm: sliding-window}":                                                    "refuses up to half",
+		"default: [9/s, {rate: 99/m, algorithm: sliding-window, plans: {tiny: 9/m}}]":                          "refuses up to half",
+		"default: [9/s, {rate: 50/m, cost: 100, settle: true, plans: {pro: 500/m}}]":                           "the estimate of 100 never fits in 50/m",
+		"{policies: {p: {rate: 50/m, settle: true, plans: {pro: 500/m}}}, default: [9/s, {use: p, cost: 60}]}": "the estimate of 60 never fits in 50/m",
+	} {
+		warnings, err := parse(t, file).Check()
+		require.NoError(t, err)
+		require.Len(t, warnings, 1, file)
+		assert.Contains(t, warnings[0].Message, want)
+	}
 }

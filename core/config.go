@@ -81,6 +81,7 @@ type HeaderMode string
 // The values of headers.
 const (
 	HeadersIETF       HeaderMode = "ietf"        // RateLimit and RateLimit-Policy
+	HeadersIETF12     HeaderMode = "ietf-12"     // the same, with a and w in place of r and t
 	HeadersXRateLimit HeaderMode = "x-ratelimit" // X-RateLimit-Limit, -Remaining and -Reset
 	HeadersBoth       HeaderMode = "both"
 	HeadersNone       HeaderMode = "none"

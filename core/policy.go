@@ -20,8 +20,8 @@ type Policy struct {
 	// Name is shown in headers. Default: the policy's name, or else its rate.
 	Name string
 	// Key says whose requests count together: one or more of "ip", "identity",
-	// "attr:name", "endpoint", "global", "header:Name", "query:name" and
-	// "param:name". The last three are the client's to choose. Default: ip.
+	// "attr:name", "network", "endpoint", "global", "host", "header:Name",
+	// "query:name" and "param:name". The last four are the client's to choose. Default: ip.
 	Key []string
 	// Cost is the units that a request spends. Default: 1.
 	Cost int64

@@ -43,11 +43,11 @@ func (s *Subject) describe(ctx context.Context, e *decide.Engine, c *decide.Clie
 		if err != nil {
 			return fmt.Errorf("ratelimit: the subject's endpoint: %w", err)
 		}
-		c.Endpoint = rules.EndpointOf(pattern)
+		c.Endpoint = c.Rules.EndpointFor(pattern)
 		c.Endpoint.Label = "" // it may be a client's text, and labels reach metrics
 	}
 	if s.IP.IsValid() {
-		c.Addr = clientip.Fold(s.IP)
+		c.Addr = clientip.Unembed(clientip.Fold(s.IP))
 	} else if s.Request != nil {
 		return fromhttp.Address(c, e.Log())
 	}

@@ -34,7 +34,7 @@ func build(app limittest.App) (http.Handler, error) {
 		for _, limit := range route.Limits {
 			chain = append(chain, ratelimit.Limit(app.Engine, limit))
 		}
-		e.Match(route.Methods(), strings.NewReplacer("{", ":", "}", "").Replace(route.Path), func(c echo.Context) (err error) {
+		handler := func(c echo.Context) (err error) {
 			route.Handle(limittest.Exchange{
 				Writer:   c.Response(),
 				Request:  c.Request(),
@@ -43,7 +43,12 @@ func build(app limittest.App) (http.Handler, error) {
 				Reject:   func(d core.Decision) { err = ratelimit.Reject(c, d) },
 			})
 			return err
-		}, chain...)
+		}
+		if path := strings.NewReplacer("{", ":", "}", "").Replace(route.Path); route.Method == "" {
+			e.Any(path, handler, chain...)
+		} else {
+			e.Match(route.Methods(), path, handler, chain...)
+		}
 	}
 	return e, ratelimit.Verify(app.Engine, e)
 }

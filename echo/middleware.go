@@ -34,18 +34,19 @@ func Limit(engine *core.Engine, limits ...string) echo.MiddlewareFunc {
 
 // Verify checks the engine's rules against the server's routes. Call it after
 // adding them all.
-func Verify(engine *core.Engine, e *echo.Echo) error {
+func Verify(engine *core.Engine, e *echo.Echo) error { return adapter.Verify(engine, routesOf(e)) }
+
+func routesOf(e *echo.Echo) (routes []string) {
 	all := e.Routes()
 	for _, host := range e.Routers() {
 		all = append(all, host.Routes()...)
 	}
-	var routes []string
 	for _, route := range all {
 		if route.Method != echo.RouteNotFound {
 			routes = append(routes, route.Method+" "+route.Path)
 		}
 	}
-	return adapter.Verify(engine, routes)
+	return routes
 }
 
 func middleware(stage *adapter.Stage, identify func(echo.Context) core.Identity, opts []Option) echo.MiddlewareFunc {
@@ -58,7 +59,10 @@ func middleware(stage *adapter.Stage, identify func(echo.Context) core.Identity,
 			}
 			var pass adapter.Pass
 			err := stage.Begin(&pass, c.Response(), c.Request(), &adapter.Route{
-				Pattern:  func() string { return pattern(c) },
+				Pattern: func() string { return pattern(c) },
+				TakesAny: func() bool {
+					return stage.TakesAny(reflect.ValueOf(c.Echo()).Pointer(), c.Path(), func() []string { return routesOf(c.Echo()) })
+				},
 				Param:    func(name string) string { return param(c, name) },
 				Identity: func() core.Identity { return identify(c) },
 				Exchange: reflect.ValueOf(c.Response()).Pointer(), // a group may mount the middleware again

@@ -46,7 +46,13 @@ func build(app limittest.App) (http.Handler, error) {
 				HandOver: func(next *http.Request) { c.Request = next; r.HandleContext(c) },
 			})
 		})
-		r.Match(route.Methods(), strings.NewReplacer("{", ":", "}", "", "*", "*rest").Replace(route.Path), chain...)
+		if path := strings.NewReplacer("{", ":", "}", "", "*", "*rest").Replace(route.Path); route.Method == "" {
+			r.Any(path, chain...)
+		} else {
+			for _, method := range route.Methods() {
+				r.Handle(method, path, chain...)
+			}
+		}
 	}
 	return r, ratelimit.Verify(app.Engine, r)
 }

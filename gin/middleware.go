@@ -37,11 +37,26 @@ func Limit(engine *core.Engine, limits ...string) gin.HandlerFunc {
 // Verify checks the engine's rules against the router's routes. Call it after
 // adding them all.
 func Verify(engine *core.Engine, router *gin.Engine) error {
-	var routes []string
+	return adapter.Verify(engine, routesOf(router))
+}
+
+func routesOf(router *gin.Engine) (routes []string) {
 	for _, route := range router.Routes() {
 		routes = append(routes, route.Method+" "+route.Path)
 	}
-	return adapter.Verify(engine, routes)
+	return routes
+}
+
+// routerField is where a Context keeps its router, which no method gives away.
+// It is only read, and the suite's "any method" pins it.
+var routerField, hasRouterField = reflect.TypeFor[gin.Context]().FieldByName("engine")
+
+func takesAny(stage *adapter.Stage, c *gin.Context) bool {
+	if !hasRouterField || routerField.Type != reflect.TypeFor[*gin.Engine]() {
+		return false
+	}
+	field := reflect.ValueOf(c).Elem().FieldByIndex(routerField.Index)
+	return stage.TakesAny(field.Pointer(), c.FullPath(), func() []string { return routesOf((*gin.Engine)(field.UnsafePointer())) })
 }
 
 func middleware(stage *adapter.Stage, identify func(*gin.Context) core.Identity, opts []Option) gin.HandlerFunc {
@@ -54,6 +69,7 @@ func middleware(stage *adapter.Stage, identify func(*gin.Context) core.Identity,
 		var pass adapter.Pass
 		err := stage.Begin(&pass, c.Writer, c.Request, &adapter.Route{
 			Pattern:  c.FullPath,
+			TakesAny: func() bool { return takesAny(stage, c) },
 			Param:    c.Param,
 			Identity: func() core.Identity { return identify(c) },
 			Exchange: reflect.ValueOf(c).Pointer(), // HandleContext runs the middleware again

@@ -1,7 +1,9 @@
 package ratelimit_test
 
 import (
+	"cmp"
 	"io"
+	"log/slog"
 	"net/http"
 	"net/http/httptest"
 	"net/http/httputil"
@@ -14,6 +16,7 @@ import (
 	"time"
 
 	"github.com/go-chi/chi/v5"
+	"github.com/go-chi/chi/v5/middleware"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
@@ -40,7 +43,7 @@ func build(app limittest.App) (http.Handler, error) {
 		if route.Auth {
 			h = authenticate(app, ratelimit.HTTPAfterAuth(app.Engine, app.Identify)(h))
 		}
-		mux.Handle(route.Method+" "+strings.TrimSuffix(route.Path, "*"), h)
+		mux.Handle(strings.TrimSpace(route.Method+" "+strings.TrimSuffix(route.Path, "*")), h)
 	}
 	var opts []ratelimit.Option
 	if app.Body != "" {
@@ -203,4 +206,47 @@ func TestStagesOnBothSidesOfATimeoutHandlerAndStripPrefix(t *testing.T) {
 	w := httptest.NewRecorder()
 	ratelimit.HTTP(engine)(http.StripPrefix("/api", http.TimeoutHandler(second, time.Minute, ""))).ServeHTTP(w, httptest.NewRequest(http.MethodGet, "/api/me", http.NoBody))
 	assert.Equal(t, `"9/hour";r=8;t=3600, "5/hour";r=4;t=3600`, w.Header().Get("RateLimit"))
+}
+
+func TestBehindChisRealIP(t *testing.T) {
+	var log strings.Builder
+	engine := limittest.FromConfig(t, core.Config{Default: core.Use("1/minute"), Logger: slog.New(slog.NewTextHandler(&log, nil))}).Engine
+	h := middleware.RealIP(ratelimit.HTTP(engine)(ok)) //nolint:staticcheck // applications have it
+	send(h, "GET /")
+	assert.Empty(t, log.String())
+	for _, forged := range []string{"198.51.100.1", "2001:db8::1"} {
+		r := httptest.NewRequest(http.MethodGet, "/", http.NoBody)
+		r.Header.Set("X-Real-IP", forged)
+		h.ServeHTTP(httptest.NewRecorder(), r)
+	}
+	assert.Regexp(t, `^[^\n]*level=ERROR[^\n]*RealIP[^\n]*remove that middleware[^\n]*\n$`, log.String())
+}
+
+func TestBehindChisURLFormat(t *testing.T) {
+	router := chi.NewRouter()
+	router.Use(middleware.URLFormat, ratelimit.HTTP(engineWith(t, map[string]core.List{"POST /login": core.Use("1/minute")}), ratelimit.WithPattern(func(r *http.Request) string {
+		return router.Find(chi.NewRouteContext(), r.Method, cmp.Or(chi.RouteContext(r.Context()).RoutePath, r.URL.RawPath, r.URL.Path))
+	})))
+	router.Post("/login", ok)
+	router.Post("/{page}", ok)
+	assert.Equal(t, []int{200, 429, 429}, send(router, "POST /login", "POST /login.json", "POST /login.x"))
+}
+
+func TestChisRoutesKeepAQuotaForEachMethod(t *testing.T) {
+	router, mux, limit := chi.NewRouter(), http.NewServeMux(), ratelimit.Limit(engineWith(t, nil), "1/minute")
+	router.With(limit).Get("/users", ok)
+	router.With(limit).Post("/users", ok)
+	mux.Handle("/", router)
+	assert.Equal(t, []int{200, 200, 429}, send(mux, "GET /users", "POST /users", "GET /users"))
+}
+
+func TestAServeMuxsOwnSpellings(t *testing.T) {
+	for _, rule := range []string{"/caf%C3%A9", "/café"} {
+		mux := http.NewServeMux()
+		mux.Handle("GET /tree/", ok)
+		mux.Handle("/caf%C3%A9", ok)
+		engine := engineWith(t, map[string]core.List{"GET /tree/": core.Use("1/minute"), rule: core.Use("1/minute")})
+		require.NoError(t, ratelimit.Verify(engine, mux))
+		assert.Equal(t, []int{200, 429, 200, 429}, send(ratelimit.HTTP(engine)(mux), "GET /tree/a", "GET /tree/b", "GET /caf%C3%A9", "PUT /caf%c3%a9"))
+	}
 }

@@ -40,10 +40,8 @@ func middleware(stage *adapter.Stage, identify func(*http.Request) core.Identity
 		if wrapped.Swap(true) {
 			stage = stage.Again() // the two handlers may be nested
 		}
-		pattern := o.pattern
-		if pattern == nil {
-			pattern = patternFor(next)
-		}
+		router := router{pattern: o.pattern}
+		router.mux, _ = next.(*http.ServeMux)
 		return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 			if o.body != nil {
 				original := r
@@ -52,7 +50,8 @@ func middleware(stage *adapter.Stage, identify func(*http.Request) core.Identity
 			}
 			var pass adapter.Pass
 			err := stage.Begin(&pass, w, r, &adapter.Route{
-				Pattern:  func() string { return pattern(r) },
+				Pattern:  func() string { return router.patternOf(r) },
+				TakesAny: func() bool { return router.takesAny(r) },
 				Param:    r.PathValue,
 				Prefix:   func() string { return strippedPrefix(r) },
 				Identity: func() core.Identity { return identify(r) },

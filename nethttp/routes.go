@@ -51,20 +51,55 @@ func appendPatterns(routes []string, v reflect.Value) []string {
 	return routes
 }
 
-// patternFor returns the function that finds a request's pattern in front of next.
-func patternFor(next http.Handler) func(*http.Request) string {
-	mux, isMux := next.(*http.ServeMux)
-	return func(r *http.Request) string {
-		switch {
-		case !isMux:
-			return pathOf(r.Pattern)
-		case r.Method == http.MethodConnect: // its redirect reports the client's own path
-			return ""
-		default:
-			_, pattern := mux.Handler(r)
-			return pathOf(pattern)
-		}
+// router is what a middleware knows of the router behind it or in front of it.
+type router struct {
+	// pattern is that of WithPattern, and mux the next handler. Either may be nil.
+	pattern func(*http.Request) string
+	mux     *http.ServeMux
+}
+
+func (rt router) patternOf(r *http.Request) string {
+	if rt.pattern != nil {
+		return rt.pattern(r)
 	}
+	return pathOf(rt.wholePattern(r))
+}
+
+// wholePattern may have a method and a host.
+func (rt router) wholePattern(r *http.Request) string {
+	switch {
+	case rt.mux == nil:
+		return r.Pattern
+	case r.Method == http.MethodConnect && !isRouted(rt.mux, r): // its redirect reports the client's own path
+		return ""
+	default:
+		_, pattern := rt.mux.Handler(r)
+		return pattern
+	}
+}
+
+// isRouted reports whether a mux has a route for a CONNECT, and does not redirect it.
+func isRouted(mux *http.ServeMux, r *http.Request) bool {
+	handler, _ := mux.Handler(r)
+	return reflect.TypeOf(handler) != reflect.TypeOf(http.RedirectHandler("/", http.StatusTemporaryRedirect))
+}
+
+// takesAny reports whether a ServeMux's pattern names no method. Those of other
+// routers never name one.
+func (rt router) takesAny(r *http.Request) bool {
+	return rt.pattern == nil && (rt.mux != nil || routedByMux(r)) && !strings.ContainsAny(rt.wholePattern(r), " \t")
+}
+
+// muxField is where a ServeMux leaves its own copy of r.Pattern. It is only read,
+// and the suite's "any method" pins it.
+var muxField, hasMuxField = reflect.TypeFor[http.Request]().FieldByName("pat")
+
+func routedByMux(r *http.Request) bool {
+	if !hasMuxField {
+		return false
+	}
+	own := reflect.ValueOf(r).Elem().FieldByIndex(muxField.Index)
+	return own.Kind() == reflect.Pointer && !own.IsNil() && own.Elem().Field(0).String() == r.Pattern
 }
 
 // pathOf drops a ServeMux pattern's method and host, and spells out that a final

@@ -52,7 +52,9 @@ func (s *Stage) charge(p *Pass, rt *Route) error {
 		}
 		if c.Endpoint = s.limits.Site; len(list) > 0 {
 			if routed := rt.routed(c.Rules, c.HTTP); routed != nil {
-				c.Endpoint = routed.Endpoint
+				if c.Endpoint = routed.Endpoint; rt.takesAny() {
+					c.Endpoint = routed.Endpoint.AllMethods
+				}
 			}
 		}
 		return p.decide(s.engine, list, rt)
@@ -104,6 +106,9 @@ func (s *Stage) afterAuth(p *Pass, rt *Route) error {
 			c.Endpoint, list = routed.Endpoint, routed.After
 		}
 	}
+	if c.Identity.ID == "" {
+		warnOfEmptyID(s.engine, c, list)
+	}
 	if p.state.request != nil {
 		receipts, _ := p.state.open(true)
 		for _, receipt := range receipts {
@@ -127,6 +132,20 @@ func (p *progress) decide(e *decide.Engine, list []rules.Binding, rt *Route) err
 	}
 	lookup := func(b rules.Binding, part key.Part) string { return rt.value(c.HTTP, c.EndpointOf(&b), b.Rule, part) }
 	return e.Decide(store.Take, c, list, lookup, &p.decision)
+}
+
+// warnOfEmptyID tells a visitor who is anonymous from one who seems to have logged in.
+func warnOfEmptyID(e *decide.Engine, c *decide.Client, list []rules.Binding) {
+	const fix = `an id that is not a string reads as "" through c.GetString or a type assertion, so convert it, as with fmt.Sprint`
+	level, message := slog.LevelWarn, "the identity function gave an empty ID, so this policy counts the request by address; if that was no anonymous visitor, "+fix
+	if c.Identity.Plan != "" || len(c.Identity.Attrs) > 0 || len(c.HTTP.Header["Authorization"]) > 0 {
+		level, message = slog.LevelError, "the identity function gave an empty ID for a request with credentials, so this policy counts users by address; "+fix
+	}
+	for i := range list {
+		if p := list[i].Policy; p.KeyedBy(key.Identity) {
+			e.Log().Once(level, p.Name, message)
+		}
+	}
 }
 
 func logEach(e *decide.Engine, level slog.Level, list []rules.Binding, message string) {

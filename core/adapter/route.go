@@ -15,6 +15,8 @@ import (
 type Route struct {
 	// Pattern returns the router's path pattern, such as "/users/:id", or "".
 	Pattern func() string
+	// TakesAny reports whether the router shows that the route takes any method. It may be nil.
+	TakesAny func() bool
 	// Param returns a decoded path parameter. It may be nil.
 	Param func(name string) string
 	// Prefix returns what was stripped from the URL's path. It may be nil.
@@ -30,23 +32,33 @@ type Route struct {
 func (rt *Route) limits(set *rules.Set, r *http.Request) *rules.RouteLimits {
 	method := route.MethodOf(r.Method)
 	if prefix := rt.prefix(); prefix != "" {
-		if limits := set.ByPath(method, prefix, r.URL); limits != set.Unmatched {
+		if limits := set.ByPath(method, prefix, r.URL, ""); limits != set.Unmatched {
 			return limits
 		}
 	}
-	if limits := set.ByPattern(method, rt.Pattern()); limits != nil {
-		return limits
+	pattern := rt.Pattern()
+	if limits := set.ByPattern(method, pattern); limits != nil {
+		return rt.byMethods(limits)
 	}
-	return set.ByPath(method, "", r.URL)
+	return set.ByPath(method, "", r.URL, pattern)
 }
 
 // routed returns the limits of the route that the router names, or nil.
 func (rt *Route) routed(set *rules.Set, r *http.Request) *rules.RouteLimits {
 	if limits := set.ByPattern(route.MethodOf(r.Method), rt.Pattern()); limits != nil && rt.prefix() == "" {
-		return limits
+		return rt.byMethods(limits)
 	}
 	return nil
 }
+
+func (rt *Route) byMethods(limits *rules.RouteLimits) *rules.RouteLimits {
+	if limits.OnAnyMethod != nil && rt.takesAny() {
+		return limits.OnAnyMethod
+	}
+	return limits
+}
+
+func (rt *Route) takesAny() bool { return rt.TakesAny != nil && rt.TakesAny() }
 
 // value returns a part of a key that only the request or its route has.
 func (rt *Route) value(r *http.Request, e *rules.Endpoint, rule *rules.Rule, part key.Part) string {

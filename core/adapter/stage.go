@@ -77,10 +77,10 @@ func (s *Stage) Again() *Stage {
 func Verify(engine *core.Engine, routes []string) error {
 	e := (*decide.Engine)(engine)
 	set := e.Rules()
-	for _, warning := range set.Warnings() {
+	found, warnings := set.UnusedRules(routes)
+	for _, warning := range append(set.Warnings(), warnings...) {
 		e.Log().Warn("ratelimit: " + warning.String())
 	}
-	found := set.UnusedRules(routes)
 	if !e.Mounts().AfterAuth.Load() {
 		found = append(found, set.WithoutAfterAuth(e.MountedLimits())...)
 	}

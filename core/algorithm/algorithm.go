@@ -27,7 +27,8 @@ type Algorithm struct {
 	// "return step, adjust". Without it the algorithm is refused on Redis.
 	//
 	// The arguments are those of the Go steps, with field names in lower case and
-	// r.align one of "none", "clock" and "month". A step changes s in place and
+	// r.align one of "none", "clock" and "month", for which r.ends has the month's start and
+	// the next two. A step changes s in place and
 	// returns a table with allowed, remaining, reset, wait, stamp, write and
 	// expires. With KeepsLog, s has length, get(i) from 1, append(record),
 	// drop(n) for the first n, and keep(n) to cut off all after them. For a log of
@@ -51,7 +52,7 @@ func Builtin() []*Algorithm {
 	return []*Algorithm{FixedWindow, SlidingWindow, MovingWindow, TokenBucket, ElasticWindow}
 }
 
-// Rule is an algorithm with its numbers. It is never changed once in use.
+// Rule is an algorithm with its numbers. It is never changed during a call.
 type Rule struct {
 	Algorithm *Algorithm
 	// Limit units are allowed per Interval.
@@ -61,7 +62,22 @@ type Rule struct {
 	// MaxLockout bounds how far rejections can stretch a window.
 	MaxLockout int64
 	Align      Alignment
+	// Ends are three successive ends of a fixed window, around the present, where
+	// they follow a zone's calendar or a customer's anchor. They win over Align.
+	Ends [3]int64
+	// Excess says what a token bucket does with missing tokens above its Capacity.
+	Excess Excess
 }
+
+// Excess tells a smaller plan's excess, which is forgiven, from debt, which is paid.
+type Excess uint8
+
+// What an excess can be.
+const (
+	ExcessIsDebt   Excess = iota // there is one plan
+	ExcessIsPlan                 // nothing is settled
+	ExcessIsMarked               // the state says how much is debt
+)
 
 // Alignment says where a window starts.
 type Alignment uint8
@@ -71,6 +87,7 @@ const (
 	AlignNone  Alignment = iota // at the key's first admitted request
 	AlignClock                  // on a multiple of the interval
 	AlignMonth                  // on the first of the calendar month, in UTC
+	AlignOther                  // only where Rule.Ends say
 )
 
 // Record is three numbers from 0 to 2^53-1. Each algorithm gives them its own

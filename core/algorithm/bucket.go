@@ -13,7 +13,7 @@ var TokenBucket = &Algorithm{
 }
 
 func bucketStep(r *Rule, s State, now, cost int64) (out Outcome) {
-	b := refill(r, s.Record, now)
+	b := refill(r, unmark(r, s.Record), now)
 	if out.Allowed = b.Count+cost <= r.Capacity; out.Allowed && cost > 0 {
 		b.Count += cost
 		out.Write = true
@@ -26,7 +26,7 @@ func bucketStep(r *Rule, s State, now, cost int64) (out Outcome) {
 // bucketAdjust takes the time of one full refill as the charge's window: after
 // it, the refill has already returned what a refund would.
 func bucketAdjust(r *Rule, s State, now, stamp, delta int64) (out Outcome) {
-	b := refill(r, s.Record, now)
+	b := refill(r, unmark(r, s.Record), now)
 	refilled, _ := mulDiv(max(b.Time-stamp, 0), r.Limit, r.Interval)
 	out.Allowed, out.Write, out.Stamp = true, true, stamp
 	if refilled >= r.Capacity {
@@ -39,6 +39,37 @@ func bucketAdjust(r *Rule, s State, now, stamp, delta int64) (out Outcome) {
 	}
 	out.endBucket(r, b, now, 0)
 	return out
+}
+
+// mark notes in a state how much of it is debt, for ExcessIsMarked. Extra is
+// otherwise below Interval. One interval more, with a token more missing, means no
+// debt. Two and more mean as much debt as is above two; the progress then goes
+// into Time. An unmarked state, which the first release wrote, is all debt.
+func mark(r *Rule, b Record) Record {
+	switch debt := b.Count - r.Capacity; {
+	case r.Excess != ExcessIsMarked:
+		return b
+	case debt <= 0:
+		return Record{Time: b.Time, Count: b.Count + 1, Extra: b.Extra + r.Interval}
+	default:
+		return Record{Time: b.Time - b.Extra/r.Limit, Count: b.Count, Extra: 2*r.Interval + debt}
+	}
+}
+
+// unmark undoes mark, and forgives what only a larger plan let the client use:
+// a change of plan never blocks for longer than one full refill.
+func unmark(r *Rule, b Record) Record {
+	var debt int64
+	switch {
+	case b.Extra >= 2*r.Interval:
+		debt, b.Extra = b.Extra-2*r.Interval, 0
+	case b.Extra >= r.Interval:
+		b.Count, b.Extra = max(b.Count-1, 0), b.Extra-r.Interval
+	case r.Excess != ExcessIsPlan:
+		return b
+	}
+	b.Count = min(b.Count, r.Capacity+debt)
+	return b
 }
 
 func refill(r *Rule, b Record, now int64) Record {
@@ -64,6 +95,6 @@ func (out *Outcome) endBucket(r *Rule, b Record, now, cost int64) {
 		}
 		return b.Time + wait - (b.Extra-parts)/r.Limit
 	}
-	out.State.Record, out.Expires = b, freeAt(r.Capacity)
+	out.State.Record, out.Expires = mark(r, b), freeAt(r.Capacity)
 	out.report(r, now, cost, free, freeAt)
 }

@@ -1,4 +1,31 @@
+-- mark and unmark are those of bucket.go.
+local IS_PLAN, IS_MARKED = 1, 2
+
+local function mark(r, b)
+  local debt = b.count - r.capacity
+  if r.excess ~= IS_MARKED then
+    return
+  elseif debt <= 0 then
+    b.count, b.extra = b.count + 1, b.extra + r.interval
+  else
+    b.time, b.extra = b.time - floor(b.extra / r.limit), 2 * r.interval + debt
+  end
+end
+
+local function unmark(r, b)
+  local debt = 0
+  if b.extra >= 2 * r.interval then
+    debt, b.extra = b.extra - 2 * r.interval, 0
+  elseif b.extra >= r.interval then
+    b.count, b.extra = max(b.count - 1, 0), b.extra - r.interval
+  elseif r.excess ~= IS_PLAN then
+    return
+  end
+  b.count = min(b.count, r.capacity + debt)
+end
+
 local function refill(r, b, now)
+  unmark(r, b)
   if now <= b.time then return end
   local tokens, parts = mulDiv(now - b.time, r.limit, r.interval)
   parts = parts + b.extra
@@ -15,7 +42,9 @@ end
 
 local function finish(r, b, now, cost, allowed, write, stamp)
   local out = {allowed = allowed, write = write, stamp = stamp, expires = freeAt(r, b, r.capacity)}
-  return report(out, r, b, now, cost, r.capacity - b.count, freeAt)
+  report(out, r, b, now, cost, r.capacity - b.count, freeAt)
+  mark(r, b)
+  return out
 end
 
 local function step(r, b, now, cost)

@@ -1,6 +1,9 @@
 package algorithm
 
-import "time"
+import (
+	"slices"
+	"time"
+)
 
 // FixedWindow admits Limit units per window. Time is the window's end and
 // Count the units used.
@@ -14,10 +17,11 @@ var FixedWindow = &Algorithm{
 
 func fixedStep(r *Rule, s State, now, cost int64) (out Outcome) {
 	w := fixedWindow(r, s.Record, now)
-	if out.Allowed = w.Count+cost <= r.Limit; out.Allowed && cost > 0 {
+	if out.Allowed = w.Count+cost <= r.Limit; out.Allowed {
 		w.Count += cost
-		out.Write = true
 	}
+	// A rejection saves an end that has moved, as its wait has promised that.
+	out.Write = cost > 0 && (out.Allowed || w.Time < s.Time)
 	out.endWindow(r, w, now, cost, w.Time)
 	return out
 }
@@ -35,16 +39,43 @@ func fixedAdjust(r *Rule, s State, now, stamp, delta int64) (out Outcome) {
 // fixedWindow returns the stored window, or an empty one if that is over.
 func fixedWindow(r *Rule, w Record, now int64) Record {
 	switch {
+	case r.Ends[0] != 0:
+		return windowByEnds(r, w, now)
 	case now < w.Time:
 		return w
 	case r.Align == AlignClock:
 		return Record{Time: now - now%r.Interval + r.Interval}
 	case r.Align == AlignMonth:
-		year, month, _ := time.UnixMicro(now).UTC().Date()
-		return Record{Time: time.Date(year, month+1, 1, 0, 0, 0, 0, time.UTC).UnixMicro()}
+		return Record{Time: MonthEnds(now)[1]}
 	default:
 		return Record{Time: now + r.Interval}
 	}
+}
+
+// windowByEnds cuts an open window short if the ends have changed, as with a new
+// anchor. One that ends with any of them, or beyond, is from a clock that is ahead.
+func windowByEnds(r *Rule, w Record, now int64) Record {
+	next := now + r.Interval // for a store whose clock is ahead of them all
+	if i := slices.IndexFunc(r.Ends[:], func(end int64) bool { return end > now }); i >= 0 {
+		next = r.Ends[i]
+	}
+	switch {
+	case now >= w.Time:
+		return Record{Time: next}
+	case w.Time < r.Ends[2] && w.Time != r.Ends[1]:
+		w.Time = min(w.Time, next)
+	}
+	return w
+}
+
+// MonthEnds returns the start of a time's calendar month in UTC, and of the next
+// two. It is for a store whose steps have no calendar.
+func MonthEnds(now int64) (ends [3]int64) {
+	year, month, _ := time.UnixMicro(now).UTC().Date()
+	for i := range ends {
+		ends[i] = time.Date(year, month+time.Month(i), 1, 0, 0, 0, 0, time.UTC).UnixMicro()
+	}
+	return ends
 }
 
 // endWindow completes the outcome for a window that frees all its Count at

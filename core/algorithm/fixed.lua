@@ -1,28 +1,22 @@
-local DAY = 86400e6
-
-local function nextMonth(now)
-  local function newYear(year) -- in days since 1970
-    local past = year - 1
-    return 365 * past + floor(past / 4) - floor(past / 100) + floor(past / 400) - 719162
+local function nextEnd(r, now)
+  for _, time in ipairs(r.ends) do
+    if time > now then return time end
   end
-  local today = floor(now / DAY)
-  local year = 1970 + floor(today / 366)
-  while newYear(year + 1) <= today do year = year + 1 end
-  local first = newYear(year)
-  local february = newYear(year + 1) - first - 337
-  for _, days in ipairs({31, february, 31, 30, 31, 30, 31, 31, 30, 31, 30, 31}) do
-    first = first + days
-    if first > today then return first * DAY end
-  end
+  return now + r.interval
 end
 
+-- open is fixedWindow of fixed.go. It reports whether it cut the window short.
 local function open(r, w, now)
-  if now < w.time then return end
+  if now < w.time then
+    local before = w.time
+    if r.align == 'other' and w.time < r.ends[3] and w.time ~= r.ends[2] then w.time = min(w.time, nextEnd(r, now)) end
+    return w.time < before
+  end
   w.count, w.extra = 0, 0
-  if r.align == 'clock' then
+  if r.ends then
+    w.time = nextEnd(r, now)
+  elseif r.align == 'clock' then
     w.time = now - now % r.interval + r.interval
-  elseif r.align == 'month' then
-    w.time = nextMonth(now)
   else
     w.time = now + r.interval
   end
@@ -34,10 +28,10 @@ local function finish(r, w, now, cost, allowed, write)
 end
 
 local function step(r, w, now, cost)
-  open(r, w, now)
+  local cutShort = open(r, w, now)
   local allowed = w.count + cost <= r.limit
   if allowed then w.count = w.count + cost end
-  return finish(r, w, now, cost, allowed, allowed and cost > 0)
+  return finish(r, w, now, cost, allowed, cost > 0 and (allowed or cutShort))
 end
 
 local function adjust(r, w, now, stamp, delta)

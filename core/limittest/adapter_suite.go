@@ -51,6 +51,9 @@ func TestAdapter(t *testing.T, adapter Adapter) {
 	t.Run("sub-requests", s.subRequests)
 	t.Run("the identity function", s.identityFunction)
 	t.Run("a context from Background", s.lostContext)
+	t.Run("a rejection is not cached", s.notCached)
+	t.Run("two engines", s.twoEngines)
+	t.Run("an empty ID", s.emptyID)
 	t.Run("no modes", s.noModes)
 }
 

@@ -32,7 +32,7 @@ type App struct {
 
 // Route is one route of an App.
 type Route struct {
-	// Path is literal but for {name} segments and a final /*.
+	// Method is empty for a route that takes any. Path is literal but for {name} segments and a final /*.
 	Method, Path string
 	// Auth puts the route behind a middleware that calls Authenticate, and then
 	// behind the after-auth middleware.
@@ -42,7 +42,7 @@ type Route struct {
 	Handle func(Exchange)
 }
 
-// Methods returns the methods to register: GET brings HEAD with it.
+// Methods returns the methods to register, unless it takes any: GET brings HEAD with it.
 func (r Route) Methods() []string {
 	if r.Method == http.MethodGet {
 		return []string{http.MethodGet, http.MethodHead}
@@ -91,6 +91,8 @@ func exampleApp(engine *core.Engine) App {
 		{Method: "GET", Path: "/nested", Limits: []string{"3/minute", "2/minute"}},
 		{Method: "GET", Path: "/api/me", Auth: true},
 		{Method: "POST", Path: "/api/export", Auth: true},
+		{Path: "/any"},
+		{Path: "/any/limit", Limits: []string{"2/minute"}},
 	}
 	if _, defined := engine.Config().Policies["report"]; defined {
 		routes = append(routes, Route{Method: "GET", Path: "/api/report", Auth: true, Limits: []string{"report"}})

@@ -4,7 +4,7 @@
 local pack, unpackFrom, try, KEYS, argument = struct.pack, struct.unpack, redis.pcall, KEYS, ARGV[1]
 if argument == '' then return '' end -- its requests have stopped waiting
 local TAKE = 0
-local HEAD, RULE, RULE_SIZE, RUN, OP = '>i8HH', '>HBi8i8i8i8', 35, '>BHH', '>HBi8i8'
+local HEAD, RULE, ENDS, RUN, OP = '>i8HH', '>HBBi8i8i8i8', '>i8i8i8', '>BHH', '>HBi8i8'
 local FIXED_WINDOW = --[[ its index among the algorithms ]]
 -- A record is a version byte and three big-endian 64-bit integers.
 local VERSION, RECORD, RECORD_SIZE = 1, '>BI8I8I8', 25
@@ -18,7 +18,7 @@ end
 
 -- Expiry only frees space, so a key outlives its state by a grace, in ms, that
 -- covers the difference between Redis's clock and the one in use.
-local grace, now, opCount, ruleCount, firstRule = 60000, unpackFrom(HEAD, argument)
+local grace, now, opCount, ruleCount, at = 60000, unpackFrom(HEAD, argument)
 if now == 0 then
   local time = call('TIME')
   now, grace = time[1] * 1e6 + time[2], 1000
@@ -49,7 +49,8 @@ local function shortcut(ops, count, before)
       if #value ~= RECORD_SIZE then return false end
       version, ends, used, extra = unpackFrom(RECORD, value)
     end
-    if version ~= VERSION or ends >= 2 ^ 53 or extra ~= 0 then return false end
+    -- A window whose end is not the rule's next may have to be cut short.
+    if version ~= VERSION or ends >= 2 ^ 53 or extra ~= 0 or op.rule.ends and ends ~= op.rule.ends[2] then return false end
     -- Only SET gives a key its expiry. It costs more than SETRANGE, so of the open
     -- windows only a call's first gets it, in case its expiry was taken away.
     op.expires = before + i == 1 and ends
@@ -74,13 +75,15 @@ local function shortcut(ops, count, before)
   return true
 end
 
-local at, before, rules, ops, longWay = firstRule + ruleCount * RULE_SIZE, 0, {}, {}, nil
+local before, rules, ops, longWay = 0, {}, {}, nil
 for i = 1, ruleCount do
-  local algorithm, align, limit, interval, capacity, maxLockout = unpackFrom(RULE, argument, firstRule + (i - 1) * RULE_SIZE)
-  rules[i] = {
-    algorithm = algorithm, limit = limit, interval = interval, capacity = capacity, maxLockout = maxLockout,
-    align = align == 0 and 'none' or align == 1 and 'clock' or 'month',
-  }
+  local rule, align = {algorithm = 0, align = '', excess = 0, limit = 0, interval = 0, capacity = 0, maxLockout = 0}
+  rule.algorithm, align, rule.excess, rule.limit, rule.interval, rule.capacity, rule.maxLockout, at = unpackFrom(RULE, argument, at)
+  rules[i], rule.align = rule, align == 0 and 'none' or align == 1 and 'clock' or align == 2 and 'month' or 'other'
+  if align >= 2 then
+    rule.ends = {unpackFrom(ENDS, argument, at)}
+    at = table.remove(rule.ends)
+  end
 end
 while before < opCount do
   local verb, count, requests

@@ -2,8 +2,10 @@ package redisstore
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/binary"
 	"slices"
+	"time"
 
 	"github.com/ratelimit/ratelimit/core/algorithm"
 	"github.com/ratelimit/ratelimit/core/store"
@@ -13,7 +15,7 @@ import (
 // one argument of big-endian integers with these sizes in bytes:
 //
 //	time 8 (0: Redis's own), ops 2, rules 2
-//	per rule: algorithm 2, align 1, limit 8, interval 8, capacity 8, maxLockout 8
+//	per rule: algorithm 2, align 1, excess 1, limit 8, interval 8, capacity 8, maxLockout 8, and if aligned to a month or otherwise three ends 8
 //	per run:  verb 1, ops 2, requests 2, then per op: rule 2, shadow 1, cost 8, stamp 8
 //
 // A run is requests in a row that differ only in their keys.
@@ -104,13 +106,21 @@ func (c *call) spansSlots() bool {
 
 // seal completes the arguments.
 func (c *call) seal(s *script, now int64, writing func() bool) {
-	const headSize, ruleSize = 12, 35
+	const headSize, ruleSize = 12, 36
 	text := appendNumbers(make([]byte, 0, headSize+ruleSize*len(c.rules)+len(c.runs)), now)
 	text = binary.BigEndian.AppendUint16(binary.BigEndian.AppendUint16(text, uint16(c.ops)), uint16(len(c.rules)))
 	for i := range c.rules {
 		r := &c.rules[i]
 		text = binary.BigEndian.AppendUint16(text, uint16(slices.Index(s.algorithms, r.Algorithm)))
-		text = appendNumbers(append(text, byte(r.Align)), r.Limit, r.Interval, r.Capacity, r.MaxLockout)
+		align, ends := r.Align, r.Ends
+		if ends[0] != 0 {
+			align = algorithm.AlignOther
+		} else if align == algorithm.AlignMonth {
+			ends = algorithm.MonthEnds(cmp.Or(now, time.Now().UnixMicro()))
+		}
+		if text = appendNumbers(append(text, byte(align), byte(r.Excess)), r.Limit, r.Interval, r.Capacity, r.MaxLockout); align >= algorithm.AlignMonth {
+			text = appendNumbers(text, ends[:]...)
+		}
 	}
 	c.argument, c.writing = append(text, c.runs...), writing
 	c.args = append(append(c.args, c.shifts...), c)

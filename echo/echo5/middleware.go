@@ -57,6 +57,7 @@ func middleware(stage *adapter.Stage, identify func(*echo.Context) core.Identity
 			var pass adapter.Pass
 			err := stage.Begin(&pass, c.Response(), c.Request(), &adapter.Route{
 				Pattern:  func() string { return pattern(c) },
+				TakesAny: func() bool { return c.RouteInfo().Method == echo.RouteAny },
 				Param:    func(name string) string { return param(c, name) },
 				Identity: func() core.Identity { return identify(c) },
 				Exchange: reflect.ValueOf(c).Pointer(), // a group may mount the middleware again

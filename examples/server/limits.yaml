@@ -3,7 +3,7 @@ policies:
   perIp: 100/minute
   ping: 10/minute
   perUser: {rate: 5/minute, key: identity, plans: {pro: 100/minute}}
-  login: {rate: 3/15 minutes, countStatus: [401]}
+  login: {rate: 3/15 minutes, countStatus: [401, 403]}
 
 default: [perIp, perUser]
 routes:

@@ -170,11 +170,12 @@ func (q *Batcher[Load]) work(b *Batch[Load]) {
 	for inbox := make(chan *Batch[Load], 1); b != nil; b = <-inbox {
 		answered := q.Send(b)
 		q.mu.Lock()
-		if q.land(b, answered); q.closed {
+		q.land(b, answered)
+		q.idle = append(q.idle, inbox)
+		// A few stay, as a new goroutine has to grow its stack first.
+		if q.launch(); len(inbox) == 0 && (q.closed || len(q.idle) > flightsIfNear) {
 			close(inbox)
-		} else {
-			q.idle = append(q.idle, inbox)
-			q.launch()
+			q.idle, q.workers = q.idle[:len(q.idle)-1], q.workers-1
 		}
 		q.mu.Unlock()
 	}

@@ -20,7 +20,8 @@ type Resolver struct {
 
 // Client is a resolved address.
 type Client struct {
-	// Addr is the zero value for a peer without an address.
+	// Addr is the zero value for a peer without an address. It may still embed an
+	// IPv4 client: see Unembed.
 	Addr netip.Addr
 	// Source says how Addr was found.
 	Source Source
@@ -32,6 +33,7 @@ type Source uint8
 // Where an address can come from.
 const (
 	Peer      Source = iota // the socket, with no header read
+	Proxy                   // a trusted proxy, which sent no header
 	Forwarded               // a trusted proxy named it
 	Fallback                // a trusted proxy, which named no usable client
 )
@@ -45,12 +47,16 @@ func (res *Resolver) Resolve(r *http.Request) Client {
 	if !res.Proxies.Contains(client.Addr) && (!res.TrustUnix || !OnUnixSocket(r)) {
 		return client
 	}
+	client.Source = Proxy
 	lines, hops := r.Header[res.Header], 0
 	for i := len(lines) - 1; i >= 0; i-- {
 		for rest := lines[i]; rest != ""; hops++ {
 			var hop string
 			if rest, hop = lastHop(rest, res.Header == "Forwarded"); hop == "" && hops < maxHops {
 				continue
+			}
+			if res.Header == "Cloudfront-Viewer-Address" && hop != "" && hop[0] != '[' { // it always has a port, and no brackets
+				hop = hop[:max(strings.LastIndexByte(hop, ':'), 0)]
 			}
 			addr := parseAddr(hop)
 			if !addr.IsValid() || hops >= maxHops {
@@ -64,10 +70,15 @@ func (res *Resolver) Resolve(r *http.Request) Client {
 	return client
 }
 
+// LacksPort reports whether a peer's text is not what a socket gives.
+func LacksPort(text string, addr netip.Addr) bool {
+	return addr.IsValid() && text[0] != '[' && (addr.Is6() || strings.LastIndexByte(text, ':') <= strings.LastIndexByte(text, '.'))
+}
+
 // ForwardedHeader returns the name of a header by which the request claims to
 // come from someone else, or "".
 func (res *Resolver) ForwardedHeader(r *http.Request) string {
-	for _, name := range [...]string{res.Header, "X-Forwarded-For", "Forwarded", "X-Real-Ip", "Cf-Connecting-Ip", "True-Client-Ip"} {
+	for _, name := range [...]string{res.Header, "X-Forwarded-For", "Forwarded", "X-Real-Ip", "Cf-Connecting-Ip", "True-Client-Ip", "Fly-Client-Ip"} {
 		if len(r.Header[name]) > 0 {
 			return name
 		}

@@ -2,9 +2,11 @@ package clientip
 
 import (
 	"context"
+	"math/rand/v2"
 	"net"
 	"net/http"
 	"net/netip"
+	"slices"
 	"strings"
 	"testing"
 
@@ -13,7 +15,7 @@ import (
 )
 
 func resolve(header, peer string, lines ...string) Client {
-	res := Resolver{Proxies: Ranges{netip.MustParsePrefix("10.0.0.0/8"), netip.MustParsePrefix("fe80::/10")}, TrustUnix: true, Header: header}
+	res := Resolver{Proxies: NewRanges([]netip.Prefix{netip.MustParsePrefix("10.0.0.0/8"), netip.MustParsePrefix("fe80::/10")}), TrustUnix: true, Header: header}
 	return res.Resolve(&http.Request{RemoteAddr: peer, Header: http.Header{header: lines}})
 }
 
@@ -106,4 +108,27 @@ func FuzzAddress(f *testing.F) {
 		_, quick := parseIPv4(text)
 		require.Equal(t, want.Is4() && strings.Count(text, ":") < 2 && text[0] != '[', quick)
 	})
+}
+
+func TestRangesAgreeWithTheirPrefixes(t *testing.T) {
+	random := rand.New(rand.NewPCG(1, 2))
+	address := func() netip.Addr {
+		if random.IntN(2) == 0 {
+			return netip.AddrFrom4([4]byte{10, 0, byte(random.IntN(8)), byte(random.IntN(256))})
+		}
+		return netip.AddrFrom16([16]byte{0x20, 14: byte(random.IntN(8)), 15: byte(random.IntN(256))})
+	}
+	for range 200 {
+		var prefixes []netip.Prefix
+		for range random.IntN(12) {
+			addr := address()
+			prefixes = append(prefixes, netip.PrefixFrom(addr, addr.BitLen()-random.IntN(10)).Masked())
+		}
+		ranges := NewRanges(prefixes)
+		for range 100 {
+			addr := address()
+			assert.Equal(t, slices.ContainsFunc(prefixes, func(p netip.Prefix) bool { return p.Contains(addr) }), ranges.Contains(addr), "%v in %v", addr, prefixes)
+		}
+		assert.False(t, ranges.Contains(netip.Addr{}))
+	}
 }

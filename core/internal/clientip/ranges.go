@@ -1,22 +1,55 @@
 package clientip
 
 import (
+	"cmp"
 	"fmt"
 	"net/netip"
+	"slices"
+	"sort"
 	"strings"
 )
 
-// Ranges is a set of addresses.
-type Ranges []netip.Prefix
+// Ranges is a set of addresses. The zero value is empty.
+type Ranges struct {
+	// spans are in order, and do not overlap.
+	spans []span
+}
 
-// Contains reports whether a folded address is in the set.
-func (rs Ranges) Contains(addr netip.Addr) bool {
-	for _, r := range rs {
-		if r.Contains(addr) {
-			return true
+type span struct{ first, last netip.Addr }
+
+// NewRanges returns the set of what is in any of the prefixes.
+func NewRanges(prefixes []netip.Prefix) (rs Ranges) {
+	prefixes = slices.DeleteFunc(slices.Clone(prefixes), func(p netip.Prefix) bool { return !p.IsValid() })
+	slices.SortFunc(prefixes, func(a, b netip.Prefix) int { return cmp.Or(a.Addr().Compare(b.Addr()), a.Bits()-b.Bits()) })
+	for _, p := range prefixes {
+		if n := len(rs.spans); n == 0 || rs.spans[n-1].last.Less(p.Addr()) { // or it lies within the one before
+			rs.spans = append(rs.spans, span{p.Addr(), lastOf(p)})
 		}
 	}
-	return false
+	return rs
+}
+
+func lastOf(p netip.Prefix) netip.Addr {
+	bytes := p.Addr().AsSlice()
+	for bit := p.Bits(); bit < 8*len(bytes); bit++ {
+		bytes[bit/8] |= 0x80 >> (bit % 8)
+	}
+	last, _ := netip.AddrFromSlice(bytes)
+	return last
+}
+
+// Empty reports whether the set has no address.
+func (rs Ranges) Empty() bool { return len(rs.spans) == 0 }
+
+// Contains reports whether a folded address is in the set.
+func (rs Ranges) Contains(addr netip.Addr) bool { return !rs.Empty() && rs.overlaps(addr, addr) }
+
+// Overlaps reports whether any address of a prefix is in the set.
+func (rs Ranges) Overlaps(p netip.Prefix) bool { return rs.overlaps(p.Addr(), lastOf(p)) }
+
+func (rs Ranges) overlaps(first, last netip.Addr) bool {
+	i := sort.Search(len(rs.spans), func(i int) bool { return !rs.spans[i].last.Less(first) })
+	return i < len(rs.spans) && !last.Less(rs.spans[i].first)
 }
 
 // ParseRange reads an address or a CIDR range.

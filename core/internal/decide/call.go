@@ -21,7 +21,8 @@ type call struct {
 	// doomed says that the stage cannot pass whatever the store says, so nothing
 	// may be charged.
 	doomed bool
-	nets   bool
+	// nets says that there are safety nets, and formerly that a counter may replace others.
+	nets, formerly bool
 }
 
 var calls = sync.Pool{New: func() any { return new(call) }}
@@ -65,6 +66,9 @@ func (c *call) has(p *rules.Policy) bool {
 
 // send gets each check its answer. Only a bug is returned.
 func (c *call) send(verb store.Verb) error {
+	for i := range c.checks {
+		c.checks[i].Source = FromNobody
+	}
 	if c.nets {
 		c.askSafetyNets()
 	}
@@ -98,6 +102,8 @@ func (c *call) pending() []int {
 	}
 	return c.where(func(ch *Check, _ *store.Op) bool { return ch.Source == FromNobody })
 }
+
+func (c *call) all() []int { return c.where(func(*Check, *store.Op) bool { return true }) }
 
 // where returns the indexes of the ops that match, and never nil.
 func (c *call) where(match func(*Check, *store.Op) bool) []int {

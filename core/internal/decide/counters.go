@@ -38,6 +38,9 @@ func CountersOf(e *Engine, c *Client, b *rules.Binding, lookup Lookup) (all []Co
 		if t != nil && !slices.ContainsFunc(all, func(other Counter) bool { return other.Tier.Counter == t.Counter }) {
 			op := store.Op{Counter: counterOf(c, b, t, &Decision{}, nil), Key: k, Policy: &b.Policy.Stored, Rule: &t.Rule, Cost: min(b.Cost, t.Rule.Capacity)}
 			all = append(all, Counter{Tier: t, Current: t == current, op: op})
+			for _, former := range formerCounters(e, c, b, t, lookup) {
+				all = append(all, Counter{Tier: t, op: former})
+			}
 		}
 	}
 	return all, err

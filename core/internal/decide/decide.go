@@ -26,7 +26,11 @@ func (e *Engine) Decide(verb store.Verb, c *Client, limits []rules.Binding, look
 			return err
 		}
 	}
-	if err := call.send(verb); err != nil {
+	err := call.send(verb)
+	if err == nil && call.formerly && verb == store.Take && migrate(e, c, limits, lookup, call) {
+		err = call.send(verb)
+	}
+	if err != nil {
 		return err
 	}
 	call.record(d)
@@ -55,6 +59,7 @@ func (e *Engine) prepare(call *call, c *Client, b *rules.Binding, lookup Lookup,
 	k, err := appendKey(call.keySpace(), c, b, lookup, e.log)
 	if err == nil {
 		call.add(t, counterOf(c, b, t, d, call), k, cost, refundable(c, b.Policy))
+		call.formerly = call.formerly || c.EndpointOf(b).Formerly != nil && e.store.Memory == nil
 	}
 	return err
 }

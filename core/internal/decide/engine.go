@@ -33,6 +33,7 @@ type Engine struct {
 	local   *fallback.Counters
 	net     *guard.Store
 	now     func() int64
+	started int64
 	log     *logbook.Log
 	observe func(Event)
 	mounts  Mounts
@@ -60,6 +61,7 @@ func New(set *rules.Set, o Options) (e *Engine, err error) {
 	}
 	e.local = fallback.New(env, e.log)
 	e.net, _ = guard.Open(memstore.Store{}, env, e.log, guard.Observer{}) // its defaults cannot fail
+	e.started = e.now()
 	e.rules.Store(set)
 	return e, nil
 }

@@ -1,6 +1,7 @@
 package decide
 
 import (
+	"sync"
 	"sync/atomic"
 
 	"github.com/ratelimit/ratelimit/core/internal/rules"
@@ -12,6 +13,8 @@ type Mounts struct {
 	// whose framework tells which request they are part of.
 	Count, WithExchange   atomic.Int64
 	BeforeAuth, AfterAuth atomic.Bool
+	// Routers has, by a router's address, which of its patterns take any method.
+	Routers sync.Map
 }
 
 // LimitList is the arguments of one Limit.

@@ -66,9 +66,12 @@ func appendKey(k []byte, c *Client, b *rules.Binding, lookup Lookup, log *logboo
 	for _, part := range b.Policy.Key {
 		var text string
 		switch part.Kind {
-		case key.IP:
+		case key.IP, key.Network:
 			if c.HTTP == nil && !c.Addr.IsValid() {
 				text = c.Identity.ID // all that tells this subject from others
+			} else if part.Kind == key.Network {
+				k = key.AppendAddress(k, key.NetworkOf(c.Addr, c.Rules.Spec.IPv6Prefix).Addr(), c.Rules.Spec.IPv6Prefix)
+				continue
 			}
 		case key.Global:
 			k = key.AppendGlobal(k)
@@ -95,7 +98,10 @@ func appendKey(k []byte, c *Client, b *rules.Binding, lookup Lookup, log *logboo
 }
 
 func warnOfMissing(log *logbook.Log, c *Client, p *rules.Policy, part key.Part) {
-	if c.HTTP == nil || part.Kind != key.Header && part.Kind != key.Query { // those two are the client's to leave out
+	switch {
+	case c.HTTP != nil && part.Kind == key.Identity && c.Identified: // the middleware has said more
+	case c.HTTP != nil && (part.Kind == key.Header || part.Kind == key.Query || part.Kind == key.Host): // the client's to leave out
+	default:
 		log.Once(slog.LevelWarn, p.Name,
 			"a request lacks part of a policy's key and is counted by address; if that is not meant, have the identity function or the route supply it",
 			slog.String("key", part.String()))

@@ -1,5 +1,6 @@
 // Package header writes the quota headers. RateLimit and RateLimit-Policy are
-// RFC 9651 lists, as in draft-ietf-httpapi-ratelimit-headers-10 and -11.
+// RFC 9651 lists, as in draft-ietf-httpapi-ratelimit-headers-10 and -11,
+// or in -12.
 //
 // A stage adds to what the response has, so it needs to know nothing of the
 // stages and engines before it.
@@ -56,7 +57,9 @@ func Admit(h http.Header, d *decide.Decision, from int, space *Space, more bool)
 func Reject(h http.Header, d *decide.Decision) {
 	var space Space
 	var buffer [192]byte
-	if space.reserve(true, false); d.RetryAfter > 0 {
+	space.reserve(true, false)
+	forbidCaching(h, &space)
+	if d.RetryAfter > 0 {
 		space.set(h, "Retry-After", space.keep(strconv.AppendInt(buffer[:0], Seconds(d.RetryAfter.Microseconds()), 10)))
 	}
 	if d.Outcome != decide.Rejected || d.Rules() == nil || d.Rules().Spec.Headers == rules.HeadersNone {
@@ -74,6 +77,22 @@ func Reject(h http.Header, d *decide.Decision) {
 		space.set(h, quotaName, space.keep(appendQuotas(buffer[:0], d, 0)))
 	}
 	writeTightest(h, d, mode, &space)
+}
+
+// forbidCaching keeps a rejection from being served to other clients, whatever
+// earlier middleware has said of the page that it stands in for.
+func forbidCaching(h http.Header, space *Space) {
+	for name := range h {
+		switch name {
+		case "Expires", "Etag", "Last-Modified", "Age", "Surrogate-Control", "Edge-Control", "X-Accel-Expires":
+			delete(h, name)
+		default:
+			if strings.HasSuffix(name, "-Cache-Control") { // those that CDNs read first
+				delete(h, name)
+			}
+		}
+	}
+	space.set(h, "Cache-Control", "no-store")
 }
 
 func list(lines []string) string {
@@ -101,12 +120,16 @@ func shown(d *decide.Decision, i int) (t int64, ok bool) {
 }
 
 func appendQuotas(text []byte, d *decide.Decision, from int) []byte {
+	left, until := byte('r'), byte('t')
+	if d.Rules().Spec.Headers == rules.HeadersIETF12 {
+		left, until = 'a', 'w'
+	}
 	for i := from; i < d.Len(); i++ {
 		if t, ok := shown(d, i); ok {
 			ch := d.At(i)
-			text = strconv.AppendInt(append(appendName(text, ch), ";r="...), ch.Remaining, 10)
+			text = strconv.AppendInt(append(appendName(text, ch), ';', left, '='), ch.Remaining, 10)
 			if t > 0 {
-				text = strconv.AppendInt(append(text, ";t="...), Seconds(t), 10)
+				text = strconv.AppendInt(append(text, ';', until, '='), Seconds(t), 10)
 			}
 		}
 	}

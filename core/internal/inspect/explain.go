@@ -48,7 +48,7 @@ type Charge struct {
 // Explain tells how a request would be limited, going by its path. It charges nothing.
 func Explain(e *decide.Engine, r *http.Request, id rules.Identity) (Explanation, error) {
 	set, method := e.Rules(), route.MethodOf(r.Method)
-	limits := set.ByPath(method, "", r.URL)
+	limits := set.ByPath(method, "", r.URL, "")
 	c := decide.Client{
 		Context: r.Context(), Rules: set, HTTP: r, Endpoint: limits.Endpoint,
 		Identity: id, Identified: true, ExemptIdentity: set.ExemptIdentities[id.ID],
@@ -69,7 +69,7 @@ func Explain(e *decide.Engine, r *http.Request, id rules.Identity) (Explanation,
 func (x *Explanation) describeRules(set *rules.Set, method route.Method, paths []string) {
 	var inForce []*rules.Rule
 	for _, path := range paths {
-		for _, rule := range set.Match(method, path) {
+		for _, rule := range set.Lookalikes(set.Match(method, path), method, path, nil) {
 			if !slices.Contains(inForce, rule) {
 				inForce, x.Rules = append(inForce, rule), append(x.Rules, rule.Text)
 			}
@@ -96,7 +96,7 @@ func describeSource(set *rules.Set, r *http.Request) string {
 	switch source, header := set.Resolver.Resolve(r).Source, set.Resolver.ForwardedHeader(r); {
 	case source == clientip.Forwarded:
 		return set.Resolver.Header + ", from a trusted proxy"
-	case source == clientip.Fallback:
+	case source == clientip.Fallback, source == clientip.Proxy && header != "":
 		return "a trusted proxy, as " + set.Resolver.Header + " names no client behind it"
 	case header != "":
 		return "the peer; " + header + " is ignored, as the peer is not in trustedProxies"

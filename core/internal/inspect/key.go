@@ -31,6 +31,9 @@ func describeKey(c *decide.Client, b *rules.Binding) (k keyText) {
 		case key.Endpoint: // named below
 		case key.Func:
 			k.parts, k.unknown = append(k.parts, "function"), true
+		case key.Network:
+			k.parts, k.unknown = append(k.parts, "network="+key.NetworkOf(c.Addr, c.Rules.Spec.IPv6Prefix).String()), k.unknown || !c.Addr.IsValid()
+			k.own = true
 		case key.IP:
 			k.parts, k.own, k.unknown = append(k.parts, "ip="+address), true, k.unknown || !c.Addr.IsValid()
 		default:

@@ -76,13 +76,15 @@ func candidates(set *rules.Set, given *rules.Endpoint) (all []candidate) {
 		add([]rules.Binding{b}, true)
 	}
 	if given != rules.NoEndpoint {
-		add(set.ByRoute(given.Pattern.Method, given.Pattern).All, false)
+		limits := set.ByRoute(given.Pattern.Method, given.Pattern)
+		if add(limits.All, false); limits.OnAnyMethod != nil {
+			add(limits.OnAnyMethod.All, true)
+		}
 	}
 	add(set.Unmatched.All, true)
 	for _, r := range set.Rules {
-		anyMethod := r.Pattern.Method == route.AnyMethod
-		add(r.Limits.All, anyMethod || r.Pattern.Prefix)
-		for method := route.Method(0); method < route.AnyMethod && anyMethod && !r.Pattern.Prefix; method++ {
+		add(r.Limits.All, r.Pattern.Prefix)
+		for method := route.Method(0); method < route.AnyMethod && r.Pattern.Method == route.AnyMethod && !r.Pattern.Prefix; method++ {
 			add(set.ByRoute(method, r.Pattern).All, true)
 		}
 	}

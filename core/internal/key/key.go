@@ -49,6 +49,14 @@ func AppendAddress(key []byte, addr netip.Addr, ipv6Prefix int) []byte {
 	}
 }
 
+// NetworkOf returns the /24 or /48 that one holder of addresses usually has.
+func NetworkOf(addr netip.Addr, ipv6Prefix int) netip.Prefix {
+	if addr.Is4() {
+		return netip.PrefixFrom(addr, 24).Masked()
+	}
+	return netip.PrefixFrom(addr, min(ipv6Prefix, 48)).Masked()
+}
+
 // AppendEndpoint appends an endpoint's fingerprint.
 func AppendEndpoint(key []byte, id uint64) []byte {
 	return binary.BigEndian.AppendUint64(append(key, tagEndpoint), id)

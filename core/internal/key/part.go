@@ -17,6 +17,8 @@ const (
 	Identity
 	Endpoint
 	Global
+	Network
+	Host
 	Attr
 	Header
 	Query
@@ -24,7 +26,7 @@ const (
 	Func
 )
 
-var kinds = []string{"ip", "identity", "endpoint", "global", "attr", "header", "query", "param"}
+var kinds = []string{"ip", "identity", "endpoint", "global", "network", "host", "attr", "header", "query", "param"}
 
 // Part is one entry of a policy's key.
 type Part struct {

@@ -37,6 +37,14 @@ func (l *Log) Once(level slog.Level, policy, message string, attrs ...slog.Attr)
 	l.say(level, topic{message, policy}, math.MaxInt64, attrs)
 }
 
+// Said reports whether a message has been logged.
+func (l *Log) Said(policy, message string) bool {
+	l.mu.RLock()
+	defer l.mu.RUnlock()
+	_, said := l.said[topic{message, policy}]
+	return said
+}
+
 // Seldom logs a message at most once a minute per policy.
 func (l *Log) Seldom(level slog.Level, policy, message string, attrs ...slog.Attr) {
 	l.say(level, topic{message, policy}, quietFor, attrs)

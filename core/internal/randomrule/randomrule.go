@@ -39,6 +39,9 @@ func (s Source) Rule(a *algorithm.Algorithm, interval int64) *algorithm.Rule {
 	if burst := s.Pick(1, limit/2+1, limit*3); a.HasBurst && s.IntN(2) == 0 && burst <= most && (burst <= limit || interval <= maxInterval/3) {
 		r.Capacity = burst
 	}
+	if a.HasBurst {
+		r.Excess = algorithm.Excess(s.IntN(3))
+	}
 	switch {
 	case !a.HasAlign || s.IntN(2) == 0:
 	case 86400e6%interval == 0:

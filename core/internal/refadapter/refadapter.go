@@ -16,6 +16,7 @@ func Wrap(stage *adapter.Stage, mux *http.ServeMux, identify func(*http.Request)
 		var pass adapter.Pass
 		err := stage.Begin(&pass, w, r, &adapter.Route{
 			Pattern:  func() string { return patternOf(mux, r) },
+			TakesAny: func() bool { _, pattern := mux.Handler(r); return strings.HasPrefix(strings.TrimSpace(pattern), "/") },
 			Identity: func() core.Identity { return identify(r) },
 		})
 		defer pass.Leave()

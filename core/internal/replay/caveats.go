@@ -23,7 +23,7 @@ func leftOut(set *rules.Set, p *rules.Policy) string {
 	switch {
 	case p.Limiter != nil:
 		return "it is an own limiter"
-	case p.KeyedBy(key.Header, key.Attr):
+	case p.KeyedBy(key.Host, key.Header, key.Attr):
 		return "a log does not show its key, " + strings.Join(p.Spec.Key, ", ")
 	case slices.Contains(set.Spec.Algorithms, p.Algorithm):
 		return "its algorithm is a custom one"

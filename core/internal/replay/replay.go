@@ -87,7 +87,7 @@ func (p *player) play(e *accesslog.Entry) {
 	if clear(r.Header); e.Forwarded != "" {
 		r.Header["X-Forwarded-For"] = []string{e.Forwarded}
 	}
-	limits := p.rules.ByPath(route.MethodOf(e.Method), "", r.URL)
+	limits := p.rules.ByPath(route.MethodOf(e.Method), "", r.URL, "")
 	c := decide.Client{Context: context.Background(), Rules: p.rules, HTTP: r, Endpoint: limits.Endpoint}
 	_ = fromhttp.Address(&c, p.engine.Log()) // a file has no ClientIP, which alone can fail
 

@@ -3,6 +3,7 @@ package route
 
 import (
 	"fmt"
+	"net/url"
 	"slices"
 	"strings"
 )
@@ -52,6 +53,10 @@ type Pattern struct {
 	Segments []Segment
 	// Prefix says that the pattern also covers everything below it.
 	Prefix bool
+	// Slash says that it was written with a final slash, which to a ServeMux means Prefix.
+	Slash bool
+	// escaped is Segments as the router spells them, if it has percent escapes.
+	escaped []Segment
 }
 
 const maxSegments = 64
@@ -73,11 +78,14 @@ func ParseRule(text string) (Pattern, error) {
 	}
 	path := fields[0]
 	p := Parse(method, path)
-	switch {
+	_, badEscape := url.PathUnescape(path)
+	switch p.escaped = nil; {
 	case len(p.Segments) > maxSegments:
 		return p, fmt.Errorf("the path is too deep; use at most %d segments", maxSegments)
-	case strings.ContainsAny(path, "?#%"):
-		return p, fmt.Errorf("%.80q has a query, a fragment or an escape; rules match the decoded path alone", path)
+	case strings.ContainsAny(path, "?#"):
+		return p, fmt.Errorf("%.80q has a query or a fragment; rules match the path alone", path)
+	case badEscape != nil:
+		return p, fmt.Errorf("%.80q has a %% that starts no escape; write it as %%25", path)
 	case p.Prefix && !endsInWildcard(path, len(p.Segments)):
 		return p, fmt.Errorf("%.80q has a misplaced *; put it alone at the end, as in /admin/*, and use {name} for one segment", path)
 	}
@@ -97,7 +105,20 @@ func endsInWildcard(path string, segments int) bool {
 
 // Parse reads the path of a pattern in the syntax of Gin, Echo, chi or net/http.
 func Parse(method Method, path string) Pattern {
-	p := Pattern{Method: method}
+	p := parseEscaped(method, path)
+	if strings.Contains(path, "%") {
+		p.escaped = slices.Clone(p.Segments)
+		for i, s := range p.Segments {
+			if text, err := url.PathUnescape(keepSlashes.Replace(s.Text)); err == nil && !s.Param {
+				p.Segments[i].Text = text
+			}
+		}
+	}
+	return p
+}
+
+func parseEscaped(method Method, path string) Pattern {
+	p := Pattern{Method: method, Slash: strings.HasSuffix(path, "/")}
 	for rest := trimSlash(path); rest != ""; {
 		var text string
 		text, rest = cut(rest)
@@ -133,6 +154,9 @@ func (p Pattern) spell(names bool) string {
 	} else if p.Method != AnyMethod {
 		b.WriteString(methods[p.Method] + " ")
 	}
+	if p.escaped != nil {
+		p.Segments = p.escaped
+	}
 	for _, s := range p.Segments {
 		switch {
 		case !s.Param:
@@ -149,6 +173,20 @@ func (p Pattern) spell(names bool) string {
 		b.WriteString("/")
 	}
 	return b.String()
+}
+
+// Lower returns the pattern in lower case.
+func (p Pattern) Lower() Pattern {
+	p.Segments = slices.Clone(p.Segments)
+	for i := range p.Segments {
+		p.Segments[i].Text = strings.ToLower(p.Segments[i].Text)
+	}
+	return p
+}
+
+// NamesSubtree reports whether rule p is a ServeMux's spelling of a catch-all route.
+func (p Pattern) NamesSubtree(route Pattern) bool {
+	return p.Slash && !p.Prefix && route.Prefix && len(p.Segments) == len(route.Segments) && p.Reaches(route)
 }
 
 // Position returns the index of the parameter with this name, or -1.

@@ -31,7 +31,7 @@ func TestParseRule(t *testing.T) {
 		"GET POST /a":            "not a route",
 		"GTE /a":                 "not a method",
 		"HEAD /a":                "write GET /a",
-		"/a?b=1":                 "decoded path alone",
+		"/a?b=1":                 "the path alone",
 		"/a/*/b":                 "misplaced *",
 		"/a*":                    "misplaced *",
 		"/a/*.png":               "misplaced *",

@@ -3,6 +3,7 @@ package route
 import (
 	"net/url"
 	"path"
+	"regexp"
 	"strings"
 )
 
@@ -19,6 +20,20 @@ func Spellings(into []string, prefix string, u *url.URL) []string {
 	return into
 }
 
+// Bare returns a path without what some routers take for a format or a parameter,
+// as in /login.json and /login;x=1.
+func Bare(path string) string {
+	if strings.IndexByte(path, ';') >= 0 {
+		path = matrixParams.ReplaceAllString(path, "")
+	}
+	if dot := strings.LastIndexByte(path, '.'); dot > 0 && path[dot-1] != '/' && strings.IndexByte(trimSlash(path[dot:])[1:], '/') < 0 {
+		return path[:dot]
+	}
+	return path
+}
+
+var matrixParams = regexp.MustCompile(`;[^/]*`)
+
 var keepSlashes = strings.NewReplacer("%2F", "%252F", "%2f", "%252F")
 
 func appendSpelling(into []string, p string) []string {
@@ -28,23 +43,34 @@ func appendSpelling(into []string, p string) []string {
 	return append(into, p)
 }
 
+// Matches reports whether the pattern covers a path, whatever the method.
+func (p Pattern) Matches(path string) bool {
+	_, matches := p.match("", path)
+	return matches
+}
+
 // Value returns a parameter's value in a path, or "" if the pattern lacks the
 // parameter or does not match.
-func (p Pattern) Value(name, path string) (value string) {
+func (p Pattern) Value(name, path string) string {
+	value, _ := p.match(name, path)
+	return strings.ReplaceAll(value, "%2F", "/")
+}
+
+func (p Pattern) match(name, path string) (value string, matches bool) {
 	rest := trimSlash(path)
 	for _, s := range p.Segments {
 		if rest == "" {
-			return ""
+			return "", false
 		}
 		var text string
 		if text, rest = cut(rest); s.Param && s.Text == name {
 			value = text
 		} else if !s.Param && s.Text != text {
-			return ""
+			return "", false
 		}
 	}
 	if rest != "" && !p.Prefix {
-		return ""
+		return "", false
 	}
-	return strings.ReplaceAll(value, "%2F", "/")
+	return value, true
 }

@@ -60,7 +60,7 @@ func (t *Table[T]) Match(method Method, path string, except []T) T {
 // Path returns a path that only the rules for this exact pattern match: its
 // parameters equal no literal.
 func (p Pattern) Path() string {
-	p.Method = AnyMethod
+	p.Method, p.escaped = AnyMethod, nil
 	return p.Shape()
 }
 

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"maps"
 	"net/http"
+	"net/netip"
 	"slices"
 	"strings"
 
@@ -42,7 +43,7 @@ func Compile(spec Spec) (*Set, error) {
 func (c *compiler) settings() {
 	spec := &c.Spec
 	spec.OnStoreFailure = c.failureMode(place{"onStoreFailure"}, cmp.Or(spec.OnStoreFailure, FailLocal))
-	spec.Headers = oneOf(&c.Mistakes, place{"headers"}, cmp.Or(spec.Headers, HeadersIETF), HeadersIETF, HeadersXRateLimit, HeadersBoth, HeadersNone)
+	spec.Headers = oneOf(&c.Mistakes, place{"headers"}, cmp.Or(spec.Headers, HeadersIETF), HeadersIETF, HeadersIETF12, HeadersXRateLimit, HeadersBoth, HeadersNone)
 	c.ExemptIdentities = map[string]bool{}
 	for i, id := range spec.ExemptIdentities {
 		if id == "" {
@@ -58,7 +59,7 @@ func (c *compiler) addresses() {
 		c.add(place{"ipv6Prefix"}, "%d is out of range; use 1 to 128", spec.IPv6Prefix)
 	}
 	header := c.headerName(place{"clientIPHeader"}, cmp.Or(spec.ClientIPHeader, "X-Forwarded-For"))
-	c.Resolver.Header = header
+	var trusted, exempted []netip.Prefix
 	for i, text := range spec.TrustedProxies {
 		if strings.EqualFold(text, "unix") {
 			c.Resolver.TrustUnix = true
@@ -71,15 +72,16 @@ func (c *compiler) addresses() {
 		} else if proxies.Bits() == 0 && (header == "X-Forwarded-For" || header == "Forwarded") {
 			c.add(at, "trusting every address lets clients choose their own in %s; list only your proxies", header)
 		}
-		c.Resolver.Proxies = append(c.Resolver.Proxies, proxies)
+		trusted = append(trusted, proxies)
 	}
 	for i, text := range spec.ExemptIPs {
 		exempt, err := clientip.ParseRange(text)
 		if err != nil {
 			c.add(place{"exempt", "ips"}.index(i), "%v", err)
 		}
-		c.ExemptIPs = append(c.ExemptIPs, exempt)
+		exempted = append(exempted, exempt)
 	}
+	c.Resolver.Header, c.Resolver.Proxies, c.ExemptIPs = header, clientip.NewRanges(trusted), clientip.NewRanges(exempted)
 }
 
 func (c *compiler) algorithmTable() {
@@ -104,6 +106,9 @@ func (c *compiler) addRule(text string, list []PolicySpec) {
 		c.add(at, "%v", err)
 	} else if twin, added := c.table.Add(pattern, r); !added {
 		c.add(at, "this is the same rule as %q; merge the two", twin.Text)
+	} else {
+		c.folded.Add(pattern.Lower(), r)
+		c.hasCapitals = c.hasCapitals || pattern.Lower().Path() != pattern.Path()
 	}
 	if len(list) == 0 {
 		c.add(at, "the rule is empty; list its limits, or write off")

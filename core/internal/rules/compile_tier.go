@@ -50,10 +50,22 @@ func compileTier(ms *Mistakes, at place, p *Policy, plan Plan) *Tier {
 		Capacity:   capacity(ms, at.field("burst"), r, plan.Burst),
 		MaxLockout: lockout(ms, p, r).Microseconds(),
 		Align:      alignment(ms, p, r),
+		Excess:     excessOf(p),
 	}}
 	t.Counter = key.Fingerprint(fmt.Sprintf("%q %q %d %d %q", p.id, a.Name, t.Rule.Interval, t.Rule.Align, p.Key))
 	t.Text = Describe(t)
 	return t
+}
+
+func excessOf(p *Policy) algorithm.Excess {
+	switch {
+	case p.Algorithm != algorithm.TokenBucket:
+	case !p.Spec.Settle:
+		return algorithm.ExcessIsPlan
+	case len(p.Spec.Plans) > 0 || p.Spec.RateFunc != nil:
+		return algorithm.ExcessIsMarked
+	}
+	return algorithm.ExcessIsDebt
 }
 
 func oneRate(ms *Mistakes, at place, text string) (r rate.Rate, ok bool) {

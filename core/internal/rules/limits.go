@@ -17,6 +17,10 @@ type Endpoint struct {
 	Pattern route.Pattern
 	// Routed says that the router chose it.
 	Routed bool
+	// AllMethods is a routed endpoint again, for a limit with one quota for every
+	// method. Its Formerly are the IDs under which format 1 counted each apart.
+	AllMethods *Endpoint
+	Formerly   []uint64
 }
 
 // NoEndpoint is where calls from outside middleware count.
@@ -30,6 +34,18 @@ func EndpointOf(p route.Pattern) *Endpoint {
 	return &Endpoint{ID: key.Fingerprint(p.Shape()), Label: p.String(), Pattern: p}
 }
 
+// routedEndpoint returns the endpoint of a route and a method.
+func routedEndpoint(p route.Pattern) *Endpoint {
+	e := EndpointOf(p)
+	e.Routed = true
+	all := *e
+	for p.Method = 0; p.Method < route.AnyMethod; p.Method++ {
+		all.Formerly = append(all.Formerly, key.Fingerprint(p.Shape()))
+	}
+	all.ID, e.AllMethods = key.Fingerprint(p.Shape()), &all
+	return e
+}
+
 // RouteLimits is what the middlewares charge for the requests of one endpoint.
 type RouteLimits struct {
 	Endpoint *Endpoint
@@ -38,6 +54,8 @@ type RouteLimits struct {
 	// SafetyNets stand in for those of After that the route's own rule names.
 	// UntilAuth is Before and SafetyNets.
 	SafetyNets, UntilAuth []Binding
+	// OnAnyMethod is the limits if the route takes any method, or nil if they are the same.
+	OnAnyMethod *RouteLimits
 }
 
 func newRouteLimits(e *Endpoint, list []Binding) *RouteLimits {

@@ -3,6 +3,7 @@ package rules
 import (
 	"net/url"
 	"slices"
+	"strings"
 	"sync/atomic"
 
 	"github.com/ratelimit/ratelimit/core/internal/route"
@@ -10,8 +11,18 @@ import (
 
 // patternLimits holds the limits of one router pattern, made as methods are seen.
 type patternLimits struct {
-	pattern  route.Pattern
+	pattern route.Pattern
+	// root is the path at which a catch-all starts.
+	root     string
 	byMethod [route.Methods]atomic.Pointer[RouteLimits]
+}
+
+func (s *Set) patternOf(text string) *patternLimits {
+	if known, ok := s.byPattern.Get(text); ok {
+		return known
+	}
+	pattern := route.Parse(route.AnyMethod, text)
+	return s.byPattern.Put(text, &patternLimits{pattern: pattern, root: strings.TrimSuffix(pattern.Path(), "*")})
 }
 
 // ByPattern returns the limits of a router's route, or nil if the router gave no
@@ -20,10 +31,7 @@ func (s *Set) ByPattern(method route.Method, pattern string) *RouteLimits {
 	if pattern == "" {
 		return nil
 	}
-	known, ok := s.byPattern.Get(pattern)
-	if !ok {
-		known = s.byPattern.Put(pattern, &patternLimits{pattern: route.Parse(route.AnyMethod, pattern)})
-	}
+	known := s.patternOf(pattern)
 	if known.pattern.Prefix {
 		return nil
 	}
@@ -38,30 +46,98 @@ func (s *Set) ByPattern(method route.Method, pattern string) *RouteLimits {
 // ByRoute is ByPattern for a pattern that has been read, without the cache.
 func (s *Set) ByRoute(method route.Method, pattern route.Pattern) *RouteLimits {
 	pattern.Method = method
-	e := EndpointOf(pattern)
-	e.Routed = true
-	return s.limitsOf(e, s.Match(method, pattern.Path()))
+	limits := s.limitsOf(routedEndpoint(pattern), s.Match(method, pattern.Path()))
+
+	// Where the route takes any method, only a rule that names one tells them apart.
+	list, differs := slices.Clone(limits.All), false
+	for i, b := range list {
+		if b.Policy.ByEndpoint() && !b.InOwnRule() {
+			list[i].Endpoint, differs = limits.Endpoint.AllMethods, true
+		}
+	}
+	if differs {
+		limits.OnAnyMethod = newRouteLimits(limits.Endpoint, list)
+	}
+	return limits
+}
+
+// EndpointFor returns the endpoint at which a route's own rule counts.
+func (s *Set) EndpointFor(pattern route.Pattern) *Endpoint {
+	if r := s.table.Match(pattern.Method, pattern.Path(), nil); r != nil && r.Pattern.Method == route.AnyMethod && !pattern.Prefix {
+		return routedEndpoint(pattern).AllMethods
+	}
+	return EndpointOf(pattern)
 }
 
 // ByPath applies the rules of every spelling of a path, since we cannot know
-// which of them the handler will go by. prefix is what was stripped from it.
-func (s *Set) ByPath(method route.Method, prefix string, u *url.URL) (merged *RouteLimits) {
+// which of them the handler will go by. prefix is what was stripped from it, and
+// catchAll the router's pattern, if it gave one.
+func (s *Set) ByPath(method route.Method, prefix string, u *url.URL, catchAll string) (merged *RouteLimits) {
 	if len(s.Rules) == 0 {
 		return s.Unmatched
 	}
-	var paths [4]string
-	for _, path := range route.Spellings(paths[:0], prefix, u) {
-		limits := s.bySpelling(method, path)
-		if merged != nil && merged != limits {
-			limits = newRouteLimits(merged.Endpoint, union(merged.All, limits.All))
+	var space [4]string
+	var rules [4]*Rule
+	subtree := s.subtreeRule(method, catchAll)
+	for _, path := range route.Spellings(space[:0], prefix, u) {
+		best := s.table.Match(method, path, nil)
+		also := s.Lookalikes(rules[:0], method, path, best)
+		if subtree != nil && (best == nil || best.Pattern.Prefix && len(best.Pattern.Segments) < len(subtree.Pattern.Segments)) {
+			// For the root and for off, taking the rule at its word could lift every limit.
+			if len(subtree.Pattern.Segments) == 0 || len(subtree.list) == 0 || subtree.Additive {
+				also = append(also, subtree)
+			} else {
+				best = subtree
+			}
 		}
-		merged = limits
+		merged = merge(merged, s.limitsByRule(best, method, path))
+		for _, r := range also {
+			merged = merge(merged, r.Limits)
+		}
 	}
 	return merged
 }
 
-func (s *Set) bySpelling(method route.Method, path string) *RouteLimits {
-	best := s.table.Match(method, path, nil)
+func merge(a, b *RouteLimits) *RouteLimits {
+	switch {
+	case a == nil:
+		return b
+	case a == b || len(b.All) == 0:
+		return a
+	default:
+		return newRouteLimits(a.Endpoint, union(a.All, b.All))
+	}
+}
+
+// Lookalikes appends the rules that match a path only to a router that ignores
+// letter case or a format. They apply beside best, the path's own.
+func (s *Set) Lookalikes(into []*Rule, method route.Method, path string, best *Rule) []*Rule {
+	lower := strings.ToLower(path)
+	for i, spelling := range [...]string{lower, route.Bare(lower)} {
+		if i == 0 && lower == path && !s.hasCapitals || i == 1 && spelling == lower {
+			continue
+		}
+		if r := s.folded.Match(method, spelling, nil); r != nil && r != best && !slices.Contains(into, r) && !r.Pattern.Matches(path) {
+			into = append(into, r)
+		}
+	}
+	return into
+}
+
+// subtreeRule returns the rule that names a ServeMux's catch-all as the mux does,
+// by a final slash, or nil.
+func (s *Set) subtreeRule(method route.Method, catchAll string) *Rule {
+	if catchAll == "" {
+		return nil
+	}
+	known := s.patternOf(catchAll)
+	if r := s.table.Match(method, known.root, nil); r != nil && r.Pattern.NamesSubtree(known.pattern) {
+		return r
+	}
+	return nil
+}
+
+func (s *Set) limitsByRule(best *Rule, method route.Method, path string) *RouteLimits {
 	if best == nil {
 		return s.Unmatched
 	}
@@ -108,7 +184,9 @@ func (s *Set) limitsOf(e *Endpoint, rules []*Rule) *RouteLimits {
 		from := len(list)
 		list = union(list, r.list)
 		for i := from; i < len(list); i++ {
-			list[i].Endpoint = e
+			if list[i].Endpoint = e; e.Routed && list[i].InOwnRule() && r.Pattern.Method == route.AnyMethod {
+				list[i].Endpoint = e.AllMethods
+			}
 		}
 	}
 	return newRouteLimits(e, list)

@@ -37,9 +37,11 @@ type Set struct {
 
 	algorithms map[string]*algorithm.Algorithm
 	defaults   []Binding
-	table      route.Table[*Rule]
-	byPattern  memo.Map[string, *patternLimits]
-	takeLists  memo.Map[string, []Binding]
+	// folded has the rules in lower case.
+	table, folded route.Table[*Rule]
+	hasCapitals   bool
+	byPattern     memo.Map[string, *patternLimits]
+	takeLists     memo.Map[string, []Binding]
 }
 
 // Rule is one entry under routes.

@@ -109,6 +109,7 @@ type HeaderMode string
 // The values of headers.
 const (
 	HeadersIETF       HeaderMode = "ietf"
+	HeadersIETF12     HeaderMode = "ietf-12"
 	HeadersXRateLimit HeaderMode = "x-ratelimit"
 	HeadersBoth       HeaderMode = "both"
 	HeadersNone       HeaderMode = "none"

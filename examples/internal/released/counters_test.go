@@ -89,7 +89,8 @@ func stores(t *testing.T) (kvstore.Store, redisstore.Store, *redis.Client) {
 	return kvstore.Store{Dir: t.TempDir()}, redisstore.Store{URL: "redis://" + addr, Timeout: 20 * time.Second}, client
 }
 
-func TestCountersOfFormat1Open(t *testing.T) {
+// restore returns stores that hold what the first release wrote.
+func restore(t *testing.T) (kvstore.Store, redisstore.Store) {
 	data, err := os.ReadFile("testdata/format1.json")
 	require.NoError(t, err)
 	var old counters
@@ -107,14 +108,42 @@ func TestCountersOfFormat1Open(t *testing.T) {
 			require.NoError(t, client.RPush(t.Context(), key, value).Err())
 		}
 	}
+	return files, shared
+}
+
+func TestCountersOfFormat1Open(t *testing.T) {
+	files, shared := restore(t)
 	for name, s := range map[string]store.Store{"file": files, "redis": shared} {
 		for i, want := range []string{"6", "5"} {
 			left := round(t, s, written.Add(time.Duration(3+i)*time.Second))
-			assert.Len(t, left, len(old.Files))
+			assert.Len(t, left, 40)
 			for counter, got := range left {
 				assert.Equal(t, want, got, "%s: %s", name, counter)
 			}
 		}
+	}
+}
+
+// The first release had a counter for each method where there is now one for all.
+func TestUseUnderOneMethodCountsForAll(t *testing.T) {
+	files, shared := restore(t)
+	for _, s := range []store.Store{files, shared} {
+		clock := clockwork.NewFakeClockAt(written.Add(30 * time.Minute))
+		engine, err := core.New(core.Config{Routes: map[string]core.List{"/any": core.Use("3/hour")}, Store: s, Clock: clock, OnStoreFailure: core.FailDeny})
+		require.NoError(t, err)
+		defer engine.Close()
+		mux := http.NewServeMux()
+		mux.HandleFunc("/any", func(http.ResponseWriter, *http.Request) {})
+		send := func(method string) string {
+			w := httptest.NewRecorder()
+			ratelimit.HTTP(engine)(mux).ServeHTTP(w, httptest.NewRequest(method, "/any", http.NoBody))
+			return fmt.Sprint(w.Code, " ", w.Header().Get("RateLimit"))
+		}
+		assert.Equal(t, `429 "3/hour";r=0;t=1800`, send("PUT"))
+		assert.Equal(t, `429 "3/hour";r=0;t=1800`, send("POST"))
+		clock.Advance(30 * time.Minute)
+		assert.Equal(t, `200 "3/hour";r=2;t=3600`, send("PUT"))
+		assert.Equal(t, `200 "3/hour";r=1;t=3600`, send("POST"))
 	}
 }
 
