@@ -1,6 +1,7 @@
 package core
 
 import (
+	"context"
 	"iter"
 	"net/http"
 	"time"
@@ -40,6 +41,8 @@ type Quota struct {
 	// Limit units are allowed per Interval, which an own limiter leaves at zero.
 	Limit    int64
 	Interval time.Duration
+	// Concurrent says that Limit is of requests under way, with no Interval.
+	Concurrent bool
 	// Remaining is the whole units left, and Reset the time until that grows.
 	Remaining int64
 	Reset     time.Duration
@@ -51,6 +54,20 @@ type Quota struct {
 
 // Allowed reports whether the request may go on.
 func (d Decision) Allowed() bool { return d.inner().Allows() }
+
+// Settle reports the real cost of a Take or Wait to its policies with settle, or
+// to those named. It may be called again with a new total, also after ctx has ended.
+func (d *Decision) Settle(_ context.Context, cost int64, policies ...string) error {
+	return decide.SettleTaken(d.inner(), cost, policies)
+}
+
+// Cancel gives back all that a Take or Wait has charged, and frees its slots. A
+// second call on the same variable does nothing.
+func (d *Decision) Cancel(ctx context.Context) error { return decide.CancelTaken(ctx, d.inner()) }
+
+// Release frees the slots of a Take or Wait, as the end of its context does. Its
+// charges stand. It does not wait for a shared store.
+func (d *Decision) Release(context.Context) { d.inner().Receipt().Release(decide.All) }
 
 // Status returns 200, 429 or 503.
 func (d Decision) Status() int {
@@ -95,9 +112,12 @@ func quotaOf(ch *decide.Check) Quota {
 		Outcome:   ch.Outcome(),
 		Limit:     ch.Tier.Rule.Limit,
 		Interval:  time.Duration(ch.Tier.Rule.Interval) * time.Microsecond,
-		Remaining: ch.Remaining,
+		Remaining: ch.Remaining(),
 		Reset:     time.Duration(ch.Reset) * time.Microsecond,
 		Hidden:    ch.Tier.Policy.Hidden,
+	}
+	if q.Concurrent = ch.Tier.Policy.Concurrent; q.Concurrent {
+		q.Interval = 0
 	}
 	if ch.Refuses() {
 		q.Wait = time.Duration(ch.Wait) * time.Microsecond

@@ -84,7 +84,7 @@ func (e *Engine) Stats() (stats store.Stats, ok bool) {
 	return stats, false
 }
 
-// Close releases the store's connections, files and goroutines. A Redis client
+// Close frees the slots that are held, and releases the store's connections, files and goroutines. A Redis client
 // that the application supplied stays open. Afterwards a request gets a 503, and
 // Take an error.
-func (e *Engine) Close() error { return e.inner().Store().Close() }
+func (e *Engine) Close() error { return e.inner().Close() }

@@ -40,6 +40,15 @@ type Policy struct {
 	// MaxLockout bounds an elastic window. Default: ten intervals.
 	MaxLockout time.Duration
 
+	// Concurrent, in place of Rate, limits the requests under way, from 1 to 10,000.
+	Concurrent int64
+	// Lease is how long a killed server keeps its slots in a shared store, from
+	// 1 second to 1 hour. Default: 15 seconds.
+	Lease time.Duration
+	// Wait holds a request that can fit within this time, at most 1 minute, in place
+	// of rejecting it. Default: none; under CountStatus, 2 seconds for open charges.
+	Wait time.Duration
+
 	// CountStatus keeps a charge only if the response's status is listed, as a
 	// code such as "401" or a class such as "4xx". Default: every status.
 	CountStatus []string
@@ -69,6 +78,8 @@ type Plan struct {
 	Rate string
 	// Burst is a token bucket's size. Default: the rate's limit.
 	Burst int64
+	// Concurrent is for a policy that has it. Default: the policy's.
+	Concurrent int64
 }
 
 // When is the stage in which a policy is charged.

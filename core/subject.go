@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"net/http"
 	"net/netip"
+	"slices"
 
 	"github.com/ratelimit/ratelimit/core/internal/clientip"
 	"github.com/ratelimit/ratelimit/core/internal/decide"
@@ -14,7 +15,7 @@ import (
 	"github.com/ratelimit/ratelimit/core/internal/rules"
 )
 
-// Subject is whom Take, Peek and Reset are about.
+// Subject is whom Take, Wait, Peek and Reset are about.
 type Subject struct {
 	// Identity is never exempt here, as it may be a name that a client typed.
 	Identity Identity
@@ -23,6 +24,8 @@ type Subject struct {
 	IP netip.Addr
 	// Cost is the units to take. Default: each policy's own.
 	Cost int64
+	// Costs has the units for single policies, by name, and wins over Cost.
+	Costs map[string]int64
 	// Endpoint serves endpoint keys, as in "GET /users/{id}".
 	Endpoint string
 	// Request, if set, supplies header and query keys, and the address if IP is
@@ -34,7 +37,7 @@ type Subject struct {
 // describe fills in an empty Client.
 func (s *Subject) describe(ctx context.Context, e *decide.Engine, c *decide.Client) error {
 	c.Context, c.Rules, c.Endpoint, c.HTTP = ctx, e.Rules(), rules.NoEndpoint, s.Request
-	c.Identity, c.Identified, c.Cost = rules.Identity(s.Identity), true, s.Cost
+	c.Identity, c.Identified, c.Cost, c.Costs, c.Mode = rules.Identity(s.Identity), true, s.Cost, s.Costs, decide.Taking
 	if s.Cost < 0 {
 		return fmt.Errorf("ratelimit: the subject's cost is %d; use 1 or more, or 0 for the policy's own", s.Cost)
 	}
@@ -50,6 +53,18 @@ func (s *Subject) describe(ctx context.Context, e *decide.Engine, c *decide.Clie
 		c.Addr = clientip.Unembed(clientip.Fold(s.IP))
 	} else if s.Request != nil {
 		return fromhttp.Address(c, e.Log())
+	}
+	return nil
+}
+
+func checkCosts(costs map[string]int64, list []rules.Binding) error {
+	for name, cost := range costs {
+		if !slices.ContainsFunc(list, func(b rules.Binding) bool { return b.Policy.Name == name && !b.Policy.Concurrent }) {
+			return fmt.Errorf("ratelimit: Costs has %q, which is not among the rates of this call; name it there too, or remove it", name)
+		}
+		if cost < 0 {
+			return fmt.Errorf("ratelimit: the cost of %q is %d; use 0 or more", name, cost)
+		}
 	}
 	return nil
 }

@@ -13,18 +13,32 @@ import (
 
 // Take charges all the policies, or none. Each is a policy's name or a rate. An
 // outage follows onStoreFailure and shows in the Outcome; an error is a bug.
+// It never waits. Slots that it takes are held until Decision.Release, or until ctx ends.
 func (e *Engine) Take(ctx context.Context, s Subject, policies ...string) (d Decision, err error) {
-	err = e.decide(ctx, store.Take, &s, policies, &d)
+	err = e.decide(ctx, store.Take, decide.Taking, &s, policies, &d)
+	return d, err
+}
+
+// Wait is Take that waits, in order of arrival, until the policies have room. If
+// ctx would end before that, or too many are waiting, it returns the rejection at
+// once. If ctx ends meanwhile, it returns a rejection and ctx's error.
+func (e *Engine) Wait(ctx context.Context, s Subject, policies ...string) (d Decision, err error) {
+	if err = ctx.Err(); err != nil {
+		return Decision{Outcome: Rejected}, err
+	}
+	if err = e.decide(ctx, store.Take, decide.Waiting, &s, policies, &d); err == nil && !d.Allowed() {
+		err = ctx.Err()
+	}
 	return d, err
 }
 
 // Peek answers as Take would, but changes nothing, and reports what is left now.
 func (e *Engine) Peek(ctx context.Context, s Subject, policies ...string) (d Decision, err error) {
-	err = e.decide(ctx, store.Peek, &s, policies, &d)
+	err = e.decide(ctx, store.Peek, decide.Taking, &s, policies, &d)
 	return d, err
 }
 
-func (e *Engine) decide(ctx context.Context, verb store.Verb, s *Subject, policies []string, d *Decision) error {
+func (e *Engine) decide(ctx context.Context, verb store.Verb, mode decide.Mode, s *Subject, policies []string, d *Decision) error {
 	var c decide.Client
 	var space [4]rules.Binding
 	var list []rules.Binding
@@ -32,8 +46,14 @@ func (e *Engine) decide(ctx context.Context, verb store.Verb, s *Subject, polici
 	if err == nil {
 		list, err = limitsOf(c.Rules, policies, space[:0])
 	}
-	if err == nil {
+	if err == nil && s.Costs != nil && !c.Rules.Unlimited {
+		err = checkCosts(s.Costs, list)
+	}
+	if c.Mode = mode; err == nil {
 		err = e.inner().Decide(verb, &c, list, fromhttp.Lookup(s.Request), d.inner())
+	}
+	if d.inner().Receipt() != nil {
+		decide.ReleaseWith(ctx, d.inner())
 	}
 	if d.Outcome == Unavailable && e.inner().Store().Closed() {
 		err = fmt.Errorf("ratelimit: %w", guard.ErrClosed)

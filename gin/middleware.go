@@ -4,8 +4,6 @@
 package ratelimit
 
 import (
-	"bufio"
-	"net"
 	"net/http"
 	"reflect"
 
@@ -91,37 +89,3 @@ func middleware(stage *adapter.Stage, identify func(*gin.Context) core.Identity,
 		}
 	}
 }
-
-func runToEnd(c *gin.Context, ending *adapter.Ending) {
-	w, status := &watcher{ResponseWriter: c.Writer}, http.StatusInternalServerError
-	defer func() { ending.End(status) }()
-	c.Writer = w
-	c.Next()
-	if status = c.Writer.Status(); w.hijacked {
-		status = adapter.StatusUnknown
-	} else if len(c.Errors) > 0 && !c.Writer.Written() && status == http.StatusOK {
-		status, w.awaited = adapter.StatusUnknown, ending // a middleware further out will answer the error
-	}
-}
-
-// watcher notes a hijack, which Gin reports as a 200, and a status that is set
-// after the middleware has returned.
-type watcher struct {
-	gin.ResponseWriter
-	hijacked bool
-	awaited  *adapter.Ending
-}
-
-func (w *watcher) WriteHeader(status int) {
-	if w.awaited != nil && status >= http.StatusOK {
-		w.awaited.End(status)
-	}
-	w.ResponseWriter.WriteHeader(status)
-}
-
-func (w *watcher) Hijack() (net.Conn, *bufio.ReadWriter, error) {
-	w.hijacked = true
-	return w.ResponseWriter.Hijack()
-}
-
-func (w *watcher) Unwrap() http.ResponseWriter { return w.ResponseWriter }

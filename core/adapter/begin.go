@@ -30,11 +30,11 @@ func (s *Stage) Begin(p *Pass, w http.ResponseWriter, r *http.Request, rt *Route
 	err := s.charge(p, rt)
 	if err != nil {
 		s.engine.Log().Seldom(slog.LevelError, "", "a request failed", slog.Any("error", err))
-		p.abandon(http.StatusInternalServerError)
+		p.abandon(&at, outer, http.StatusInternalServerError)
 		return err
 	}
 	if !p.decision.Allows() {
-		p.abandon(p.Decision().Status())
+		p.abandon(&at, outer, p.Decision().Status())
 		complete(&p.decision, outer, s.engine)
 		return nil
 	}

@@ -57,11 +57,15 @@ func (p *Pass) admit(at *arrival, outer *carrier, from int) {
 	stages := mounts.Count.Load()
 	header.Admit(at.header, &p.decision, from, &p.space, stages > 1)
 
-	// An open charge and a handler's Reject find the state in the context, and so
+	// A handler's Settle and Reject find the state in the context, and so
 	// does a later stage without an exchange. There it also has to hide the state
 	// of a request that sent this one.
-	carry := receipt != nil || p.decision.Spent() || inContext.request != nil || stages > 1 && stages > mounts.WithExchange.Load()
+	carry := receipt.HasEstimates() || p.client.Rules.Unlimited || p.decision.Spent() || inContext.request != nil || stages > 1 && stages > mounts.WithExchange.Load()
 	isNew := p.state.request == nil
+	nets := p.awaited != nil && len(p.awaited.SafetyNets) > 0
+	if receipt != nil || nets {
+		p.Ending = &Ending{ctx: p.client.Context, receipt: receipt}
+	}
 	if isNew && !carry && at.exchange == 0 {
 		return
 	}
@@ -71,17 +75,25 @@ func (p *Pass) admit(at *arrival, outer *carrier, from int) {
 	if carry && inContext != p.state {
 		p.original, p.Request = at.r, &newCarrier(at.r, outer, p.engine, p.state).http
 	}
-	if receipt != nil || p.awaited != nil && len(p.awaited.SafetyNets) > 0 {
-		p.Ending = &Ending{engine: p.engine, state: p.state, receipt: receipt, client: p.client, awaited: p.awaited}
+	if nets {
+		p.Ending.nets = &safetyNets{p.engine, p.state, p.client, p.awaited.SafetyNets}
 	}
-	p.entered = p.state.enter(at, &p.progress, p.Request, isNew, p.Ending != nil)
+	p.entered = p.state.enter(at, &p.progress, p.Request, isNew, nets || receipt.HasEstimates())
 }
 
-// abandon ends a pass whose handler will not run.
-func (p *Pass) abandon(status int) {
-	if receipt := p.decision.Receipt(); receipt != nil {
-		defer receipt.Release()
-		receipt.RefundByStatus(status)
+// abandon ends a pass whose handler will not run, so that no estimate is owed.
+func (p *Pass) abandon(at *arrival, outer *carrier, status int) {
+	receipt := p.decision.Receipt()
+	defer receipt.Release(decide.All)
+	receipt.RefundByStatus(status)
+	receipt.RefundEstimates()
+	if p.state.refundEstimates(at) || receipt != nil {
+		p.decision.WithdrawEstimates()
+	}
+	for _, c := range outer.latest() {
+		if c.engine != p.engine {
+			c.state.refundEstimates(at)
+		}
 	}
 }
 

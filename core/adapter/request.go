@@ -2,6 +2,7 @@ package adapter
 
 import (
 	"net/http"
+	"slices"
 	"sync"
 
 	"github.com/ratelimit/ratelimit/core/internal/decide"
@@ -135,12 +136,27 @@ func (h handle) leave(entered int, awaitedAuth, cancelled bool) (identified bool
 	over := h.passes == 0 && !h.kept
 	if over {
 		h.request.use++
-		h.identified, h.entries = false, h.entries[:0]
+		h.identified, h.entries, h.receipts = false, h.entries[:0], nil
 	}
 	if h.mu.Unlock(); over {
 		requests.Put(h.request)
 	}
 	return identified
+}
+
+// refundEstimates does so if the arrival is this request on its way to its first
+// handler, and reports whether it is.
+func (h handle) refundEstimates(at *arrival) bool {
+	if !h.lock() {
+		return false
+	}
+	receipts := h.receipts
+	onItsWay := at.continues(&h.first, nil) && !slices.ContainsFunc(h.entries, func(e entry) bool { return e.stage == at.stage || e.left })
+	h.mu.Unlock()
+	for i := 0; onItsWay && i < len(receipts); i++ {
+		receipts[i].RefundEstimates()
+	}
+	return onItsWay
 }
 
 // open returns the receipts so far, and whether the after-auth middleware was

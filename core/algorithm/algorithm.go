@@ -29,8 +29,8 @@ type Algorithm struct {
 	// The arguments are those of the Go steps, with field names in lower case and
 	// r.align one of "none", "clock" and "month", for which r.ends has the month's start and
 	// the next two. A step changes s in place and
-	// returns a table with allowed, remaining, reset, wait, stamp, write and
-	// expires. With KeepsLog, s has length, get(i) from 1, append(record),
+	// returns a table with allowed, remaining, reset, wait, stamp, write,
+	// expires and debt. With KeepsLog, s has length, get(i) from 1, append(record),
 	// drop(n) for the first n, and keep(n) to cut off all after them. For a log of
 	// running totals, change(i, n) adds n to a stored record's count and to the extra
 	// of all from it on, and has the record removed if its count is then zero.
@@ -126,12 +126,14 @@ type Outcome struct {
 	State State
 	// Expires is the time from which State means the same as the zero State.
 	Expires int64
+	// Debt is the units used beyond the capacity. A custom algorithm may leave it out.
+	Debt int64
 }
 
 // report fills in the numbers of a Result, given the units that are free (below
 // zero in debt) and a function that tells when n units will be.
-func (res *Result) report(r *Rule, now, cost, free int64, freeAt func(n int64) int64) {
-	res.Remaining = max(free, 0)
+func (res *Outcome) report(r *Rule, now, cost, free int64, freeAt func(n int64) int64) {
+	res.Remaining, res.Debt = max(free, 0), max(-free, 0)
 	if res.Remaining < r.Capacity {
 		res.Reset = freeAt(res.Remaining+1) - now
 	}

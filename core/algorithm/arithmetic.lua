@@ -30,10 +30,10 @@ local function addCount(count, delta)
   return min(max(count + delta, 0), MAX_COUNT)
 end
 
--- report is Result.report of algorithm.go. It calls freeAt(r, s, n).
+-- report is Outcome.report of algorithm.go. It calls freeAt(r, s, n).
 local function report(out, r, s, now, cost, free, freeAt)
   local remaining = free > 0 and free or 0
-  out.remaining = remaining
+  out.remaining, out.debt = remaining, remaining - free
   out.reset = remaining < r.capacity and freeAt(r, s, remaining + 1) - now or 0
   out.wait = free < cost and freeAt(r, s, cost) - now or 0
   return out

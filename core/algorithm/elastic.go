@@ -35,7 +35,7 @@ func elasticAdjust(r *Rule, s State, now, stamp, delta int64) (out Outcome) {
 }
 
 func elasticWindow(r *Rule, w Record, now int64) Record {
-	if now < w.Time {
+	if now < w.Time && w.Count > 0 {
 		return w
 	}
 	return Record{Time: now + r.Interval, Extra: now}

@@ -1,9 +1,9 @@
 local function open(r, w, now)
-  if now >= w.time then w.time, w.count, w.extra = now + r.interval, 0, now end
+  if now >= w.time or w.count == 0 then w.time, w.count, w.extra = now + r.interval, 0, now end
 end
 
 local function finish(r, w, now, cost, allowed, write)
-  local out = {allowed = allowed, write = write, stamp = w.extra, expires = w.time}
+  local out = {allowed = allowed, write = write, stamp = w.extra, expires = w.count > 0 and w.time or 0}
   return report(out, r, w, now, cost, r.limit - w.count, windowEnd)
 end
 

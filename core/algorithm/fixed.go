@@ -36,12 +36,12 @@ func fixedAdjust(r *Rule, s State, now, stamp, delta int64) (out Outcome) {
 	return out
 }
 
-// fixedWindow returns the stored window, or an empty one if that is over.
+// fixedWindow returns the stored window, or an empty one if that is over or unused.
 func fixedWindow(r *Rule, w Record, now int64) Record {
 	switch {
 	case r.Ends[0] != 0:
 		return windowByEnds(r, w, now)
-	case now < w.Time:
+	case now < w.Time && w.Count > 0:
 		return w
 	case r.Align == AlignClock:
 		return Record{Time: now - now%r.Interval + r.Interval}
@@ -60,7 +60,7 @@ func windowByEnds(r *Rule, w Record, now int64) Record {
 		next = r.Ends[i]
 	}
 	switch {
-	case now >= w.Time:
+	case now >= w.Time || w.Count == 0:
 		return Record{Time: next}
 	case w.Time < r.Ends[2] && w.Time != r.Ends[1]:
 		w.Time = min(w.Time, next)
@@ -81,6 +81,8 @@ func MonthEnds(now int64) (ends [3]int64) {
 // endWindow completes the outcome for a window that frees all its Count at
 // once, at its Time.
 func (out *Outcome) endWindow(r *Rule, w Record, now, cost, stamp int64) {
-	out.State.Record, out.Expires, out.Stamp = w, w.Time, stamp
+	if out.Stamp = stamp; w.Count > 0 { // one whose every charge was refunded has never opened
+		out.State.Record, out.Expires = w, w.Time
+	}
 	out.report(r, now, cost, r.Limit-w.Count, func(int64) int64 { return w.Time })
 }

@@ -7,7 +7,7 @@ end
 
 -- open is fixedWindow of fixed.go. It reports whether it cut the window short.
 local function open(r, w, now)
-  if now < w.time then
+  if now < w.time and w.count > 0 then
     local before = w.time
     if r.align == 'other' and w.time < r.ends[3] and w.time ~= r.ends[2] then w.time = min(w.time, nextEnd(r, now)) end
     return w.time < before
@@ -23,7 +23,7 @@ local function open(r, w, now)
 end
 
 local function finish(r, w, now, cost, allowed, write)
-  local out = {allowed = allowed, write = write, stamp = w.time, expires = w.time}
+  local out = {allowed = allowed, write = write, stamp = w.time, expires = w.count > 0 and w.time or 0}
   return report(out, r, w, now, cost, r.limit - w.count, windowEnd)
 end
 

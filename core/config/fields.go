@@ -106,6 +106,9 @@ func (d *decoder) policyFields(p *policySource) fieldSet {
 		"align":          func(v value) { p.Align = d.flag(v) },
 		"burst":          func(v value) { p.Burst = d.number(v) },
 		"maxLockout":     func(v value) { p.MaxLockout = d.duration(v) },
+		"concurrent":     func(v value) { p.Concurrent = d.number(v) },
+		"lease":          func(v value) { p.Lease = d.duration(v) },
+		"wait":           func(v value) { p.Wait = d.duration(v) },
 		"countStatus":    func(v value) { p.CountStatus = d.texts(v) },
 		"settle":         func(v value) { p.Settle = d.flag(v) },
 		"shadow":         func(v value) { p.Shadow = d.flag(v) },
@@ -123,8 +126,9 @@ func (d *decoder) plan(v value) (plan core.Plan) {
 		return core.Plan{Rate: d.text(v)}
 	}
 	d.fields(v, fieldSet{
-		"rate":  func(v value) { plan.Rate = d.text(v) },
-		"burst": func(v value) { plan.Burst = d.number(v) },
+		"rate":       func(v value) { plan.Rate = d.text(v) },
+		"burst":      func(v value) { plan.Burst = d.number(v) },
+		"concurrent": func(v value) { plan.Concurrent = d.number(v) },
 	})
 	return plan
 }

@@ -55,6 +55,9 @@ func (s Store) Validate() error {
 // Check accepts every algorithm.
 func (Store) Check(*algorithm.Algorithm) error { return nil }
 
+// KeepsLeases implements store.Leaser.
+func (Store) KeepsLeases() {}
+
 // Open fails if the directory cannot be written to, or has another user's files
 // that this one cannot read.
 func (s Store) Open(env store.Env) (store.Counters, error) {

@@ -155,7 +155,7 @@ func (m *mirror) apply(seed uint64, verb store.Verb, counters []*mirrored, ops [
 
 	for i, c := range counters {
 		out := want[i].Outcome
-		if verb != store.Reset && (out.Result != ops[i].Outcome.Result || want[i].Now != ops[i].Now) {
+		if verb != store.Reset && (out.Result != ops[i].Outcome.Result || out.Debt != ops[i].Outcome.Debt || want[i].Now != ops[i].Now) {
 			require.Failf(m.t, "the store disagrees", "seed %d, verb %d, rule %+v\nwant %+v\ngot  %+v at %d", seed, verb, *c.rule, want[i], ops[i].Outcome.Result, ops[i].Now)
 		}
 		if out.Write {

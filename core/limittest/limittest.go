@@ -59,16 +59,23 @@ func Unlimited() *core.Engine {
 	return engine
 }
 
-// Exhaust uses up all that the subject has left of a named policy.
+// Exhaust uses up all that the subject has left of a named policy. It holds the
+// slots of a concurrent one until the test ends.
 func (r *Rig) Exhaust(s core.Subject, policy string) {
 	r.t.Helper()
 	d, err := r.Engine.Peek(r.t.Context(), s, policy)
 	require.NoError(r.t, err)
 	quotas := slices.Collect(d.Quotas())
 	require.Len(r.t, quotas, 1, "%q does not limit this subject, or the store is down", policy)
-	if s.Cost = quotas[0].Remaining; s.Cost > 0 {
-		_, err = r.Engine.Take(r.t.Context(), s, policy)
+	for left := quotas[0].Remaining; left > 0; left -= s.Cost {
+		if s.Cost = left; quotas[0].Concurrent {
+			s.Cost = 1
+		}
+		d, err = r.Engine.Take(r.t.Context(), s, policy)
 		require.NoError(r.t, err)
+		if !quotas[0].Concurrent {
+			d.Release(r.t.Context()) // an estimate is then final
+		}
 	}
 }
 

@@ -9,6 +9,7 @@ import (
 	"github.com/ratelimit/ratelimit/core/algorithm"
 	"github.com/ratelimit/ratelimit/core/internal/guard"
 	"github.com/ratelimit/ratelimit/core/internal/keyhash"
+	"github.com/ratelimit/ratelimit/core/internal/lease"
 	"github.com/ratelimit/ratelimit/core/memstore"
 	"github.com/ratelimit/ratelimit/core/store"
 )
@@ -39,15 +40,16 @@ type switchedCounters struct {
 }
 
 func (c switchedCounters) Apply(ctx context.Context, verb store.Verb, ops []store.Op) error {
-	if !c.down.Load() {
+	// A slot that is freed in an outage would come back by expiry.
+	if !c.down.Load() || verb == store.Adjust && ops[0].Rule.Algorithm == lease.Count {
 		return c.Counters.Apply(ctx, verb, ops)
 	}
 	return errors.New("limittest: the store is switched off")
 }
 
-func (c switchedCounters) TakeKnown(p *store.Policy, hash uint64, rule *algorithm.Rule, cost int64) (remaining, reset, wait, now int64, allowed, known bool) {
+func (c switchedCounters) TakeKnown(p *store.Policy, hash uint64, rule *algorithm.Rule, cost int64) (free, reset, wait, stamp, now int64, allowed, known bool) {
 	if c.down.Load() {
-		return 0, 0, 0, 0, false, false
+		return 0, 0, 0, 0, 0, false, false
 	}
 	return c.memory.TakeKnown(p, hash, rule, cost)
 }

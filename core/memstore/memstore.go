@@ -41,6 +41,9 @@ type Store struct {
 // Check accepts every algorithm.
 func (Store) Check(*algorithm.Algorithm) error { return nil }
 
+// KeepsLeases implements store.Leaser.
+func (Store) KeepsLeases() {}
+
 // Open returns empty counters.
 func (s Store) Open(env store.Env) (store.Counters, error) {
 	if s.MaxKeys < 0 || s.MaxLogBytes < 0 {

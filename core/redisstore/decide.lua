@@ -4,7 +4,7 @@
 
 local PEEK, ADJUST, RESET = 1, 2, 3 -- and 4, wire.go's refuse
 local REJECTED, ALLOWED, PENALISED, FAILED = 2, 3, 4, 5
-local ANSWER, NO_RECORD = '>Bi8i8i8i8i8i8i8i8', {time = 0, count = 0, extra = 0}
+local ANSWER, NO_RECORD = '>Bi8i8i8i8i8i8i8i8i8', {time = 0, count = 0, extra = 0}
 
 local function load(op)
   if op.rule.keepsLog then
@@ -43,7 +43,7 @@ local function compute(verb, ops, count, before)
     end
     op.value = out.write and out.expires > now and (op.rule.keepsLog or encode(op.state))
     local record = (verb == RESET or op.rule.keepsLog) and NO_RECORD or op.state
-    answers[before + i + 1] = pack(ANSWER, form, out.remaining or 0, out.reset or 0, out.wait or 0, out.stamp or 0, out.expires or 0, record.time, record.count, record.extra)
+    answers[before + i + 1] = pack(ANSWER, form, out.remaining or 0, out.reset or 0, out.wait or 0, out.stamp or 0, out.expires or 0, record.time, record.count, record.extra, out.debt or 0)
   end
 end
 

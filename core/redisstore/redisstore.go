@@ -72,6 +72,9 @@ func (s Store) Check(a *algorithm.Algorithm) error {
 	return nil
 }
 
+// KeepsLeases implements store.Leaser.
+func (Store) KeepsLeases() {}
+
 // Open connects to nothing: the first request does.
 func (s Store) Open(env store.Env) (store.Counters, error) {
 	if err := s.Validate(); err != nil {

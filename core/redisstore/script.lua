@@ -54,7 +54,7 @@ local function shortcut(ops, count, before)
     -- Only SET gives a key its expiry. It costs more than SETRANGE, so of the open
     -- windows only a call's first gets it, in case its expiry was taken away.
     op.expires = before + i == 1 and ends
-    if ends <= now then
+    if ends <= now or used == 0 then
       if op.rule.align ~= 'none' then return false end
       ends, used = now + op.rule.interval, 0
       op.expires = ends

@@ -25,8 +25,8 @@ import (
 const (
 	// The shortcut admitted the request. This is the record that it wrote.
 	formRecord, recordSize = 1, 25
-	// The long way: remaining 8, reset 8, wait 8, stamp 8, expires 8, and the state's three numbers.
-	formRejected, formAllowed, formPenalised, longSize = 2, 3, 4, 65
+	// The long way: remaining 8, reset 8, wait 8, stamp 8, expires 8, the state's three numbers, and debt 8.
+	formRejected, formAllowed, formPenalised, longSize = 2, 3, 4, 73
 	// The request failed: a length 2, and a message.
 	formFailed = 5
 
@@ -198,6 +198,7 @@ func (c *call) read(first int, ops []store.Op) error {
 				Result:  algorithm.Result{Allowed: answer[0] == formAllowed, Remaining: number(0), Reset: number(1), Wait: number(2), Stamp: number(3)},
 				Write:   answer[0] == formPenalised,
 				Expires: number(4),
+				Debt:    number(8),
 				State:   algorithm.State{Record: algorithm.Record{Time: number(5), Count: number(6), Extra: number(7)}},
 			}
 		}

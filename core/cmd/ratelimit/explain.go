@@ -63,6 +63,9 @@ func printExplanation(w io.Writer, x *inspect.Explanation) {
 		if p.Skipped != "" {
 			key = "not charged: " + p.Skipped
 		}
+		if p.Wait != "" {
+			p.Rate += ", waits up to " + p.Wait
+		}
 		if p.Shadow {
 			p.Policy += " (shadow)"
 		}

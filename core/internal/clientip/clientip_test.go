@@ -31,7 +31,7 @@ func TestResolve(t *testing.T) {
 		{xff, "192.0.2.1", nil, "192.0.2.1", Peer},
 		{xff, "[::ffff:192.0.2.1]:1", nil, "192.0.2.1", Peer},
 		{xff, "", []string{"198.51.100.1"}, "invalid IP", Peer},
-		{xff, proxy, nil, "10.0.0.1", Peer},
+		{xff, proxy, nil, "10.0.0.1", Proxy},
 		{xff, "@", []string{"198.51.100.1"}, "198.51.100.1", Forwarded},
 		{xff, "[fe80::1%eth0]:1", []string{"[2001:DB8::1%x]:80"}, "2001:db8::1", Forwarded},
 		{xff, "[::ffff:10.0.0.1]:1", []string{"2001:db8::1"}, "2001:db8::1", Forwarded},

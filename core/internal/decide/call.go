@@ -5,6 +5,8 @@ import (
 	"slices"
 	"sync"
 
+	"github.com/ratelimit/ratelimit/core/internal/keyhash"
+	"github.com/ratelimit/ratelimit/core/internal/lease"
 	"github.com/ratelimit/ratelimit/core/internal/rules"
 	"github.com/ratelimit/ratelimit/core/store"
 )
@@ -14,22 +16,28 @@ import (
 type call struct {
 	engine *Engine
 	ctx    context.Context
-	// ops and checks run in parallel.
-	ops    []store.Op
-	checks []Check
-	keys   []byte
+	// ops and checks run in parallel. The first are the policies' own, and after
+	// them come the markers, each of which counts the open charges of one.
+	ops      []store.Op
+	checks   []Check
+	policies int
+	marks    []int
+	keys     []byte
+	// claims has, on a shared store, one for each slot and marker of the latest attempt.
+	claims []lease.Claim
 	// doomed says that the stage cannot pass whatever the store says, so nothing
-	// may be charged.
-	doomed bool
-	// nets says that there are safety nets, and formerly that a counter may replace others.
-	nets, formerly bool
+	// may be charged. failed says that the store failed in the latest attempt.
+	doomed, failed bool
+	// These say that there is a safety net, a policy that may be waited for, something
+	// to hold until the request ends, and a counter that may replace others.
+	nets, waits, holds, formerly bool
 }
 
 var calls = sync.Pool{New: func() any { return new(call) }}
 
 func newCall(ctx context.Context, e *Engine) *call {
 	c, _ := calls.Get().(*call)
-	*c = call{engine: e, ctx: ctx, ops: c.ops[:0], checks: c.checks[:0], keys: c.keys[:0]}
+	*c = call{engine: e, ctx: ctx, ops: c.ops[:0], checks: c.checks[:0], keys: c.keys[:0], marks: c.marks[:0], claims: c.claims[:0]}
 	return c
 }
 
@@ -48,37 +56,51 @@ func (c *call) keySpace() []byte {
 }
 
 func (c *call) add(t *rules.Tier, counter uint64, key []byte, cost int64, refundable bool) {
+	p := t.Policy
 	c.keys = c.keys[:min(len(c.keys)+len(key), cap(c.keys))]
-	ch := Check{Tier: t, counter: counter}
+	c.checks, c.ops = append(c.checks, Check{Tier: t, counter: counter, Hash: keyhash.Of(counter, key), Cost: cost}), append(c.ops, store.Op{})
 	if cost > t.Rule.Capacity {
-		ch.state, cost, c.doomed = neverFits, 0, c.doomed || !t.Policy.Shadow
+		c.checks[len(c.checks)-1].state, cost, c.doomed = neverFits, 0, c.doomed || !p.Shadow
 	}
-	c.nets = c.nets || t.Policy.SafetyNet
-	c.checks, c.ops = append(c.checks, ch), append(c.ops, store.Op{})
+	c.nets, c.waits, c.holds = c.nets || p.SafetyNet, c.waits || p.Waits, c.holds || p.Concurrent
 	op := &c.ops[len(c.ops)-1]
-	op.Counter, op.Key, op.Policy, op.Rule = counter, key, &t.Policy.Stored, &t.Rule
-	op.Cost, op.Shadow, op.Refundable = cost, t.Policy.Shadow, refundable
+	op.Counter, op.Key, op.Policy, op.Rule = counter, key, &p.Stored, &t.Rule
+	op.Cost, op.Shadow, op.Refundable = cost, p.Shadow, refundable
 }
 
 func (c *call) has(p *rules.Policy) bool {
 	return slices.ContainsFunc(c.checks, func(ch Check) bool { return ch.Tier.Policy == p })
 }
 
-// send gets each check its answer. Only a bug is returned.
-func (c *call) send(verb store.Verb) error {
-	for i := range c.checks {
-		c.checks[i].Source = FromNobody
-	}
+// complete follows the last add.
+func (c *call) complete(mode Mode) {
 	if c.nets {
 		c.askSafetyNets()
 	}
+	c.policies = len(c.ops)
+	for i := range c.policies {
+		// Nothing tells the status of a Take, so only an estimate leaves it open.
+		if p := c.checks[i].Tier.Policy; p.Open && !p.Shadow && c.engine.marks && (mode == InMiddleware || mode != Replaying && p.Spec.Settle) {
+			c.addMarker(i)
+		}
+	}
+}
+
+// send gets each check its answer. Only a bug is returned.
+func (c *call) send(verb store.Verb) error {
+	var pending []int
 	if c.doomed {
-		verb = store.Peek
+		verb, pending = store.Peek, c.where(func(ch *Check, _ *store.Op) bool { return ch.Source != FromNet })
 	}
-	if len(c.ops) == 0 || c.ask(FromStore, verb, c.pending()) {
-		return nil
+	if c.failed = len(c.ops) > 0 && !c.ask(FromStore, verb, pending); c.failed {
+		return c.storeFailed(verb)
 	}
-	return c.storeFailed(verb)
+	return nil
+}
+
+// passed reports whether no policy stands in the request's way.
+func (c *call) passed() bool {
+	return !slices.ContainsFunc(c.checks[:c.policies], func(ch Check) bool { return ch.Violated() || ch.state == unavailable })
 }
 
 // askSafetyNets keeps only those that are used up. They are charged elsewhere.
@@ -94,16 +116,6 @@ func (c *call) askSafetyNets() {
 		}
 	}
 }
-
-// pending returns the ops that the store has to answer, or nil if that is all.
-func (c *call) pending() []int {
-	if !c.nets || !c.doomed {
-		return nil
-	}
-	return c.where(func(ch *Check, _ *store.Op) bool { return ch.Source == FromNobody })
-}
-
-func (c *call) all() []int { return c.where(func(*Check, *store.Op) bool { return true }) }
 
 // where returns the indexes of the ops that match, and never nil.
 func (c *call) where(match func(*Check, *store.Op) bool) []int {
@@ -140,7 +152,7 @@ func (c *call) ask(source Source, verb store.Verb, some []int) (answered bool) {
 
 // record adds the checks to a decision.
 func (c *call) record(d *Decision) {
-	for i := range c.checks {
+	for i := range c.policies {
 		*d.push() = c.checks[i]
 	}
 }

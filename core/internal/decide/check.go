@@ -32,7 +32,7 @@ const (
 	neverFits
 	failedOpen
 	unavailable
-	withdrawn // refunded, to be charged again by identity
+	withdrawn // refunded, so that it stands in nobody's way
 )
 
 // Source is who answered a check. Times of different sources do not compare.
@@ -44,6 +44,7 @@ const (
 	FromStore
 	FromLocal
 	FromNet
+	FromQueue
 	FromLimiter
 	FromOldLimiter // one that wants the X-RateLimit headers in every mode
 	fromOtherEngine
@@ -51,26 +52,40 @@ const (
 
 // Check is one policy's answer. Times are in microseconds, as in algorithm.Result.
 type Check struct {
-	Tier                        *rules.Tier
-	Remaining, Reset, Wait, Now int64
-	counter                     uint64
-	Source                      Source
-	state                       state
+	Tier *rules.Tier
+	// Free is the units left, below zero in debt.
+	Free, Reset, Wait, Now int64
+	// Cost is the units asked for. With stamp and hash it is enough for a refund in memory.
+	Cost, stamp int64
+	// Hash tells one client's counter from all others, within this process. It is
+	// zero for an own limiter.
+	counter, Hash uint64
+	Source        Source
+	state         state
+	// Pending says that the request would fit if what others hold came back.
+	Pending bool
 	// Twin is, from 2 up, the number that tells the policy from others of its
 	// name in one response.
 	Twin uint16
 }
 
 func (ch *Check) answer(op *store.Op, source Source) {
-	res := &op.Outcome.Result
-	ch.Remaining, ch.Reset, ch.Now, ch.Source = res.Remaining, res.Reset, op.Now, source
+	res := &op.Outcome
+	ch.Free, ch.Reset, ch.Now, ch.Source, ch.stamp = res.Remaining-res.Debt, res.Reset, op.Now, source, res.Stamp
 	if ch.state == neverFits {
 		return
 	}
 	if ch.Wait, ch.state = res.Wait, admitted; !res.Allowed {
 		ch.state = rejected
 	}
+	ch.Pending = !res.Allowed && ch.Tier.Policy.Concurrent
 }
+
+// Remaining returns the whole units left.
+func (ch *Check) Remaining() int64 { return max(ch.Free, 0) }
+
+// Used returns all the units used, debt included.
+func (ch *Check) Used() int64 { return max(ch.Tier.Rule.Capacity-ch.Free, 0) }
 
 // Answered reports whether the check has numbers.
 func (ch *Check) Answered() bool { return ch.state <= neverFits && ch.Source != FromNobody }

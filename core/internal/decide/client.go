@@ -18,16 +18,29 @@ type Client struct {
 	Identity rules.Identity
 	// Endpoint serves the limits that name none.
 	Endpoint *rules.Endpoint
-	// Cost, if not zero, overrides every policy's.
-	Cost int64
+	// Cost, if not zero, overrides every policy's, and Costs that of the policies named.
+	Cost  int64
+	Costs map[string]int64
 	// HTTP is only handed on to the application's functions. It may be nil.
 	HTTP *http.Request
 
+	Mode Mode
 	// Identified says that authentication is over, whatever it found.
 	Identified bool
 	// ExemptAddr skips every policy, and ExemptIdentity those after authentication.
 	ExemptAddr, ExemptIdentity bool
 }
+
+// Mode is who asks, which decides who waits and what a receipt keeps.
+type Mode uint8
+
+// The modes.
+const (
+	InMiddleware Mode = iota // waits as the policies say
+	Taking                   // never waits
+	Waiting                  // waits for any policy, until the context ends
+	Replaying                // never waits, and ends each request before the next
+)
 
 // Lookup returns the value of a header, query or param part, or "". It is no
 // field of Client, which would move its closure to the heap. It may be nil.

@@ -5,6 +5,8 @@ import (
 	"slices"
 
 	"github.com/ratelimit/ratelimit/core/internal/guard"
+	"github.com/ratelimit/ratelimit/core/internal/keyhash"
+	"github.com/ratelimit/ratelimit/core/internal/lease"
 	"github.com/ratelimit/ratelimit/core/internal/rules"
 	"github.com/ratelimit/ratelimit/core/store"
 )
@@ -48,15 +50,20 @@ func CountersOf(e *Engine, c *Client, b *rules.Binding, lookup Lookup) (all []Co
 
 // Read asks the store itself, and so fails in an outage.
 func Read(e *Engine, c *Client, counter Counter) (Check, error) {
-	ops, ch := []store.Op{counter.op}, Check{Tier: counter.Tier}
+	ops, ch := []store.Op{counter.op}, Check{Tier: counter.Tier, Cost: counter.op.Cost}
+	if counter.Tier.Policy.Concurrent && e.store.Memory == nil {
+		ops[0].Rule = lease.Shared(ops[0].Rule, 0)
+	}
 	if e.store.Apply(c.Context, store.Peek, ops) {
 		ch.answer(&ops[0], FromStore)
 	}
 	return ch, ops[0].Err
 }
 
-// Reset forgets counters. It clears the local ones even if the store is down.
+// Reset forgets counters. It clears the local ones even if the store is down. Slots
+// stay, as their requests are still under way.
 func Reset(e *Engine, c *Client, counters []Counter) (err error) {
+	counters = slices.DeleteFunc(slices.Clone(counters), func(counter Counter) bool { return counter.Tier.Policy.Concurrent })
 	for some := range slices.Chunk(counters, store.MaxOps) {
 		ops := make([]store.Op, len(some))
 		for i := range some {
@@ -65,6 +72,9 @@ func Reset(e *Engine, c *Client, counters []Counter) (err error) {
 		e.store.Apply(c.Context, store.Reset, ops)
 		err = errors.Join(err, guard.Failure(ops))
 		e.local.Apply(c.Context, store.Reset, ops)
+		for i := range ops {
+			e.queue.Wake(keyhash.Of(ops[i].Counter, ops[i].Key))
+		}
 	}
 	return err
 }

@@ -15,8 +15,8 @@ import (
 // those of the request's earlier stages, and what may still change to d's
 // receipt. An error is a bug; an outage shows in d.
 func (e *Engine) Decide(verb store.Verb, c *Client, limits []rules.Binding, lookup Lookup, d *Decision) error {
-	d.beginStage(c.Rules)
-	if len(limits) == 1 && verb == store.Take && limits[0].Policy.Plain && e.shortcut(c, &limits[0], lookup, d) {
+	d.beginStage(e, c.Rules)
+	if len(limits) == 1 && verb == store.Take && limits[0].Policy.Plain && c.Mode != Waiting && e.shortcut(c, &limits[0], lookup, d) {
 		return nil
 	}
 	call := newCall(c.Context, e)
@@ -26,9 +26,15 @@ func (e *Engine) Decide(verb store.Verb, c *Client, limits []rules.Binding, look
 			return err
 		}
 	}
-	err := call.send(verb)
+	call.complete(c.Mode)
+	var err error
+	if verb == store.Take && call.policies > 0 && (c.Mode == Waiting || c.Mode == InMiddleware && call.waits) {
+		err = takeInTurn(call, c.Mode)
+	} else {
+		err = call.attempt(verb)
+	}
 	if err == nil && call.formerly && verb == store.Take && migrate(e, c, limits, lookup, call) {
-		err = call.send(verb)
+		err = call.attempt(verb)
 	}
 	if err != nil {
 		return err
@@ -38,12 +44,12 @@ func (e *Engine) Decide(verb store.Verb, c *Client, limits []rules.Binding, look
 		return nil
 	}
 	if d.Allows() {
-		d.keepOpen(e, c, limits, call)
+		keepOpen(d, c, limits, call)
 		if err := askLimiters(e, c, limits, d); err != nil {
 			return err
 		}
 	}
-	report(e, c, call, d)
+	report(e, c, d)
 	return nil
 }
 
@@ -82,20 +88,22 @@ func (e *Engine) shortcut(c *Client, b *rules.Binding, lookup Lookup, d *Decisio
 	k, _ := appendKey(space[:0], c, b, lookup, e.log)
 	counter := counterOf(c, b, t, d, nil)
 	hash, started := keyhash.Of(counter, k), e.store.Started()
-	remaining, reset, wait, now, allowed, known := memory.TakeKnown(&b.Policy.Stored, hash, &t.Rule, cost)
+	free, reset, wait, stamp, now, allowed, known := memory.TakeKnown(&b.Policy.Stored, hash, &t.Rule, cost)
 	if !known {
 		return false
 	}
 	e.store.Finished(started)
 	ch := d.push()
-	ch.Tier, ch.counter, ch.Source = t, counter, FromStore
-	ch.Remaining, ch.Reset, ch.Wait, ch.Now = remaining, reset, wait, now
+	ch.Tier, ch.counter, ch.Hash, ch.Source = t, counter, hash, FromStore
+	ch.Free, ch.Reset, ch.Wait, ch.Now, ch.Cost, ch.stamp = free, reset, wait, now, cost, stamp
 	if !allowed {
-		ch.state = rejected
+		ch.state, ch.Pending = rejected, b.Policy.Concurrent
 		d.conclude()
+	} else if b.Policy.Concurrent {
+		d.openReceipt(c.Context).addHold(hold{tier: t, hash: hash, line: hash, cost: 1, source: FromStore})
 	}
 	if e.observe != nil {
-		tell(e, c, ch, hash, cost, allowed)
+		tell(e, c, ch, allowed)
 	}
 	return true
 }
@@ -111,7 +119,7 @@ func provisional(c *Client, p *rules.Policy) bool { return p.AfterAuth && !c.Ide
 
 // refundable reports whether a charge may come back before its time.
 func refundable(c *Client, p *rules.Policy) bool {
-	return p.Open || provisional(c, p) || len(c.Rules.Spec.Limiters) > 0
+	return p.Open || p.Concurrent || provisional(c, p) || len(c.Rules.Spec.Limiters) > 0
 }
 
 // counterOf keeps apart two limits that start-up could not see together, such as

@@ -1,6 +1,7 @@
 package decide
 
 import (
+	"context"
 	"net/http"
 	"slices"
 	"time"
@@ -20,6 +21,7 @@ type Decision struct {
 	whole      bool
 	RetryAfter time.Duration
 
+	engine  *Engine
 	rules   *rules.Set
 	receipt *Receipt
 	// The first checks are inline, so that most decisions need no allocation.
@@ -64,6 +66,16 @@ func (d *Decision) Spent() bool {
 	return false
 }
 
+// WithdrawEstimates notes that those of the earlier stages were refunded.
+func (d *Decision) WithdrawEstimates() {
+	for i := range d.Stage() {
+		if ch := d.At(i); ch.Tier.Policy.Spec.Settle {
+			ch.Wait = 0
+		}
+	}
+	d.conclude()
+}
+
 // Whole reports whether MarkWhole was called.
 func (d *Decision) Whole() bool { return d.whole }
 
@@ -73,10 +85,10 @@ func (d *Decision) MarkWhole() { d.whole = true }
 // After puts the checks of what came earlier in the request in front of the
 // decision's own, so that its wait covers them too.
 func (d *Decision) After(earlier *Decision) {
-	joined := Decision{rules: d.rules, receipt: d.receipt}
+	joined := Decision{engine: d.engine, rules: d.rules, receipt: d.receipt}
 	for i := range earlier.Len() {
 		if ch := *earlier.At(i); !d.covers(ch.Tier.Policy) {
-			if earlier.rules != d.rules && ch.Source == FromStore {
+			if earlier.engine != d.engine && ch.Source == FromStore {
 				ch.Source = fromOtherEngine
 			}
 			*joined.push() = ch
@@ -107,8 +119,15 @@ func (d *Decision) WaitFor(i int) (wait int64, blocks bool) {
 	return wait, wait > 0
 }
 
-func (d *Decision) beginStage(set *rules.Set) {
-	d.stage, d.rules, d.Outcome = d.count, set, Allowed
+func (d *Decision) openReceipt(ctx context.Context) *Receipt {
+	if d.receipt == nil {
+		d.receipt = &Receipt{engine: d.engine, ctx: ctx}
+	}
+	return d.receipt
+}
+
+func (d *Decision) beginStage(e *Engine, set *rules.Set) {
+	d.stage, d.engine, d.rules, d.Outcome = d.count, e, set, Allowed
 }
 
 func (d *Decision) push() *Check {

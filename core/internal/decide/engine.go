@@ -4,6 +4,7 @@
 package decide
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -18,7 +19,9 @@ import (
 	"github.com/ratelimit/ratelimit/core/internal/clock"
 	"github.com/ratelimit/ratelimit/core/internal/fallback"
 	"github.com/ratelimit/ratelimit/core/internal/guard"
+	"github.com/ratelimit/ratelimit/core/internal/lease"
 	"github.com/ratelimit/ratelimit/core/internal/logbook"
+	"github.com/ratelimit/ratelimit/core/internal/queue"
 	"github.com/ratelimit/ratelimit/core/internal/rules"
 	"github.com/ratelimit/ratelimit/core/memstore"
 	"github.com/ratelimit/ratelimit/core/store"
@@ -38,6 +41,15 @@ type Engine struct {
 	observe func(Event)
 	mounts  Mounts
 
+	clock  clockwork.Clock
+	queue  queue.Queue
+	leases *lease.Table
+	// marks says that the store can count open charges.
+	marks bool
+	// closing ends all waiting.
+	closing chan struct{}
+	close   func() error
+
 	// reloading orders reloads, and the mounting of lists that they have to check.
 	reloading sync.Mutex
 	lists     []*LimitList
@@ -55,13 +67,19 @@ type Options struct {
 // New opens the rules' store.
 func New(set *rules.Set, o Options) (e *Engine, err error) {
 	e = &Engine{now: clock.Microseconds(o.Clock), log: logbook.New(o.Logger), observe: o.Decision, twins: map[string]int{}}
-	env := store.Env{Now: e.now, ClockSet: o.Clock != nil, Logger: e.log.Logger, Algorithms: append(algorithm.Builtin(), set.Spec.Algorithms...)}
+	env := store.Env{Now: e.now, ClockSet: o.Clock != nil, Logger: e.log.Logger, Algorithms: slices.Concat(algorithm.Builtin(), set.Spec.Algorithms, []*algorithm.Algorithm{lease.Holders})}
 	if e.store, err = guard.Open(set.Spec.Store, env, e.log, o.Store); err != nil {
 		return nil, fmt.Errorf("store: %w", err)
 	}
 	e.local = fallback.New(env, e.log)
 	e.net, _ = guard.Open(memstore.Store{}, env, e.log, guard.Observer{}) // its defaults cannot fail
-	e.started = e.now()
+	e.started, e.clock, e.marks, e.closing = e.now(), cmp.Or(o.Clock, systemClock), set.Spec.Store.Check(lease.Holders) == nil, make(chan struct{})
+	e.leases = lease.NewTable(e.clock, func(ops []store.Op) { e.store.Apply(context.Background(), store.Adjust, ops) }, e.queue.Wake)
+	e.close = sync.OnceValue(func() error {
+		e.leases.Close()
+		defer close(e.closing)
+		return e.store.Close()
+	})
 	e.rules.Store(set)
 	return e, nil
 }
@@ -80,6 +98,9 @@ func (e *Engine) Store() *guard.Store { return e.store }
 
 // Observed reports whether anybody is told of decisions.
 func (e *Engine) Observed() bool { return e.observe != nil }
+
+// Close frees what is held, and closes the store.
+func (e *Engine) Close() error { return e.close() }
 
 // Reload puts other rules in force, unless a mounted Limit would break.
 func (e *Engine) Reload(set *rules.Set) error {

@@ -28,7 +28,7 @@ func askLimiter(e *Engine, c *Client, b *rules.Binding, d *Decision) error {
 	p := b.Policy
 	v, err := callPolicy(p, "Decide", p.Limiter, c.request(b))
 	if v.Done != nil {
-		r := d.openReceipt(e, c)
+		r := d.openReceipt(c.Context)
 		r.done = append(r.done, v.Done)
 	}
 	if err != nil {
@@ -36,7 +36,7 @@ func askLimiter(e *Engine, c *Client, b *rules.Binding, d *Decision) error {
 	}
 	ch := d.push()
 	ch.Tier, ch.Source, ch.Now = &rules.Tier{Policy: p}, FromLimiter, e.now()
-	ch.Tier.Rule.Limit, ch.Remaining = min(max(v.Limit, 0), maxHeaderNumber), min(max(v.Remaining, 0), maxHeaderNumber)
+	ch.Tier.Rule.Limit, ch.Free = min(max(v.Limit, 0), maxHeaderNumber), min(max(v.Remaining, 0), maxHeaderNumber)
 	if v.XRateLimit {
 		ch.Source = FromOldLimiter
 	}
@@ -48,7 +48,7 @@ func askLimiter(e *Engine, c *Client, b *rules.Binding, d *Decision) error {
 			ch.Wait = max(min(v.RetryAfter, 100*rate.MaxInterval).Microseconds(), 1)
 		}
 		if v.Response != nil && !p.Shadow {
-			d.openReceipt(e, c).response = v.Response
+			d.openReceipt(c.Context).response = v.Response
 		}
 	}
 	d.conclude()

@@ -27,12 +27,12 @@ func formerCounters(e *Engine, c *Client, b *rules.Binding, t *rules.Tier, looku
 // migrate reports whether it has added to a counter of a call that was just
 // charged. The call is then refunded, and has to be sent again.
 func migrate(e *Engine, c *Client, limits []rules.Binding, lookup Lookup, call *call) (moved bool) {
-	if call.violated(call.all()) {
+	if !call.passed() {
 		return false
 	}
-	for i := range call.ops {
+	for i := range call.policies {
 		op, ch := &call.ops[i], &call.checks[i]
-		if ch.Source != FromStore || ch.Remaining+op.Cost != op.Rule.Capacity || op.Rule.Algorithm.Adjust == nil || e.now()-e.started > lifetime(op.Rule) {
+		if ch.Source != FromStore || ch.Remaining()+op.Cost != op.Rule.Capacity || op.Rule.Algorithm.Adjust == nil || call.isHeld(i) || e.now()-e.started > lifetime(op.Rule) {
 			continue
 		}
 		for j := range limits {
@@ -42,7 +42,7 @@ func migrate(e *Engine, c *Client, limits []rules.Binding, lookup Lookup, call *
 		}
 	}
 	if moved {
-		call.undo(call.all())
+		call.cancel()
 	}
 	return moved
 }

@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"github.com/ratelimit/ratelimit/core/internal/guard"
+	"github.com/ratelimit/ratelimit/core/internal/lease"
 	"github.com/ratelimit/ratelimit/core/internal/rules"
 	"github.com/ratelimit/ratelimit/core/store"
 )
@@ -14,14 +15,14 @@ import (
 // storeFailed does what onStoreFailure says for the ops that failed, and asks the
 // store again for the others. The stage stays all or nothing.
 func (c *call) storeFailed(verb store.Verb) error {
-	remote, local := c.where(func(ch *Check, _ *store.Op) bool { return ch.Source == FromNobody }), []int{}
+	remote, local := c.where(func(ch *Check, _ *store.Op) bool { return ch.Source != FromNet }), []int{}
 	for answered := false; !answered; answered = c.ask(FromStore, verb, remote) {
 		var err error
 		if remote, local, err = c.sortOut(remote, local); err != nil {
 			return err
 		}
 		if verb == store.Take && len(remote) > 0 && c.ask(FromLocal, store.Peek, local) && c.violated(local) {
-			verb, c.doomed = store.Peek, true
+			verb = store.Peek
 			c.ask(FromLocal, store.Take, local) // for its penalties
 			local = local[:0]
 		}
@@ -58,8 +59,10 @@ func (c *call) sortOut(remote, local []int) (_, _ []int, err error) {
 	default:
 		for _, i := range failed {
 			if c.modeOf(i) == rules.FailLocal {
-				local = append(local, i)
-				c.engine.catchUp(c.ctx, []store.Op{c.ops[i]})
+				local, c.ops[i].Rule = append(local, i), lease.InProcess(c.ops[i].Rule)
+				if c.engine.store.Memory != nil || !c.isHeld(i) {
+					c.engine.catchUp(c.ctx, []store.Op{c.ops[i]})
+				}
 			} else {
 				c.giveUp([]int{i}, failedOpen)
 			}
@@ -90,10 +93,10 @@ func (c *call) giveUp(some []int, s state) {
 	for _, i := range some {
 		switch ch := &c.checks[i]; {
 		case ch.state == neverFits:
-		case ch.Tier.Policy.Shadow:
-			ch.state = failedOpen
+		case c.ops[i].Shadow:
+			ch.state, ch.Source = failedOpen, FromNobody
 		default:
-			ch.state = s
+			ch.state, ch.Source = s, FromNobody
 		}
 	}
 }
@@ -102,12 +105,20 @@ func (c *call) violated(some []int) bool {
 	return slices.ContainsFunc(some, func(i int) bool { return c.checks[i].Violated() })
 }
 
-// undo refunds what the store has just charged.
+// undo refunds some ops that have just been charged.
 func (c *call) undo(some []int) {
-	var r Receipt
+	r := Receipt{engine: c.engine, ctx: c.ctx}
 	for _, i := range some {
-		r.add(&c.checks[i], &c.ops[i], 0, false)
+		r.addCharge(&c.checks[i], &c.ops[i], 0, false)
 	}
-	r.engine, r.ctx = c.engine, c.ctx
-	r.refund(func(*charge) bool { return true })
+	_ = r.Cancel() // a refund that is lost admits nothing
+}
+
+// cancel gives back all that an attempt which passed has charged and holds.
+func (c *call) cancel() {
+	r := Receipt{engine: c.engine, ctx: c.ctx}
+	for i := range c.ops {
+		r.add(c, i, 0, false)
+	}
+	_ = r.Cancel()
 }

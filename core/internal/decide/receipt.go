@@ -3,68 +3,81 @@ package decide
 import (
 	"context"
 	"errors"
-	"log/slog"
+	"fmt"
 	"net/http"
 	"slices"
 	"sync"
 
-	"github.com/ratelimit/ratelimit/core/internal/guard"
+	"github.com/ratelimit/ratelimit/core/internal/rate"
 	"github.com/ratelimit/ratelimit/core/internal/rules"
-	"github.com/ratelimit/ratelimit/core/store"
 )
 
 // Receipt is what a decision has left open: charges that may still be refunded or
-// settled, and what own limiters want released. It is safe for concurrent use,
-// and a nil Receipt has nothing.
+// settled, slots and markers, and what own limiters want released. It is safe for
+// concurrent use, and a nil Receipt has nothing.
 type Receipt struct {
 	engine *Engine
 	ctx    context.Context
+	// estimates are the policies with settle that were listed, charged or not.
+	estimates []*rules.Policy
 	// response is the rejection that an own limiter wants sent.
 	response http.Handler
 
 	mu      sync.Mutex
 	charges []*charge
+	holds   []hold
 	done    []func()
+	// holdSpace spares the usual lone slot an allocation.
+	holdSpace [1]hold
 }
 
-// charge is what one policy was paid.
-type charge struct {
-	policy *rules.Policy
-	op     store.Op
-	source Source
-	// check is the index in the decision.
-	check int
-	// total is all that was charged, and current the part of it that is in the
-	// window of op.Stamp. Only that part can come back.
-	total, current      int64
-	provisional, closed bool
-}
+// Part is something that a receipt can release.
+type Part uint8
 
-// keepOpen puts on the receipt those charges of a call that may have to change.
-func (d *Decision) keepOpen(e *Engine, c *Client, limits []rules.Binding, call *call) {
-	limiters := slices.ContainsFunc(limits, func(b rules.Binding) bool { return b.Policy.Limiter != nil })
-	for i := range call.checks {
+// The parts.
+const (
+	Slots    Part = 1 << iota
+	Markers       // after which the charges count as final, though they can still change
+	Limiters      // the Done of own limiters
+	All      = Slots | Markers | Limiters
+)
+
+// keepOpen puts on the receipt what a call holds, and those of its charges that
+// may have to change.
+func keepOpen(d *Decision, c *Client, limits []rules.Binding, call *call) {
+	// Any charge of a Take may be cancelled. In memory, its check is enough for that.
+	all := (c.Mode == Taking || c.Mode == Waiting) && (d.engine.store.Memory == nil || call.failed || call.holds)
+	for i := range limits {
+		if p := limits[i].Policy; p.Spec.Settle {
+			r := d.openReceipt(c.Context)
+			r.estimates, all = append(r.estimates, p), all || c.Mode == Taking || c.Mode == Waiting
+		} else if p.Limiter != nil {
+			all = true
+		}
+	}
+	for i := range call.ops {
 		p := call.checks[i].Tier.Policy
-		if forNow := provisional(c, p) && e.mounts.AfterAuth.Load(); limiters || p.Open || forNow {
-			d.openReceipt(e, c).add(&call.checks[i], &call.ops[i], d.Stage()+i, forNow)
+		forNow := provisional(c, p) && d.engine.mounts.AfterAuth.Load()
+		if all || p.Concurrent || forNow || p.Open && (c.Mode == InMiddleware || c.Mode == Replaying) {
+			d.openReceipt(c.Context).add(call, i, d.Stage()+i, forNow)
 		}
 	}
 }
 
-func (d *Decision) openReceipt(e *Engine, c *Client) *Receipt {
-	if d.receipt == nil {
-		d.receipt = &Receipt{engine: e, ctx: c.Context}
+// add puts one op of a call that has passed on the receipt.
+func (r *Receipt) add(call *call, i, index int, provisional bool) {
+	if ch := &call.checks[i]; !call.isHeld(i) {
+		r.addCharge(ch, &call.ops[i], index, provisional)
+	} else if ch.state == admitted {
+		r.addHold(call.holdAt(i))
 	}
-	return d.receipt
 }
 
-func (r *Receipt) add(ch *Check, op *store.Op, index int, provisional bool) {
-	if p := ch.Tier.Policy; ch.state == admitted && p.Algorithm.Adjust != nil {
-		r.charges = append(r.charges, &charge{
-			policy: p, source: ch.Source, check: index, total: op.Cost, current: op.Cost, provisional: provisional,
-			op: store.Op{Counter: op.Counter, Key: slices.Clone(op.Key), Policy: op.Policy, Rule: op.Rule, Stamp: op.Outcome.Stamp, Shadow: op.Shadow},
-		})
+func (r *Receipt) addHold(h hold) {
+	if r.holds == nil {
+		r.holds = r.holdSpace[:0]
 	}
+	r.holds = append(r.holds, h)
 }
 
 // Response returns the rejection that an own limiter wants sent, or nil.
@@ -75,9 +88,22 @@ func (r *Receipt) Response() http.Handler {
 	return r.response
 }
 
+// HasEstimates reports whether Settle has anything to find.
+func (r *Receipt) HasEstimates() bool { return r != nil && len(r.estimates) > 0 }
+
 // NeedsStatus reports whether RefundByStatus has anything to do.
 func (r *Receipt) NeedsStatus() bool {
 	return r != nil && slices.ContainsFunc(r.charges, func(ch *charge) bool { return len(ch.policy.Spec.CountStatus) > 0 })
+}
+
+// Holds reports whether Release has slots or markers of these parts to free.
+func (r *Receipt) Holds(parts Part) bool {
+	if r == nil {
+		return false
+	}
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return slices.ContainsFunc(r.holds, func(h hold) bool { return h.part()&parts != 0 })
 }
 
 // RefundByStatus returns the charges that a response with this status does not keep.
@@ -85,34 +111,39 @@ func (r *Receipt) RefundByStatus(status int) {
 	r.refund(func(ch *charge) bool { return !ch.policy.Counts(status) })
 }
 
+// RefundEstimates is for a request whose handler will never run.
+func (r *Receipt) RefundEstimates() {
+	r.refund(func(ch *charge) bool { return ch.policy.Spec.Settle && !ch.settled })
+}
+
 // Withdraw refunds what these policies were charged by address, so that they can
 // be charged by identity, and notes that in the request's decision.
 func (r *Receipt) Withdraw(limits []rules.Binding, d *Decision) {
-	r.refund(func(ch *charge) bool {
-		again := ch.provisional && slices.ContainsFunc(limits, func(b rules.Binding) bool { return b.Policy == ch.policy })
-		if again && ch.check < d.Len() {
-			d.At(ch.check).state = withdrawn
+	listed := func(p *rules.Policy) bool {
+		return slices.ContainsFunc(limits, func(b rules.Binding) bool { return b.Policy == p })
+	}
+	r.refund(func(ch *charge) bool { return ch.provisional && listed(ch.policy) })
+	r.free(func(h hold) bool { return listed(h.tier.Policy) })
+	for i := range d.Len() {
+		if ch := d.At(i); listed(ch.Tier.Policy) {
+			ch.state = withdrawn
 		}
-		return again
-	})
+	}
 }
 
-// Settle brings the charges of the policies with settle, or of those named, to a
-// new total. It returns the names of the policies that it found.
-func (r *Receipt) Settle(total int64, names []string) (found []string, err error) {
-	err = r.adjust(total, false, func(ch *charge) bool {
-		match := ch.policy.Spec.Settle && (len(names) == 0 || slices.Contains(names, ch.policy.Name))
-		if match {
-			found = append(found, ch.policy.Name)
-		}
-		return match
-	})
-	return found, err
+// Cancel gives everything back.
+func (r *Receipt) Cancel() error {
+	defer r.Release(All)
+	return r.adjust(0, true, func(*charge) bool { return true })
 }
 
-// Release calls what own limiters want done when the request ends, once.
-func (r *Receipt) Release() {
+// Release frees some parts, once.
+func (r *Receipt) Release(parts Part) {
 	if r == nil {
+		return
+	}
+	r.free(func(h hold) bool { return h.part()&parts != 0 })
+	if parts&Limiters == 0 {
 		return
 	}
 	r.mu.Lock()
@@ -124,63 +155,53 @@ func (r *Receipt) Release() {
 	}
 }
 
-// refund returns the matching charges for good.
-func (r *Receipt) refund(match func(*charge) bool) {
-	if err := r.adjust(0, true, match); err != nil {
-		r.engine.log.Seldom(slog.LevelWarn, "", "a refund failed, so its charge stands", slog.Any("error", err))
-	}
-}
-
-// adjust brings the matching charges to a new total, in the stores that took them.
-func (r *Receipt) adjust(total int64, final bool, match func(*charge) bool) (err error) {
-	if r == nil {
-		return nil
-	}
-	for _, source := range [...]Source{FromStore, FromLocal} {
-		changed, ops := r.change(total, final, func(ch *charge) bool { return ch.source == source && match(ch) })
-		if len(ops) == 0 {
-			continue
-		}
-		r.engine.apply(r.ctx, source, store.Adjust, ops)
-		r.followStamps(changed, ops)
-		err = errors.Join(err, guard.Failure(ops))
-		for i, ch := range changed {
-			// The next request is going to be counted locally, and should meet this debt.
-			if op := ops[i]; op.Err != nil && op.Cost > 0 && failureMode(ch.policy, op.Err) == rules.FailLocal {
-				r.engine.catchUp(r.ctx, []store.Op{op})
-				r.engine.apply(r.ctx, FromLocal, store.Adjust, []store.Op{op})
-			}
-		}
-	}
-	return err
-}
-
-// change notes the new totals at once: after a failure the outcome is unknown,
-// so no op is ever sent again.
-func (r *Receipt) change(total int64, final bool, match func(*charge) bool) (changed []*charge, ops []store.Op) {
+func (r *Receipt) free(match func(hold) bool) {
+	var space [2]hold
+	freed := space[:0]
 	r.mu.Lock()
-	defer r.mu.Unlock()
-	for _, ch := range r.charges {
-		if ch.closed || !match(ch) {
-			continue
+	r.holds = slices.DeleteFunc(r.holds, func(h hold) bool {
+		matches := match(h)
+		if matches {
+			freed = append(freed, h)
 		}
-		op := ch.op
-		if op.Cost, ch.closed = max(total-ch.total, -ch.current), final; op.Cost != 0 {
-			ch.total, ch.current = total, ch.current+op.Cost
-			changed, ops = append(changed, ch), append(ops, op)
-		}
+		return matches
+	})
+	r.mu.Unlock()
+	for i := range freed {
+		freed[i].free(r.ctx, r.engine)
 	}
-	return changed, ops
 }
 
-// followStamps notes the charges whose window was over, so that an extra charge
-// went to a later one.
-func (r *Receipt) followStamps(changed []*charge, ops []store.Op) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	for i, ch := range changed {
-		if stamp := ops[i].Outcome.Stamp; ops[i].Err == nil && stamp != ch.op.Stamp {
-			ch.op.Stamp, ch.current = stamp, max(ops[i].Cost, 0)
+// Settle brings the estimates on some receipts, or those named, to a new total.
+// Naming what is on none of them is an error, and changes nothing.
+func Settle(receipts []*Receipt, total int64, names []string) (err error) {
+	if total < 0 || total > rate.MaxLimit {
+		return fmt.Errorf("ratelimit: cannot settle a cost of %d; use 0 to 10^12", total)
+	}
+	var listed []string
+	for _, r := range receipts {
+		for i := 0; r != nil && i < len(r.estimates); i++ {
+			listed = append(listed, r.estimates[i].Name)
 		}
 	}
+	const fix = "name a policy that has settle: true, and list it for this route or in this Take"
+	for _, name := range names {
+		if !slices.Contains(listed, name) {
+			return fmt.Errorf("ratelimit: cannot settle %q, which has charged no estimate here; %s", name, fix)
+		}
+	}
+	if len(listed) == 0 {
+		return errors.New("ratelimit: there is nothing to settle, as no policy has charged an estimate here; " + fix)
+	}
+	for _, r := range receipts {
+		err = errors.Join(err, r.adjust(total, false, func(ch *charge) bool {
+			matches := ch.policy.Spec.Settle && (len(names) == 0 || slices.Contains(names, ch.policy.Name))
+			ch.settled = ch.settled || matches
+			return matches
+		}))
+	}
+	if err != nil {
+		return fmt.Errorf("ratelimit: settling: %w", err)
+	}
+	return nil
 }

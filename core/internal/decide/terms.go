@@ -1,6 +1,7 @@
 package decide
 
 import (
+	"cmp"
 	"fmt"
 	"log/slog"
 
@@ -15,10 +16,22 @@ func termsOf(c *Client, b *rules.Binding) (t *rules.Tier, cost int64, err error)
 	if b.Policy.HasFuncs {
 		t, cost, err = termsByFuncs(c, b, t)
 	}
-	if c.Cost != 0 {
-		cost = c.Cost
+	if c.Costs != nil || c.Cost != 0 {
+		cost = costBySubject(c, b.Policy, cost)
 	}
 	return t, cost, err
+}
+
+func costBySubject(c *Client, p *rules.Policy, own int64) int64 {
+	cost, named := c.Costs[p.Name]
+	switch {
+	case p.Concurrent:
+		return 1
+	case named:
+		return cost
+	default:
+		return cmp.Or(c.Cost, own)
+	}
 }
 
 func termsByFuncs(c *Client, b *rules.Binding, t *rules.Tier) (_ *rules.Tier, cost int64, err error) {

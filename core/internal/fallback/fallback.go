@@ -10,6 +10,7 @@ import (
 	"github.com/ratelimit/ratelimit/core/algorithm"
 	"github.com/ratelimit/ratelimit/core/internal/guard"
 	"github.com/ratelimit/ratelimit/core/internal/keyhash"
+	"github.com/ratelimit/ratelimit/core/internal/lease"
 	"github.com/ratelimit/ratelimit/core/internal/logbook"
 	"github.com/ratelimit/ratelimit/core/memstore"
 	"github.com/ratelimit/ratelimit/core/store"
@@ -79,7 +80,9 @@ func (c *Counters) Remember(verb store.Verb, ops []store.Op) {
 	}
 	keepLocal := verb == store.Peek || verb == store.Take && now-c.lastUsed.Load() < keepLocalFor
 	for i := range ops {
-		c.remember(&ops[i], verb, keepLocal)
+		if ops[i].Rule.Algorithm != lease.Holders { // others' slots would never be freed here
+			c.remember(&ops[i], verb, keepLocal)
+		}
 	}
 }
 
@@ -97,16 +100,16 @@ func (c *Counters) remember(answered *store.Op, verb store.Verb, keepLocal bool)
 	ops := [1]store.Op{*answered}
 	op, r := &ops[0], answered.Rule
 	c.memory.Change(ops[:], func(now int64) {
-		if op.Outcome = stateOf(answered, now); keepLocal && r.Algorithm.Step(r, op.Loaded, now, 0).Remaining <= remaining {
+		if op.Outcome = StateOf(answered, now); keepLocal && r.Algorithm.Step(r, op.Loaded, now, 0).Remaining <= remaining {
 			op.Outcome.Write = false
 		}
 	})
 }
 
-// stateOf returns an answer as an outcome to save. Where the store did not send
+// StateOf returns an answer as an outcome to save. Where the store did not send
 // its state, or that is a whole log, it charges what was used in one go, as early
 // as the answer allows.
-func stateOf(op *store.Op, now int64) algorithm.Outcome {
+func StateOf(op *store.Op, now int64) algorithm.Outcome {
 	out, r := op.Outcome, op.Rule
 	switch used := r.Capacity - out.Remaining; {
 	case used <= 0:

@@ -26,8 +26,8 @@ var ErrClosed = errors.New("the engine is closed")
 type Memory interface {
 	// TakeKnown is the shortcut: a lone Take on a counter that exists, by a built-in
 	// algorithm without a log. The parts of its Result come back one by one, which
-	// keeps them in registers.
-	TakeKnown(p *store.Policy, hash uint64, rule *algorithm.Rule, cost int64) (remaining, reset, wait, now int64, allowed, known bool)
+	// keeps them in registers; free is below zero in debt.
+	TakeKnown(p *store.Policy, hash uint64, rule *algorithm.Rule, cost int64) (free, reset, wait, stamp, now int64, allowed, known bool)
 	// Stored is a Peek that works even while a test has switched the store off. It
 	// stands for the last answers, which the engine does not copy from memory to memory.
 	Stored(ops []store.Op)

@@ -127,7 +127,7 @@ func appendQuotas(text []byte, d *decide.Decision, from int) []byte {
 	for i := from; i < d.Len(); i++ {
 		if t, ok := shown(d, i); ok {
 			ch := d.At(i)
-			text = strconv.AppendInt(append(appendName(text, ch), ';', left, '='), ch.Remaining, 10)
+			text = strconv.AppendInt(append(appendName(text, ch), ';', left, '='), ch.Remaining(), 10)
 			if t > 0 {
 				text = strconv.AppendInt(append(text, ';', until, '='), Seconds(t), 10)
 			}

@@ -16,14 +16,14 @@ func writeTightest(h http.Header, d *decide.Decision, mode rules.HeaderMode, spa
 		return
 	}
 	if earlier := h[remainingName]; len(earlier) > 0 {
-		if remaining, err := strconv.ParseInt(earlier[0], 10, 64); err == nil && remaining < ch.Remaining {
+		if remaining, err := strconv.ParseInt(earlier[0], 10, 64); err == nil && remaining < ch.Remaining() {
 			return
 		}
 		delete(h, resetName)
 	}
 	var buffer [20]byte
 	space.set(h, limitName, ch.Tier.Text.Limit)
-	space.set(h, remainingName, space.keep(strconv.AppendInt(buffer[:0], ch.Remaining, 10)))
+	space.set(h, remainingName, space.keep(strconv.AppendInt(buffer[:0], ch.Remaining(), 10)))
 	if reset > 0 {
 		space.set(h, resetName, space.keep(strconv.AppendInt(buffer[:0], Seconds(ch.Now+reset), 10)))
 	}
@@ -42,8 +42,8 @@ func tightest(d *decide.Decision, mode rules.HeaderMode) (tightest *decide.Check
 		if !ok {
 			continue
 		}
-		tied := tightest != nil && (d.Outcome == decide.Rejected || ch.Remaining == tightest.Remaining)
-		if tightest == nil || tied && t > reset || !tied && ch.Remaining < tightest.Remaining {
+		tied := tightest != nil && (d.Outcome == decide.Rejected || ch.Remaining() == tightest.Remaining())
+		if tightest == nil || tied && t > reset || !tied && ch.Remaining() < tightest.Remaining() {
 			tightest, reset = ch, t
 		}
 	}

@@ -41,6 +41,8 @@ type Charge struct {
 	// Key has each part with its value, as in "ip=192.0.2.1".
 	Key    []string `json:"key,omitempty"`
 	Shadow bool     `json:"shadow,omitempty"`
+	// Wait is how long a request may be held for it.
+	Wait string `json:"wait,omitempty"`
 	// Skipped, if not empty, says why the policy is not charged.
 	Skipped string `json:"skipped,omitempty"`
 }
@@ -121,6 +123,9 @@ func describeCharge(c *decide.Client, b *rules.Binding, d *decide.Decision) Char
 	}
 	if p.Limiter != nil {
 		return charge
+	}
+	if p.Spec.Wait > 0 {
+		charge.Wait = p.Spec.Wait.String()
 	}
 	charge.Algorithm, charge.Cost, charge.Key = p.Algorithm.Name, b.Cost, describeKey(c, b).parts
 	for i := range d.Len() {

@@ -20,7 +20,7 @@ type Usage struct {
 }
 
 // Used reports whether something is spent.
-func (u *Usage) Used() bool { return u.Remaining < u.Tier.Rule.Capacity }
+func (u *Usage) Used() bool { return u.Remaining() < u.Tier.Rule.Capacity }
 
 // Survey reads every counter that the client determines. With reset it takes only
 // the client's own, forgets them, and returns those that were in use.
@@ -28,7 +28,7 @@ func Survey(e *decide.Engine, c *decide.Client, reset bool) (found []Usage, err 
 	seen := map[decide.CounterID]bool{}
 	for _, candidate := range candidates(c.Rules, c.Endpoint) {
 		key := describeKey(c, &candidate.Binding)
-		if key.unknown || reset && !key.own {
+		if key.unknown || reset && (!key.own || candidate.Policy.Concurrent) {
 			continue
 		}
 		counters, err := decide.CountersOf(e, c, &candidate.Binding, fromhttp.Lookup(c.HTTP))

@@ -23,6 +23,8 @@ func leftOut(set *rules.Set, p *rules.Policy) string {
 	switch {
 	case p.Limiter != nil:
 		return "it is an own limiter"
+	case p.Concurrent:
+		return "a log does not show which requests ran at the same time"
 	case p.KeyedBy(key.Host, key.Header, key.Attr):
 		return "a log does not show its key, " + strings.Join(p.Spec.Key, ", ")
 	case slices.Contains(set.Spec.Algorithms, p.Algorithm):
@@ -65,6 +67,8 @@ func caveatOf(set *rules.Set, p *rules.Policy, belowPrefix bool) Caveat {
 		return Caveat{Reason: "left out: " + reason}
 	case belowPrefix && p.PerEndpoint || p.KeyedBy(key.Endpoint):
 		return Caveat{Reason: "in part: a log does not show routes, so paths that no exact rule names count together and may be rejected too often"}
+	case p.Spec.Wait > 0:
+		return Caveat{Reason: "in part: a replay holds no request up, so those that would have waited count as rejected"}
 	case p.Spec.Settle:
 		return Caveat{Reason: "in part: a log does not show real costs, so each request pays the estimate"}
 	case len(p.Spec.Plans) > 0:

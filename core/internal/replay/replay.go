@@ -88,7 +88,7 @@ func (p *player) play(e *accesslog.Entry) {
 		r.Header["X-Forwarded-For"] = []string{e.Forwarded}
 	}
 	limits := p.rules.ByPath(route.MethodOf(e.Method), "", r.URL, "")
-	c := decide.Client{Context: context.Background(), Rules: p.rules, HTTP: r, Endpoint: limits.Endpoint}
+	c := decide.Client{Context: context.Background(), Rules: p.rules, HTTP: r, Endpoint: limits.Endpoint, Mode: decide.Replaying}
 	_ = fromhttp.Address(&c, p.engine.Log()) // a file has no ClientIP, which alone can fail
 
 	res := p.results.next()

@@ -76,7 +76,9 @@ func (c *compiler) bindings(at place, entry PolicySpec, s site) []Binding {
 	switch use := entry.Use; {
 	case c.Named[use] != nil:
 		c.onlyFields(at, entry, PolicySpec{Cost: entry.Cost}, "only cost can be set beside use; set other options on the policy itself")
-		c.checkCost(at.field("cost"), c.Named[use], entry.Cost)
+		if c.checkCost(at.field("cost"), c.Named[use], entry.Cost); entry.Cost != 0 && c.Named[use].Concurrent {
+			c.add(at.field("cost"), "each request takes one slot; remove cost")
+		}
 		b := Bind(c.Named[use])
 		b.Cost, b.OwnCost = cmp.Or(entry.Cost, b.Cost), entry.Cost != 0
 		return []Binding{b}

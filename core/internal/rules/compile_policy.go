@@ -42,15 +42,16 @@ func (c *compiler) namedPolicies() {
 // policy compiles spec. An inline limit has no name.
 func (c *compiler) policy(at place, spec PolicySpec, id, name string) *Policy {
 	p := &Policy{
-		Spec:      spec,
-		at:        at,
-		id:        id,
-		Named:     name != "",
-		Label:     cmp.Or(spec.Name, name, rate.Tidy(spec.Rate)),
-		OnFailure: c.failureMode(at.field("onStoreFailure"), cmp.Or(spec.OnStoreFailure, c.Spec.OnStoreFailure)),
-		Shadow:    spec.Shadow || c.Spec.Shadow,
-		HasFuncs:  spec.KeyFunc != nil || spec.CostFunc != nil || spec.RateFunc != nil || spec.SkipFunc != nil,
-		Open:      spec.Settle || len(spec.CountStatus) > 0,
+		Spec:       spec,
+		at:         at,
+		id:         id,
+		Named:      name != "",
+		Label:      cmp.Or(spec.Name, name, rate.Tidy(spec.Rate), concurrentText(spec.Concurrent)),
+		OnFailure:  c.failureMode(at.field("onStoreFailure"), cmp.Or(spec.OnStoreFailure, c.Spec.OnStoreFailure)),
+		Shadow:     spec.Shadow || c.Spec.Shadow,
+		HasFuncs:   spec.KeyFunc != nil || spec.CostFunc != nil || spec.RateFunc != nil || spec.SkipFunc != nil,
+		Open:       spec.Settle || len(spec.CountStatus) > 0,
+		Concurrent: spec.Concurrent != 0,
 	}
 	p.Name, p.Hidden = cmp.Or(name, p.Label), p.Shadow || spec.Hidden
 	if spec.Name != "" {
@@ -62,12 +63,17 @@ func (c *compiler) policy(at place, spec PolicySpec, id, name string) *Policy {
 		p.Stored = store.Policy{Name: "the rates given to Take"}
 	}
 	c.stage(p)
-	c.chooseAlgorithm(p)
-	c.refunds(p)
+	if p.Concurrent {
+		concurrency(&c.Mistakes, p, c.Spec.Store)
+	} else {
+		c.chooseAlgorithm(p)
+		c.refunds(p)
+	}
+	waiting(&c.Mistakes, p)
 	compileTiers(&c.Mistakes, p)
 	c.checkCost(at.field("cost"), p, spec.Cost)
-	p.Plain = slices.Contains(algorithm.Builtin(), p.Algorithm) && !p.Algorithm.KeepsLog && !p.HasFuncs && !p.Shadow && !p.Open
-	if p.AfterAuth && !p.Shadow && p.Base != nil {
+	p.Plain = (p.Concurrent || slices.Contains(algorithm.Builtin(), p.Algorithm)) && !p.Algorithm.KeepsLog && !p.HasFuncs && !p.Shadow && !p.Open && !p.Waits
+	if p.AfterAuth && !p.Shadow && !p.Concurrent && p.Base != nil {
 		p.safetyNet = safetyNetOf(p)
 	}
 	return p

@@ -28,6 +28,12 @@ func compileTiers(ms *Mistakes, p *Policy) {
 
 // compileTier returns nil for off and for a bad rate.
 func compileTier(ms *Mistakes, at place, p *Policy, plan Plan) *Tier {
+	if p.Concurrent {
+		return concurrentTier(ms, at, p, plan)
+	}
+	if plan.Concurrent != 0 {
+		ms.add(at.field("concurrent"), "the policy has a rate, so its plans do too; give concurrent a policy of its own")
+	}
 	text, a := cmp.Or(plan.Rate, p.Spec.Rate), p.Algorithm
 	if isWord(text, "off") {
 		return nil

@@ -26,6 +26,9 @@ type Policy struct {
 	Hidden bool
 	// Open says that a charge may change until its request ends.
 	Open bool
+	// Concurrent says that it limits the requests under way. Waits says that a
+	// request may wait for it in a middleware.
+	Concurrent, Waits bool
 	// SafetyNet marks the stand-in that counts, in this process and by address,
 	// the requests that never reach an after-auth policy.
 	SafetyNet bool

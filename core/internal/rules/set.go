@@ -70,7 +70,7 @@ func (s *Set) LimitsRoutes() bool {
 func (s *Set) AlgorithmsInUse() []*algorithm.Algorithm {
 	used := []*algorithm.Algorithm{algorithm.FixedWindow}
 	for p := range s.Policies() {
-		if p.Algorithm != nil && !slices.Contains(used, p.Algorithm) {
+		if p.Algorithm != nil && !p.Concurrent && !slices.Contains(used, p.Algorithm) {
 			used = append(used, p.Algorithm)
 		}
 	}

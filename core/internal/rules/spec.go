@@ -51,6 +51,9 @@ type PolicySpec struct {
 	Burst      int64
 	MaxLockout time.Duration
 
+	Concurrent  int64
+	Lease, Wait time.Duration
+
 	CountStatus            []string
 	Settle, Shadow, Hidden bool
 	OnStoreFailure         FailureMode
@@ -63,8 +66,9 @@ type PolicySpec struct {
 
 // Plan is a customer's plan under one policy.
 type Plan struct {
-	Rate  string
-	Burst int64
+	Rate       string
+	Burst      int64
+	Concurrent int64
 }
 
 // Identity is who authentication says that a client is.

@@ -34,7 +34,9 @@ func Describe(t *Tier) TierText {
 	const second = 1_000_000
 	text := TierText{Name: strconv.Quote(t.Policy.Label), Limit: strconv.FormatInt(t.Rule.Limit, 10), Latest: new(atomic.Pointer[PolicyList])}
 	text.Item = text.Name + ";q=" + text.Limit
-	if w := t.Rule.Interval; w > 0 && w%second == 0 && t.Rule.Align != algorithm.AlignMonth {
+	if t.Policy.Concurrent {
+		text.Item += `;qu="concurrent-requests"`
+	} else if w := t.Rule.Interval; w > 0 && w%second == 0 && t.Rule.Align != algorithm.AlignMonth {
 		text.Item += ";w=" + strconv.FormatInt(w/second, 10)
 	}
 	return text

@@ -1,0 +1,98 @@
+package decide
+
+import (
+	"errors"
+	"log/slog"
+	"slices"
+
+	"github.com/ratelimit/ratelimit/core/internal/guard"
+	"github.com/ratelimit/ratelimit/core/internal/rules"
+	"github.com/ratelimit/ratelimit/core/store"
+)
+
+// charge is what one policy was paid.
+type charge struct {
+	policy *rules.Policy
+	line   uint64
+	op     store.Op
+	source Source
+	// check is the index in the decision.
+	check int
+	// total is all that was charged, and current the part of it that is in the
+	// window of op.Stamp. Only that part can come back.
+	total, current               int64
+	provisional, settled, closed bool
+}
+
+func (r *Receipt) addCharge(ch *Check, op *store.Op, index int, provisional bool) {
+	if p := ch.Tier.Policy; ch.state == admitted && ch.Source != FromNobody {
+		r.charges = append(r.charges, &charge{
+			policy: p, line: ch.Hash, source: ch.Source, check: index, total: op.Cost, current: op.Cost, provisional: provisional,
+			op: store.Op{Counter: op.Counter, Key: slices.Clone(op.Key), Policy: op.Policy, Rule: op.Rule, Stamp: op.Outcome.Stamp, Shadow: op.Shadow},
+		})
+	}
+}
+
+// refund returns the matching charges for good.
+func (r *Receipt) refund(match func(*charge) bool) {
+	if err := r.adjust(0, true, match); err != nil {
+		r.engine.log.Seldom(slog.LevelWarn, "", "a refund failed, so its charge stands", slog.Any("error", err))
+	}
+}
+
+// adjust brings the matching charges to a new total, in the stores that took them.
+func (r *Receipt) adjust(total int64, final bool, match func(*charge) bool) (err error) {
+	if r == nil {
+		return nil
+	}
+	for _, source := range [...]Source{FromStore, FromLocal} {
+		changed, ops := r.change(total, final, func(ch *charge) bool { return ch.source == source && match(ch) })
+		if len(ops) == 0 {
+			continue
+		}
+		r.engine.apply(r.ctx, source, store.Adjust, ops)
+		r.followStamps(changed, ops)
+		err = errors.Join(err, guard.Failure(ops))
+		for i, ch := range changed {
+			if ops[i].Cost < 0 {
+				r.engine.queue.Wake(ch.line)
+			}
+			// The next request is going to be counted locally, and should meet this debt.
+			if op := ops[i]; op.Err != nil && op.Cost > 0 && failureMode(ch.policy, op.Err) == rules.FailLocal {
+				r.engine.catchUp(r.ctx, []store.Op{op})
+				r.engine.apply(r.ctx, FromLocal, store.Adjust, []store.Op{op})
+			}
+		}
+	}
+	return err
+}
+
+// change notes the new totals at once: after a failure the outcome is unknown,
+// so no op is ever sent again.
+func (r *Receipt) change(total int64, final bool, match func(*charge) bool) (changed []*charge, ops []store.Op) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	for _, ch := range r.charges {
+		if ch.closed || ch.policy.Algorithm.Adjust == nil || !match(ch) {
+			continue
+		}
+		op := ch.op
+		if op.Cost, ch.closed = max(total-ch.total, -ch.current), final; op.Cost != 0 {
+			ch.total, ch.current = total, ch.current+op.Cost
+			changed, ops = append(changed, ch), append(ops, op)
+		}
+	}
+	return changed, ops
+}
+
+// followStamps notes the charges whose window was over, so that an extra charge
+// went to a later one.
+func (r *Receipt) followStamps(changed []*charge, ops []store.Op) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	for i, ch := range changed {
+		if stamp := ops[i].Outcome.Stamp; ops[i].Err == nil && stamp != ch.op.Stamp {
+			ch.op.Stamp, ch.current = stamp, max(ops[i].Cost, 0)
+		}
+	}
+}
