@@ -46,6 +46,10 @@ type Quota struct {
 	// Remaining is the whole units left, and Reset the time until that grows.
 	Remaining int64
 	Reset     time.Duration
+	// Used is all the units used, also above the limit.
+	Used int64
+	// Soft says that the limit rejects nothing.
+	Soft bool
 	// Wait is the time until a rejected request would fit; zero if it never can.
 	Wait time.Duration
 	// Hidden says that the policy is hidden or a shadow: not for clients' eyes.
@@ -115,9 +119,13 @@ func quotaOf(ch *decide.Check) Quota {
 		Remaining: ch.Remaining(),
 		Reset:     time.Duration(ch.Reset) * time.Microsecond,
 		Hidden:    ch.Tier.Policy.Hidden,
+		Soft:      ch.Tier.Soft,
 	}
 	if q.Concurrent = ch.Tier.Policy.Concurrent; q.Concurrent {
 		q.Interval = 0
+	}
+	if ch.Answered() {
+		q.Used = ch.Used()
 	}
 	if ch.Refuses() {
 		q.Wait = time.Duration(ch.Wait) * time.Microsecond

@@ -26,7 +26,7 @@ func New(cfg Config) (*Engine, error) {
 	e, err := decide.New(set, decide.Options{
 		Clock:    cfg.Clock,
 		Logger:   cfg.Logger,
-		Decision: cfg.Observer.decision(),
+		Observer: decide.Observer{Decision: forward(cfg.Observer.Decision), Settlement: forward(cfg.Observer.Settlement), Threshold: forward(cfg.Observer.Threshold)},
 		Store:    guard.Observer{Call: cfg.Observer.StoreCall, State: cfg.Observer.StoreState},
 	})
 	return (*Engine)(e), err

@@ -1,6 +1,7 @@
 package core
 
 import (
+	"context"
 	"net/netip"
 	"time"
 
@@ -13,6 +14,12 @@ import (
 type Observer struct {
 	// Decision is called for each policy that a request or Take was checked against.
 	Decision func(Event)
+	// Settlement is called when a charge changes: it is settled, refunded or cancelled.
+	// Cost is the difference, below zero for what came back, and Charged says that the store took it.
+	Settlement func(Event)
+	// Threshold is called from the one charge or settlement, among all servers, that
+	// takes a counter up to a share in its policy's NotifyAt.
+	Threshold func(Event)
 	// StoreCall is called with the duration of each call to the store.
 	StoreCall func(time.Duration)
 	// StoreState is called with the cause when the store goes down, and with nil
@@ -32,19 +39,24 @@ type Event struct {
 	Charged bool
 	// Local says that the count was in this process, as the store could not take it.
 	Local bool
-	// IP and Identity are the client's. They do not belong in a metric's labels.
+	// Percent is, for Threshold, the share that was reached.
+	Percent int
+	// Context is the request's. It may have ended.
+	Context context.Context
+	// IP, Client and Identity, which is Client.ID, do not belong in a metric's labels.
 	IP       netip.Addr
+	Client   Identity
 	Identity string
 }
 
-func (o Observer) decision() func(decide.Event) {
-	if o.Decision == nil {
+func forward(to func(Event)) func(decide.Event) {
+	if to == nil {
 		return nil
 	}
 	return func(e decide.Event) {
-		o.Decision(Event{
-			Quota: quotaOf(&e.Check), Route: e.Route, Cost: e.Cost, Charged: e.Charged,
-			Local: e.Source == decide.FromLocal, IP: e.Addr, Identity: e.Identity,
+		to(Event{
+			Quota: quotaOf(&e.Check), Route: e.Route, Cost: e.Cost, Charged: e.Charged, Local: e.Source == decide.FromLocal,
+			Percent: e.Percent, Context: e.Context, IP: e.Addr, Client: Identity(e.Identity), Identity: e.Identity.ID,
 		})
 	}
 }

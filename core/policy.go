@@ -28,17 +28,26 @@ type Policy struct {
 	// Plans replace the rate for identities on these plans.
 	Plans map[string]Plan
 	// Stage says when the policy is charged. Default: after authentication if it
-	// has an identity or attr key, Plans or RateFunc, and else before.
+	// has an identity or attr key, Plans, Anchored or RateFunc, and else before.
 	Stage When
 
 	// Algorithm names the way to count. Default: fixed-window.
 	Algorithm string
-	// Align puts a fixed window on the UTC clock, or on the calendar month.
+	// Align puts a fixed window on the clock, or on the calendar's weeks, months or years.
 	Align bool
 	// Burst is a token bucket's size. Default: the rate's limit.
 	Burst int64
 	// MaxLockout bounds an elastic window. Default: ten intervals.
 	MaxLockout time.Duration
+
+	// Timezone is the IANA name of the calendar for Align and Anchored. Default: UTC.
+	Timezone string
+	// Anchored repeats a fixed window from Identity.Anchor. Without one, it is aligned.
+	Anchored bool
+	// Soft never rejects, on any plan, and counts on past the limit.
+	Soft bool
+	// NotifyAt lists the percentages of the limit at which Observer.Threshold is called.
+	NotifyAt []int
 
 	// Concurrent, in place of Rate, limits the requests under way, from 1 to 10,000.
 	Concurrent int64
@@ -80,6 +89,8 @@ type Plan struct {
 	Burst int64
 	// Concurrent is for a policy that has it. Default: the policy's.
 	Concurrent int64
+	// Soft never rejects this plan, and counts on past the limit.
+	Soft bool
 }
 
 // When is the stage in which a policy is charged.
@@ -109,6 +120,8 @@ type Identity struct {
 	Plan string
 	// Attrs serve "attr:name" keys, for an organisation or a tenant.
 	Attrs map[string]string
+	// Anchor is when the customer's billing periods began, in the customer's zone.
+	Anchor time.Time
 }
 
 // Request is what a policy's functions and an own limiter get to see.

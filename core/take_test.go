@@ -31,8 +31,8 @@ func TestTakeIsAtomicAndReportsEachPolicy(t *testing.T) {
 	assert.Equal(t, core.Rejected, d.Outcome)
 	assert.Equal(t, 50*time.Second, d.RetryAfter)
 	assert.Equal(t, []core.Quota{
-		{Policy: "a", Name: "hourly", Limit: 5, Interval: time.Hour, Remaining: 3, Reset: 3590 * time.Second},
-		{Policy: "b", Name: "b", Outcome: core.Rejected, Limit: 3, Interval: time.Minute, Remaining: 1, Reset: 50 * time.Second, Wait: 50 * time.Second},
+		{Policy: "a", Name: "hourly", Limit: 5, Interval: time.Hour, Remaining: 3, Used: 2, Reset: 3590 * time.Second},
+		{Policy: "b", Name: "b", Outcome: core.Rejected, Limit: 3, Interval: time.Minute, Remaining: 1, Used: 2, Reset: 50 * time.Second, Wait: 50 * time.Second},
 	}, quotas(d))
 	assert.Len(t, quotas(s.take(t, user("bob"), "a", "b", "a", "1/s; 2/m; 3/h", "4/d")), 6)
 }

@@ -41,6 +41,7 @@ func build(app limittest.App) (http.Handler, error) {
 				Writer:   c.Writer,
 				Request:  c.Request,
 				ClientIP: func() netip.Addr { return ratelimit.ClientIP(app.Engine, c) },
+				Overage:  func() []core.Quota { return ratelimit.Overage(c) },
 				Settle:   func(cost int64) error { return ratelimit.Settle(c, cost) },
 				Reject:   func(d core.Decision) { ratelimit.Reject(c, d) },
 				HandOver: func(next *http.Request) { c.Request = next; r.HandleContext(c) },

@@ -33,6 +33,7 @@ func build(app limittest.App) (http.Handler, error) {
 				Writer:   w,
 				Request:  r,
 				ClientIP: func() netip.Addr { return ratelimit.ClientIP(app.Engine, r) },
+				Overage:  func() []core.Quota { return ratelimit.Overage(r) },
 				Settle:   func(cost int64) error { return ratelimit.Settle(r, cost) },
 				Reject:   func(d core.Decision) { ratelimit.Reject(w, r, d) },
 			})

@@ -76,6 +76,9 @@ func Settle(r *http.Request, cost int64, policies ...string) error {
 	return adapter.Settle(r, cost, policies...)
 }
 
+// Overage returns the soft quotas that the request is above.
+func Overage(r *http.Request) []core.Quota { return adapter.Overage(r) }
+
 // ClientIP returns the address that the engine counts the request under.
 func ClientIP(engine *core.Engine, r *http.Request) netip.Addr {
 	return adapter.ClientIP(engine, r)

@@ -34,3 +34,17 @@ func ClientIP(engine *core.Engine, r *http.Request) netip.Addr {
 	}
 	return p.client.Addr
 }
+
+// Overage returns the soft quotas that the request was above when it was admitted.
+func Overage(r *http.Request) (over []core.Quota) {
+	for _, c := range carrierOf(r.Context()).latest() {
+		var p progress
+		c.state.peek(&p)
+		for q := range core.Decision(p.decision).Quotas() {
+			if q.Soft && q.Used > q.Limit {
+				over = append(over, q)
+			}
+		}
+	}
+	return over
+}

@@ -52,8 +52,11 @@ func fixedWindow(r *Rule, w Record, now int64) Record {
 	}
 }
 
+// maxSkew is how far apart the clocks that share a counter may be. fixed.lua has it too.
+const maxSkew = 300_000_000
+
 // windowByEnds cuts an open window short if the ends have changed, as with a new
-// anchor. One that ends with any of them, or beyond, is from a clock that is ahead.
+// anchor, but not one that a clock which is ahead has opened for the next period.
 func windowByEnds(r *Rule, w Record, now int64) Record {
 	next := now + r.Interval // for a store whose clock is ahead of them all
 	if i := slices.IndexFunc(r.Ends[:], func(end int64) bool { return end > now }); i >= 0 {
@@ -62,7 +65,7 @@ func windowByEnds(r *Rule, w Record, now int64) Record {
 	switch {
 	case now >= w.Time || w.Count == 0:
 		return Record{Time: next}
-	case w.Time < r.Ends[2] && w.Time != r.Ends[1]:
+	case w.Time != r.Ends[1] && (w.Time < r.Ends[2] || r.Ends[1]-now > maxSkew):
 		w.Time = min(w.Time, next)
 	}
 	return w

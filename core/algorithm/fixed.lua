@@ -9,7 +9,9 @@ end
 local function open(r, w, now)
   if now < w.time and w.count > 0 then
     local before = w.time
-    if r.align == 'other' and w.time < r.ends[3] and w.time ~= r.ends[2] then w.time = min(w.time, nextEnd(r, now)) end
+    if r.align == 'other' and w.time ~= r.ends[2] and (w.time < r.ends[3] or r.ends[2] - now > 3e8) then
+      w.time = min(w.time, nextEnd(r, now))
+    end
     return w.time < before
   end
   w.count, w.extra = 0, 0

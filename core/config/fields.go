@@ -74,6 +74,8 @@ type policySource struct {
 	core.Policy
 	limit    int64
 	interval string
+	// hardPlans are the places of soft: false.
+	hardPlans []value
 }
 
 func (d *decoder) policy(v value) core.Policy {
@@ -88,6 +90,9 @@ func (d *decoder) policy(v value) core.Policy {
 		d.ignore(rate) // it is probably the field that was misspelt
 	case p.limit > 0 || p.interval != "":
 		d.fail(rate, "give either rate, or both limit and interval")
+	}
+	for i := 0; p.Soft && i < len(p.hardPlans); i++ {
+		d.fail(p.hardPlans[i], "a soft policy is soft on every plan; move soft: true to the plans that have it")
 	}
 	return p.Policy
 }
@@ -106,6 +111,10 @@ func (d *decoder) policyFields(p *policySource) fieldSet {
 		"align":          func(v value) { p.Align = d.flag(v) },
 		"burst":          func(v value) { p.Burst = d.number(v) },
 		"maxLockout":     func(v value) { p.MaxLockout = d.duration(v) },
+		"timezone":       func(v value) { p.Timezone = d.text(v) },
+		"anchored":       func(v value) { p.Anchored = d.flag(v) },
+		"soft":           func(v value) { p.Soft = d.flag(v) },
+		"notifyAt":       func(v value) { p.NotifyAt = d.percentages(v) },
 		"concurrent":     func(v value) { p.Concurrent = d.number(v) },
 		"lease":          func(v value) { p.Lease = d.duration(v) },
 		"wait":           func(v value) { p.Wait = d.duration(v) },
@@ -116,12 +125,12 @@ func (d *decoder) policyFields(p *policySource) fieldSet {
 		"onStoreFailure": func(v value) { p.OnStoreFailure = core.FailureMode(d.text(v)) },
 		"plans": func(v value) {
 			p.Plans = map[string]core.Plan{}
-			d.named(v, func(name string, v value) { p.Plans[name] = d.plan(v) })
+			d.named(v, func(name string, v value) { p.Plans[name] = d.plan(v, p) })
 		},
 	}
 }
 
-func (d *decoder) plan(v value) (plan core.Plan) {
+func (d *decoder) plan(v value, of *policySource) (plan core.Plan) {
 	if !v.mapping() {
 		return core.Plan{Rate: d.text(v)}
 	}
@@ -129,6 +138,11 @@ func (d *decoder) plan(v value) (plan core.Plan) {
 		"rate":       func(v value) { plan.Rate = d.text(v) },
 		"burst":      func(v value) { plan.Burst = d.number(v) },
 		"concurrent": func(v value) { plan.Concurrent = d.number(v) },
+		"soft": func(v value) {
+			if plan.Soft = d.flag(v); !plan.Soft {
+				of.hardPlans = append(of.hardPlans, v)
+			}
+		},
 	})
 	return plan
 }

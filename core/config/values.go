@@ -94,3 +94,15 @@ func (d *decoder) duration(v value) time.Duration {
 	}
 	return length
 }
+
+func (d *decoder) percentages(v value) (all []int) {
+	for _, item := range d.items(v) {
+		digits, marked := strings.CutSuffix(d.text(item), "%")
+		if n, err := strconv.Atoi(strings.TrimSpace(digits)); err == nil && marked {
+			all = append(all, n)
+		} else {
+			d.fail(item, "%.80q is not a share of the limit; write a whole percentage, as in 80%%", item.node.Value)
+		}
+	}
+	return all
+}

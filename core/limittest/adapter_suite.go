@@ -54,6 +54,11 @@ func TestAdapter(t *testing.T, adapter Adapter) {
 	t.Run("a rejection is not cached", s.notCached)
 	t.Run("two engines", s.twoEngines)
 	t.Run("an empty ID", s.emptyID)
+	t.Run("slots come back", s.slotsComeBack)
+	t.Run("a hijacked connection keeps its slot", s.hijackedSlot)
+	t.Run("a stream that its client closes", s.closedStream)
+	t.Run("an estimate of a rejected request", s.rejectedEstimate)
+	t.Run("overage", s.overage)
 	t.Run("no modes", s.noModes)
 }
 

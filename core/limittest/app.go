@@ -56,6 +56,7 @@ type Exchange struct {
 	Request  *http.Request
 	ClientIP func() netip.Addr
 	Settle   func(cost int64) error
+	Overage  func() []core.Quota
 	Reject   func(core.Decision)
 	// HandOver routes a request anew within this exchange, as Gin's HandleContext
 	// does. It is nil on a framework that cannot.
@@ -119,7 +120,11 @@ func plainAdapter(app App) (http.Handler, error) {
 	mux := http.NewServeMux()
 	for _, route := range app.Routes {
 		var h http.Handler = http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-			route.Handle(Exchange{Writer: w, Request: r, Settle: func(cost int64) error { return adapter.Settle(r, cost) }})
+			route.Handle(Exchange{Writer: w,
+				Request: r,
+				Settle:  func(cost int64) error { return adapter.Settle(r, cost) },
+				Overage: func() []core.Quota { return adapter.Overage(r) },
+			})
 		})
 		for _, limit := range slices.Backward(route.Limits) {
 			h = refadapter.Wrap(adapter.Limit(app.Engine, limit), mux, nil, h)

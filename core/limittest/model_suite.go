@@ -47,7 +47,7 @@ func (m model) file() string {
 	for i, name := range []string{"a", "b", "c", "report"} {
 		fmt.Fprintf(&file, "  %s: {rate: %d/%d minutes, algorithm: %s, key: %s, %s}\n", name, 1+m.IntN(6), 1+i,
 			m.pick("fixed-window", "sliding-window", "moving-window", "token-bucket", "elastic-window"),
-			m.pick("ip", "ip", "identity", "[identity, endpoint]"), m.pick("", "", "", "countStatus: 401", "settle: true", "shadow: true"))
+			m.pick("ip", "ip", "identity", "[identity, endpoint]"), m.pick("", "", "", "countStatus: 401, wait: 1ms", "settle: true", "shadow: true"))
 	}
 	list := func() string {
 		return m.pick("a", "b", "c", "[a, b]", "[b, c, 3/minute]", "[a, {rate: 2/minute, key: identity}]")

@@ -12,6 +12,7 @@ import (
 
 	"github.com/ratelimit/ratelimit/core"
 	"github.com/ratelimit/ratelimit/core/algorithm"
+	"github.com/ratelimit/ratelimit/core/store"
 )
 
 // TestStore checks that a store gives the answers that all the others give.
@@ -24,6 +25,15 @@ func TestStore(t *testing.T, newStore NewStore) {
 			t.Run("peek and reset", func(t *testing.T) { testPeekAndReset(t, a, newStore) })
 			t.Run("a late refund", func(t *testing.T) { testLateRefund(t, a, newStore) })
 		})
+	}
+	t.Run("periods", func(t *testing.T) { testPeriods(t, newStore) })
+	t.Run("a changed anchor", func(t *testing.T) { testChangedAnchor(t, newStore) })
+	t.Run("soft limits", func(t *testing.T) { testSoft(t, newStore) })
+	t.Run("parallel logins", func(t *testing.T) { testParallelLogins(t, newStore) })
+	t.Run("a refunded window", func(t *testing.T) { testRefundedWindow(t, newStore) })
+	if _, ok := newStore(t).(store.Leaser); ok {
+		t.Run("slots", func(t *testing.T) { testSlots(t, newStore) })
+		t.Run("slots and rates", func(t *testing.T) { testSlotsAndRates(t, newStore) })
 	}
 	t.Run("a new algorithm starts afresh", func(t *testing.T) { testSwitch(t, newStore) })
 }

@@ -34,9 +34,9 @@ type rejection struct {
 // change the answer.
 func (r *rejections) identify(ops []store.Op) uint64 {
 	type terms struct {
-		before, counter, key  uint64
-		limit, capacity, cost int64
-		shadow                bool
+		before, counter, key       uint64
+		limit, capacity, end, cost int64
+		shadow                     bool
 	}
 	request := r.era.Load()
 	for i := range ops {
@@ -44,7 +44,7 @@ func (r *rejections) identify(ops []store.Op) uint64 {
 		if op.Refundable {
 			return 0
 		}
-		request = maphash.Comparable(r.seed, terms{request, op.Counter, maphash.Bytes(r.seed, op.Key), op.Rule.Limit, op.Rule.Capacity, op.Cost, op.Shadow})
+		request = maphash.Comparable(r.seed, terms{request, op.Counter, maphash.Bytes(r.seed, op.Key), op.Rule.Limit, op.Rule.Capacity, op.Rule.Ends[1], op.Cost, op.Shadow})
 	}
 	return request
 }

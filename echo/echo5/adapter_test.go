@@ -39,6 +39,7 @@ func build(app limittest.App) (http.Handler, error) {
 				Writer:   c.Response(),
 				Request:  c.Request(),
 				ClientIP: func() netip.Addr { return ratelimit.ClientIP(app.Engine, c) },
+				Overage:  func() []core.Quota { return ratelimit.Overage(c) },
 				Settle:   func(cost int64) error { return ratelimit.Settle(c, cost) },
 				Reject:   func(d core.Decision) { err = ratelimit.Reject(c, d) },
 			})

@@ -61,6 +61,9 @@ func Settle(c *echo.Context, cost int64, policies ...string) error {
 	return adapter.Settle(c.Request(), cost, policies...)
 }
 
+// Overage returns the soft quotas that the request is above.
+func Overage(c *echo.Context) []core.Quota { return adapter.Overage(c.Request()) }
+
 // ClientIP returns the address that the engine counts the request under. Unlike
 // c.RealIP, it believes only trusted proxies.
 func ClientIP(engine *core.Engine, c *echo.Context) netip.Addr {

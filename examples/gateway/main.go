@@ -1,10 +1,11 @@
-// Gateway streams a model's answers on net/http and chi, and charges for their
-// tokens, whose number is known only at the end.
+// Gateway streams a model's answers on net/http and chi. It caps each customer's
+// streams, and charges for their tokens, whose number is known only at the end.
 package main
 
 import (
 	"context"
 	_ "embed"
+	"flag"
 	"fmt"
 	"iter"
 	"log/slog"
@@ -15,13 +16,14 @@ import (
 	"github.com/go-chi/chi/v5"
 
 	"github.com/ratelimit/ratelimit/core"
-	"github.com/ratelimit/ratelimit/core/config"
 	"github.com/ratelimit/ratelimit/examples/internal/demo"
 	ratelimit "github.com/ratelimit/ratelimit/nethttp"
 )
 
 //go:embed limits.yaml
 var limits []byte
+
+var file = flag.String("config", "", "a policy file (default: the limits.yaml built in)")
 
 // apiKeys stands in for real authentication.
 var apiKeys = map[string]string{"demo-key": "ann"}
@@ -32,7 +34,7 @@ type model func(ctx context.Context, n int) iter.Seq[string]
 func main() { demo.Main(run) }
 
 func run() error {
-	cfg, err := config.Parse("limits.yaml", limits)
+	cfg, err := demo.Load(*file, limits)
 	if err != nil {
 		return err
 	}

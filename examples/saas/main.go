@@ -1,4 +1,4 @@
-// Saas is an API on Gin with free and pro plans, limited per user and per
+// Saas is an API on Gin with three plans, limited per user and billed per
 // organisation. With REDIS_URL set, all its servers share the quotas.
 package main
 
@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"net/http"
 	"os"
+	_ "time/tzdata" // for a container without zone files
 
 	"github.com/gin-gonic/gin"
 	"github.com/prometheus/client_golang/prometheus"
@@ -28,17 +29,19 @@ var limits []byte
 type app struct {
 	secret  []byte
 	metrics *prommetrics.Metrics
+	// notify stands in for a mail to the customer.
+	notify func(message string)
 }
 
 func main() { demo.Main(run) }
 
 func run() error {
-	a := app{secret: []byte(cmp.Or(os.Getenv("JWT_SECRET"), rand.Text())), metrics: prommetrics.New()}
+	a := app{secret: []byte(cmp.Or(os.Getenv("JWT_SECRET"), rand.Text())), metrics: prommetrics.New(), notify: func(message string) { fmt.Println(message) }}
 	cfg, err := config.Parse("limits.yaml", limits)
 	if err != nil {
 		return err
 	}
-	cfg.Observer = a.metrics.Observer()
+	a.observe(&cfg)
 	if url := os.Getenv("REDIS_URL"); url != "" {
 		cfg.Store = redisstore.Store{URL: url}
 	}
@@ -51,6 +54,20 @@ curl -H "Authorization: Bearer $TOKEN" %[1]s/usage
 curl %[1]s/metrics`)
 }
 
+func (a app) observe(cfg *core.Config) {
+	cfg.Observer = a.metrics.Observer()
+	cfg.Observer.Threshold = func(e core.Event) {
+		a.notify(fmt.Sprintf("%s has used %d%% of its %s quota", e.Client.Attrs["org"], e.Percent, e.Policy))
+	}
+}
+
+// markOverage tells a customer that the request costs extra.
+func markOverage(c *gin.Context) {
+	for _, q := range ratelimit.Overage(c) {
+		c.Header("Overage", fmt.Sprint(q.Used-q.Limit))
+	}
+}
+
 func (a app) routes(engine *core.Engine) (http.Handler, error) {
 	registry := prometheus.NewRegistry()
 	registry.MustRegister(a.metrics.Collector(engine))
@@ -60,7 +77,7 @@ func (a app) routes(engine *core.Engine) (http.Handler, error) {
 	r.Use(gin.Recovery(), ratelimit.Gin(engine))
 	r.GET("/metrics", gin.WrapH(promhttp.HandlerFor(registry, promhttp.HandlerOpts{})))
 
-	private := r.Group("/", a.authenticate, ratelimit.GinAfterAuth(engine, identity))
+	private := r.Group("/", a.authenticate, ratelimit.GinAfterAuth(engine, identity), markOverage)
 	private.GET("/api/items", func(c *gin.Context) { c.JSON(http.StatusOK, []string{"anvil", "rocket"}) })
 	private.POST("/api/reports", func(c *gin.Context) { c.Status(http.StatusAccepted) })
 	private.GET("/usage", func(c *gin.Context) { usage(engine, c) })
@@ -76,7 +93,7 @@ func usage(engine *core.Engine, c *gin.Context) {
 	}
 	report := map[string]map[string]int64{}
 	for q := range d.Quotas() {
-		report[q.Name] = map[string]int64{"limit": q.Limit, "remaining": q.Remaining}
+		report[q.Name] = map[string]int64{"limit": q.Limit, "used": q.Used, "resetSeconds": int64(q.Reset.Seconds())}
 	}
 	c.JSON(http.StatusOK, report)
 }

@@ -37,21 +37,53 @@ func TestPlans(t *testing.T) {
 
 	assert.Equal(t, 401, e2e.Get(t, url+"/api/items", bearer(t, "forged", "ann", "pro")).Status)
 	assert.Equal(t, []int{200, 200, 200, 200, 200, 429}, e2e.Statuses(6, func() e2e.Response { return items("ann", "") }))
-	assert.JSONEq(t, `{"daily": {"limit": 100, "remaining": 95}, "monthly": {"limit": 1000, "remaining": 995}}`, usage(""))
+	assert.JSONEq(t, `{"daily": {"limit": 100, "used": 5, "resetSeconds": 82800}, "monthly": {"limit": 1000, "used": 5, "resetSeconds": 2624400}}`, usage(""))
 
 	rig.Clock.Advance(time.Hour)
 	assert.Equal(t, []int{202, 202, 202, 429}, e2e.Statuses(4, func() e2e.Response { return report("ann") }))
-	assert.Equal(t, fmt.Sprint(23*3600), report("ann").Header.Get("Retry-After"), "until midnight")
-	assert.JSONEq(t, `{"daily": {"limit": 10000, "remaining": 9920}, "monthly": {"limit": 1000000, "remaining": 999920}}`, usage("pro"),
-		"an upgrade keeps what was used")
+	assert.Equal(t, fmt.Sprint(22*3600), report("ann").Header.Get("Retry-After"), "until midnight in Bratislava")
+	assert.Contains(t, usage("pro"), `"monthly":{"limit":1000000,"resetSeconds":2620800,"used":80}`, "an upgrade keeps what was used")
 
-	rig.Exhaust(core.Subject{Identity: core.Identity{Attrs: map[string]string{"org": "acme"}}}, "monthly")
+	rig.Exhaust(core.Subject{Identity: core.Identity{Attrs: map[string]string{"org": "acme"}, Anchor: subscribed["acme"]}}, "monthly")
 	res := items("bob", "")
 	assert.Contains(t, res.Body, `"violated-policies":["monthly"]`, "colleagues share the organisation's quota")
-	assert.Equal(t, fmt.Sprint(31*86400-3600), res.Header.Get("Retry-After"), "until February")
+	assert.Equal(t, fmt.Sprint(30*86400+8*3600), res.Header.Get("Retry-After"), "until 31 January, 09:00")
 	assert.Equal(t, 200, items("bob", "pro").Status)
 
 	assert.Contains(t, e2e.Get(t, url+"/metrics").Body, `ratelimit_decisions_total{outcome="rejected",policy="daily",route="POST /api/reports"} 2`)
+}
+
+func TestTwoCustomersAreBilledByTheirOwnMonths(t *testing.T) {
+	mails := make(chan string, 8)
+	a := app{secret: []byte(secret), metrics: prommetrics.New(), notify: func(message string) { mails <- message }}
+	rig := limittest.New(t, "limits.yaml", config.Edit(a.observe))
+	url := e2e.Serve(t, rig.Engine, a.routes)
+	customer := func(org, plan string) core.Identity {
+		return core.Identity{ID: "boss of " + org, Plan: plan, Attrs: map[string]string{"org": org}, Anchor: subscribed[org]}
+	}
+	acme, globex := customer("acme", ""), customer("globex", "enterprise")
+	get := func(id core.Identity, path string) e2e.Response {
+		token, err := a.sign(id)
+		require.NoError(t, err)
+		return e2e.Get(t, url+path, "Authorization: Bearer "+token)
+	}
+
+	rig.Clock.Advance(45 * 24 * time.Hour) // 15 February
+	rig.Exhaust(core.Subject{Identity: acme}, "monthly")
+	rig.Exhaust(core.Subject{Identity: globex}, "monthly")
+	for _, want := range []string{"acme has used 80%", "acme has used 100%", "globex has used 80%", "globex has used 100%"} {
+		assert.Contains(t, <-mails, want)
+	}
+	assert.Equal(t, fmt.Sprint(13*86400+9*3600), get(acme, "/api/items").Header.Get("Retry-After"), "February has no 31st")
+	assert.Equal(t, "1", get(globex, "/api/items").Header.Get("Overage"))
+	assert.Contains(t, get(globex, "/usage").Body, `"used":5000001`)
+
+	rig.Clock.Advance((13*24 + 9) * time.Hour)
+	assert.Equal(t, 200, get(acme, "/api/items").Status)
+	assert.Equal(t, "2", get(globex, "/api/items").Header.Get("Overage"))
+	rig.Clock.Advance((14*24 + 6) * time.Hour) // midnight of 15 March in Tokyo
+	assert.Contains(t, get(globex, "/usage").Body, `"used":0`)
+	assert.Empty(t, mails)
 }
 
 func TestTwoServersOnRedis(t *testing.T) {

@@ -43,7 +43,7 @@ func run() error {
 		return fmt.Errorf("unknown framework %q; use gin, echo or nethttp", *framework)
 	}
 
-	cfg, err := load(*path)
+	cfg, err := demo.Load(*path, builtInLimits)
 	if err != nil {
 		return err
 	}
@@ -65,13 +65,6 @@ func run() error {
 		return err
 	}
 	return demo.Serve(handler, hint)
-}
-
-func load(path string) (core.Config, error) {
-	if path == "" {
-		return config.Parse("limits.yaml", builtInLimits)
-	}
-	return config.Load(path)
 }
 
 // identify stands in for real authentication: the bearer token is the user's

@@ -63,6 +63,12 @@ func printExplanation(w io.Writer, x *inspect.Explanation) {
 		if p.Skipped != "" {
 			key = "not charged: " + p.Skipped
 		}
+		if p.Soft {
+			p.Rate += ", soft"
+		}
+		if !p.PeriodEnd.IsZero() {
+			p.Rate += ", until " + p.PeriodEnd.Format(timeLayout)
+		}
 		if p.Wait != "" {
 			p.Rate += ", waits up to " + p.Wait
 		}

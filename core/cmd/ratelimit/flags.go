@@ -6,10 +6,12 @@ import (
 	"net/http"
 	"net/netip"
 	"strings"
+	"time"
 
 	"github.com/ratelimit/ratelimit/core"
 	"github.com/ratelimit/ratelimit/core/algorithm"
 	"github.com/ratelimit/ratelimit/core/config"
+	"github.com/ratelimit/ratelimit/core/internal/period"
 	"github.com/ratelimit/ratelimit/core/memstore"
 	"github.com/ratelimit/ratelimit/core/store"
 )
@@ -53,10 +55,20 @@ type client struct {
 	Identity string            `group:"The client" placeholder:"ID" help:"Its identity."`
 	Plan     string            `group:"The client" help:"Its plan."`
 	Attr     map[string]string `group:"The client" mapsep:"none" placeholder:"NAME=VALUE" help:"An attribute of its identity, such as org=acme."`
+	Anchor   anchor            `group:"The client" placeholder:"'TIME [ZONE]'" help:"When its billing periods began, as in '2027-01-31T09:00 Europe/Bratislava'."`
+}
+
+const timeLayout = "2006-01-02 15:04:05 MST"
+
+type anchor struct{ at time.Time }
+
+func (a *anchor) UnmarshalText(text []byte) (err error) {
+	a.at, err = period.ParseAnchor(string(text))
+	return err
 }
 
 func (c client) identity() core.Identity {
-	return core.Identity{ID: c.Identity, Plan: c.Plan, Attrs: c.Attr}
+	return core.Identity{ID: c.Identity, Plan: c.Plan, Attrs: c.Attr, Anchor: c.Anchor.at}
 }
 
 func (c client) request(method, target string) (*http.Request, error) {

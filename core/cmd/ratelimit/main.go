@@ -15,6 +15,7 @@ import (
 	"os"
 	"strings"
 	"text/tabwriter"
+	_ "time/tzdata" // the command may run where there are no zone files
 
 	"github.com/alecthomas/kong"
 	"github.com/redis/go-redis/v9/logging"

@@ -20,6 +20,8 @@ policies:
   login: {rate: 5/15 minutes, countStatus: [401, 4xx], hidden: true, onStoreFailure: deny}
   burst: {rate: 10/second, algorithm: token-bucket, burst: 30, key: [identity, endpoint], plans: {pro: {rate: 20/second, burst: 90}}}
   trial: {rate: 20/minute, algorithm: elastic-window, maxLockout: 1 hour, shadow: true, stage: after-auth}
+  billed: {rate: 1000/month, anchored: true, timezone: Asia/Tokyo, notifyAt: [80%, 100%], plans: {big: {soft: true}}}
+  streams: {concurrent: 3, key: identity, lease: 30s, wait: 2s, plans: {pro: {concurrent: 20}}}
 
 default: [perIp, perUser]
 routes:

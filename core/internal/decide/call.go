@@ -4,6 +4,7 @@ import (
 	"context"
 	"slices"
 	"sync"
+	"time"
 
 	"github.com/ratelimit/ratelimit/core/internal/keyhash"
 	"github.com/ratelimit/ratelimit/core/internal/lease"
@@ -16,6 +17,7 @@ import (
 type call struct {
 	engine *Engine
 	ctx    context.Context
+	anchor time.Time
 	// ops and checks run in parallel. The first are the policies' own, and after
 	// them come the markers, each of which counts the open charges of one.
 	ops      []store.Op
@@ -59,12 +61,12 @@ func (c *call) add(t *rules.Tier, counter uint64, key []byte, cost int64, refund
 	p := t.Policy
 	c.keys = c.keys[:min(len(c.keys)+len(key), cap(c.keys))]
 	c.checks, c.ops = append(c.checks, Check{Tier: t, counter: counter, Hash: keyhash.Of(counter, key), Cost: cost}), append(c.ops, store.Op{})
-	if cost > t.Rule.Capacity {
+	if cost > t.Counted.Capacity {
 		c.checks[len(c.checks)-1].state, cost, c.doomed = neverFits, 0, c.doomed || !p.Shadow
 	}
 	c.nets, c.waits, c.holds = c.nets || p.SafetyNet, c.waits || p.Waits, c.holds || p.Concurrent
 	op := &c.ops[len(c.ops)-1]
-	op.Counter, op.Key, op.Policy, op.Rule = counter, key, &p.Stored, &t.Rule
+	op.Counter, op.Key, op.Policy, op.Rule = counter, key, &p.Stored, t.RuleFor(&c.anchor, c.engine.now)
 	op.Cost, op.Shadow, op.Refundable = cost, p.Shadow, refundable
 }
 
@@ -80,7 +82,7 @@ func (c *call) complete(mode Mode) {
 	c.policies = len(c.ops)
 	for i := range c.policies {
 		// Nothing tells the status of a Take, so only an estimate leaves it open.
-		if p := c.checks[i].Tier.Policy; p.Open && !p.Shadow && c.engine.marks && (mode == InMiddleware || mode != Replaying && p.Spec.Settle) {
+		if p := c.checks[i].Tier.Policy; p.Open && !p.Shadow && !c.checks[i].Tier.Soft && c.engine.marks && (mode == InMiddleware || mode != Replaying && p.Spec.Settle) {
 			c.addMarker(i)
 		}
 	}

@@ -13,21 +13,22 @@ import (
 // charge is what one policy was paid.
 type charge struct {
 	policy *rules.Policy
+	tier   *rules.Tier
 	line   uint64
 	op     store.Op
 	source Source
 	// check is the index in the decision.
 	check int
 	// total is all that was charged, and current the part of it that is in the
-	// window of op.Stamp. Only that part can come back.
-	total, current               int64
+	// window of op.Stamp. Only that part can come back. told is the latest total asked for.
+	total, current, told         int64
 	provisional, settled, closed bool
 }
 
 func (r *Receipt) addCharge(ch *Check, op *store.Op, index int, provisional bool) {
 	if p := ch.Tier.Policy; ch.state == admitted && ch.Source != FromNobody {
 		r.charges = append(r.charges, &charge{
-			policy: p, line: ch.Hash, source: ch.Source, check: index, total: op.Cost, current: op.Cost, provisional: provisional,
+			policy: p, tier: ch.Tier, line: ch.Hash, source: ch.Source, check: index, total: op.Cost, current: op.Cost, told: op.Cost, provisional: provisional,
 			op: store.Op{Counter: op.Counter, Key: slices.Clone(op.Key), Policy: op.Policy, Rule: op.Rule, Stamp: op.Outcome.Stamp, Shadow: op.Shadow},
 		})
 	}
@@ -46,7 +47,7 @@ func (r *Receipt) adjust(total int64, final bool, match func(*charge) bool) (err
 		return nil
 	}
 	for _, source := range [...]Source{FromStore, FromLocal} {
-		changed, ops := r.change(total, final, func(ch *charge) bool { return ch.source == source && match(ch) })
+		changed, ops, deltas := r.change(total, final, func(ch *charge) bool { return ch.source == source && match(ch) })
 		if len(ops) == 0 {
 			continue
 		}
@@ -54,6 +55,9 @@ func (r *Receipt) adjust(total int64, final bool, match func(*charge) bool) (err
 		r.followStamps(changed, ops)
 		err = errors.Join(err, guard.Failure(ops))
 		for i, ch := range changed {
+			if r.origin != nil {
+				r.tellChange(ch, &ops[i], deltas[i])
+			}
 			if ops[i].Cost < 0 {
 				r.engine.queue.Wake(ch.line)
 			}
@@ -69,7 +73,7 @@ func (r *Receipt) adjust(total int64, final bool, match func(*charge) bool) (err
 
 // change notes the new totals at once: after a failure the outcome is unknown,
 // so no op is ever sent again.
-func (r *Receipt) change(total int64, final bool, match func(*charge) bool) (changed []*charge, ops []store.Op) {
+func (r *Receipt) change(total int64, final bool, match func(*charge) bool) (changed []*charge, ops []store.Op, deltas []int64) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	for _, ch := range r.charges {
@@ -79,10 +83,12 @@ func (r *Receipt) change(total int64, final bool, match func(*charge) bool) (cha
 		op := ch.op
 		if op.Cost, ch.closed = max(total-ch.total, -ch.current), final; op.Cost != 0 {
 			ch.total, ch.current = total, ch.current+op.Cost
-			changed, ops = append(changed, ch), append(ops, op)
+		}
+		if op.Cost != 0 || total != ch.told {
+			changed, ops, deltas, ch.told = append(changed, ch), append(ops, op), append(deltas, total-ch.told), total
 		}
 	}
-	return changed, ops
+	return changed, ops, deltas
 }
 
 // followStamps notes the charges whose window was over, so that an extra charge

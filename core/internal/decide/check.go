@@ -72,6 +72,9 @@ type Check struct {
 func (ch *Check) answer(op *store.Op, source Source) {
 	res := &op.Outcome
 	ch.Free, ch.Reset, ch.Now, ch.Source, ch.stamp = res.Remaining-res.Debt, res.Reset, op.Now, source, res.Stamp
+	if ch.Tier.Soft {
+		ch.Free -= op.Rule.Capacity - ch.Tier.Rule.Capacity
+	}
 	if ch.state == neverFits {
 		return
 	}
@@ -86,6 +89,9 @@ func (ch *Check) Remaining() int64 { return max(ch.Free, 0) }
 
 // Used returns all the units used, debt included.
 func (ch *Check) Used() int64 { return max(ch.Tier.Rule.Capacity-ch.Free, 0) }
+
+// Overage reports whether the use is above a soft limit.
+func (ch *Check) Overage() bool { return ch.Free < 0 && ch.Tier.Soft && ch.state == admitted }
 
 // Answered reports whether the check has numbers.
 func (ch *Check) Answered() bool { return ch.state <= neverFits && ch.Source != FromNobody }

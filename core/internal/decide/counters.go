@@ -3,7 +3,9 @@ package decide
 import (
 	"errors"
 	"slices"
+	"time"
 
+	"github.com/ratelimit/ratelimit/core/algorithm"
 	"github.com/ratelimit/ratelimit/core/internal/guard"
 	"github.com/ratelimit/ratelimit/core/internal/keyhash"
 	"github.com/ratelimit/ratelimit/core/internal/lease"
@@ -38,7 +40,10 @@ func CountersOf(e *Engine, c *Client, b *rules.Binding, lookup Lookup) (all []Co
 	k, err := appendKey(nil, c, b, lookup, e.log)
 	for _, t := range append([]*rules.Tier{current}, b.Policy.Tiers()...) {
 		if t != nil && !slices.ContainsFunc(all, func(other Counter) bool { return other.Tier.Counter == t.Counter }) {
-			op := store.Op{Counter: counterOf(c, b, t, &Decision{}, nil), Key: k, Policy: &b.Policy.Stored, Rule: &t.Rule, Cost: min(b.Cost, t.Rule.Capacity)}
+			op := store.Op{Counter: counterOf(c, b, t, &Decision{}, nil), Key: k, Policy: &b.Policy.Stored, Rule: t.Counted, Cost: min(b.Cost, t.Counted.Capacity)}
+			if !t.Policy.Spec.Anchored || !c.Identity.Anchor.IsZero() { // else the open window says when it ends
+				op.Rule = t.RuleFor(&c.Identity.Anchor, e.now)
+			}
 			all = append(all, Counter{Tier: t, Current: t == current, op: op})
 			for _, former := range formerCounters(e, c, b, t, lookup) {
 				all = append(all, Counter{Tier: t, op: former})
@@ -91,4 +96,14 @@ func ChargeSafetyNets(e *Engine, c *Client, nets []rules.Binding, status int) {
 			e.net.Apply(c.Context, store.Take, []store.Op{counters[0].op})
 		}
 	}
+}
+
+// PeriodEnd returns when the aligned or anchored window of an answered check ends,
+// or the zero time. An open window may end before its period, if the anchor has changed.
+func PeriodEnd(c *Client, ch *Check) time.Time {
+	end := ch.Tier.PeriodEnd(c.Identity.Anchor, ch.Now)
+	if !end.IsZero() && ch.Reset > 0 && ch.Tier.Rule.Algorithm == algorithm.FixedWindow {
+		return time.UnixMicro(ch.Now + ch.Reset).In(end.Location())
+	}
+	return end
 }

@@ -21,6 +21,7 @@ func (e *Engine) Decide(verb store.Verb, c *Client, limits []rules.Binding, look
 	}
 	call := newCall(c.Context, e)
 	defer call.release()
+	call.anchor = c.Identity.Anchor
 	for i := range limits {
 		if err := e.prepare(call, c, &limits[i], lookup, d); err != nil && !e.forgives(limits[i].Policy, err) {
 			return err
@@ -77,18 +78,18 @@ func (e *Engine) prepare(call *call, c *Client, b *rules.Binding, lookup Lookup,
 // TestShortcutChangesNothing holds it to the long way's answers.
 func (e *Engine) shortcut(c *Client, b *rules.Binding, lookup Lookup, d *Decision) bool {
 	memory := e.store.Memory
-	if memory == nil || !e.store.Healthy() || skips(c, b.Policy, d) || provisional(c, b.Policy) {
+	if memory == nil || !e.store.Healthy() || skips(c, b.Policy, d) || provisional(c, b.Policy) || c.Mode == Taking && e.observer.Settlement != nil {
 		return false
 	}
 	t, cost, _ := termsOf(c, b) // only a function can fail, and a plain policy has none
-	if t == nil || cost > t.Rule.Capacity {
+	if t == nil || t.Soft || cost > t.Rule.Capacity {
 		return false
 	}
 	var space [key.MaxPartSize]byte
 	k, _ := appendKey(space[:0], c, b, lookup, e.log)
 	counter := counterOf(c, b, t, d, nil)
 	hash, started := keyhash.Of(counter, k), e.store.Started()
-	free, reset, wait, stamp, now, allowed, known := memory.TakeKnown(&b.Policy.Stored, hash, &t.Rule, cost)
+	free, reset, wait, stamp, now, allowed, known := memory.TakeKnown(&b.Policy.Stored, hash, t.RuleFor(&c.Identity.Anchor, e.now), cost)
 	if !known {
 		return false
 	}
@@ -102,7 +103,7 @@ func (e *Engine) shortcut(c *Client, b *rules.Binding, lookup Lookup, d *Decisio
 	} else if b.Policy.Concurrent {
 		d.openReceipt(c.Context).addHold(hold{tier: t, hash: hash, line: hash, cost: 1, source: FromStore})
 	}
-	if e.observe != nil {
+	if e.observer.Decision != nil {
 		tell(e, c, ch, allowed)
 	}
 	return true

@@ -56,10 +56,10 @@ func (d *Decision) Receipt() *Receipt { return d.receipt }
 // receipt of its own.
 func (d *Decision) Continue() { d.more, d.receipt = slices.Clone(d.more), nil }
 
-// Spent reports whether a policy has too little left for a retry.
+// Spent reports whether a policy has too little left for a retry, or is in overage.
 func (d *Decision) Spent() bool {
 	for i := range d.Len() {
-		if ch := d.At(i); ch.Wait > 0 && !ch.Tier.Policy.Shadow {
+		if ch := d.At(i); (ch.Wait > 0 || ch.Overage()) && !ch.Tier.Policy.Shadow {
 			return true
 		}
 	}

@@ -33,13 +33,13 @@ type Engine struct {
 	rules atomic.Pointer[rules.Set]
 	store *guard.Store
 	// local counts while the store cannot, and net holds the safety nets.
-	local   *fallback.Counters
-	net     *guard.Store
-	now     func() int64
-	started int64
-	log     *logbook.Log
-	observe func(Event)
-	mounts  Mounts
+	local    *fallback.Counters
+	net      *guard.Store
+	now      func() int64
+	started  int64
+	log      *logbook.Log
+	observer Observer
+	mounts   Mounts
 
 	clock  clockwork.Clock
 	queue  queue.Queue
@@ -60,13 +60,13 @@ type Engine struct {
 type Options struct {
 	Clock    clockwork.Clock
 	Logger   *slog.Logger
-	Decision func(Event)
+	Observer Observer
 	Store    guard.Observer
 }
 
 // New opens the rules' store.
 func New(set *rules.Set, o Options) (e *Engine, err error) {
-	e = &Engine{now: clock.Microseconds(o.Clock), log: logbook.New(o.Logger), observe: o.Decision, twins: map[string]int{}}
+	e = &Engine{now: clock.Microseconds(o.Clock), log: logbook.New(o.Logger), observer: o.Observer, twins: map[string]int{}}
 	env := store.Env{Now: e.now, ClockSet: o.Clock != nil, Logger: e.log.Logger, Algorithms: slices.Concat(algorithm.Builtin(), set.Spec.Algorithms, []*algorithm.Algorithm{lease.Holders})}
 	if e.store, err = guard.Open(set.Spec.Store, env, e.log, o.Store); err != nil {
 		return nil, fmt.Errorf("store: %w", err)
@@ -97,7 +97,9 @@ func (e *Engine) Mounts() *Mounts { return &e.mounts }
 func (e *Engine) Store() *guard.Store { return e.store }
 
 // Observed reports whether anybody is told of decisions.
-func (e *Engine) Observed() bool { return e.observe != nil }
+func (e *Engine) Observed() bool {
+	return e.observer.Decision != nil || e.observer.Settlement != nil || e.observer.Threshold != nil
+}
 
 // Close frees what is held, and closes the store.
 func (e *Engine) Close() error { return e.close() }

@@ -18,7 +18,7 @@ func formerCounters(e *Engine, c *Client, b *rules.Binding, t *rules.Tier, looku
 	former.Endpoint = &endpoint
 	for _, endpoint.ID = range endpoint.Formerly {
 		if k, err := appendKey(nil, c, &former, lookup, e.log); err == nil {
-			ops = append(ops, store.Op{Counter: counterOf(c, &former, t, &Decision{}, nil), Key: k, Policy: &b.Policy.Stored, Rule: &t.Rule})
+			ops = append(ops, store.Op{Counter: counterOf(c, &former, t, &Decision{}, nil), Key: k, Policy: &b.Policy.Stored, Rule: t.Counted})
 		}
 	}
 	return ops
@@ -32,7 +32,7 @@ func migrate(e *Engine, c *Client, limits []rules.Binding, lookup Lookup, call *
 	}
 	for i := range call.policies {
 		op, ch := &call.ops[i], &call.checks[i]
-		if ch.Source != FromStore || ch.Remaining()+op.Cost != op.Rule.Capacity || op.Rule.Algorithm.Adjust == nil || call.isHeld(i) || e.now()-e.started > lifetime(op.Rule) {
+		if ch.Source != FromStore || ch.Used() != op.Cost || op.Rule.Algorithm.Adjust == nil || call.isHeld(i) || e.now()-e.started > lifetime(op.Rule) {
 			continue
 		}
 		for j := range limits {

@@ -18,6 +18,8 @@ import (
 type Receipt struct {
 	engine *Engine
 	ctx    context.Context
+	// origin is nil if nobody is told of changes.
+	origin *Origin
 	// estimates are the policies with settle that were listed, charged or not.
 	estimates []*rules.Policy
 	// response is the rejection that an own limiter wants sent.
@@ -46,7 +48,7 @@ const (
 // may have to change.
 func keepOpen(d *Decision, c *Client, limits []rules.Binding, call *call) {
 	// Any charge of a Take may be cancelled. In memory, its check is enough for that.
-	all := (c.Mode == Taking || c.Mode == Waiting) && (d.engine.store.Memory == nil || call.failed || call.holds)
+	all := (c.Mode == Taking || c.Mode == Waiting) && (d.engine.store.Memory == nil || call.failed || call.holds || d.engine.observer.Settlement != nil)
 	for i := range limits {
 		if p := limits[i].Policy; p.Spec.Settle {
 			r := d.openReceipt(c.Context)
@@ -61,6 +63,10 @@ func keepOpen(d *Decision, c *Client, limits []rules.Binding, call *call) {
 		if all || p.Concurrent || forNow || p.Open && (c.Mode == InMiddleware || c.Mode == Replaying) {
 			d.openReceipt(c.Context).add(call, i, d.Stage()+i, forNow)
 		}
+	}
+	if o := &d.engine.observer; d.receipt != nil && (o.Settlement != nil || o.Threshold != nil) {
+		origin := c.origin()
+		d.receipt.origin = &origin
 	}
 }
 

@@ -64,7 +64,7 @@ func CancelTaken(ctx context.Context, d *Decision) error {
 	if d.receipt == nil {
 		for i := range d.Len() {
 			ch := d.At(i)
-			op := store.Op{Counter: keyhash.Keyless(ch.Hash), Policy: &ch.Tier.Policy.Stored, Rule: &ch.Tier.Rule, Cost: ch.Cost}
+			op := store.Op{Counter: keyhash.Keyless(ch.Hash), Policy: &ch.Tier.Policy.Stored, Rule: ch.Tier.Counted, Cost: ch.Cost}
 			op.Outcome.Stamp = ch.stamp
 			d.openReceipt(ctx).addCharge(ch, &op, i, false)
 		}

@@ -66,7 +66,7 @@ func takeInTurn(c *call, mode Mode) error {
 		return err
 	}
 	for i := range w.policies { // this one is a rejection
-		w.ops[i].Rule = &w.checks[i].Tier.Rule
+		w.ops[i].Rule = w.checks[i].Tier.RuleFor(&w.anchor, w.engine.now)
 	}
 	return w.attempt(store.Take)
 }
@@ -107,6 +107,11 @@ func (w *waiter) arrive() (asks bool, err error) {
 // ask reports whether the request's waiting is over, for better or worse.
 func (w *waiter) ask() (over bool, err error) {
 	asked := time.Now()
+	for i := range w.policies {
+		if t := w.checks[i].Tier; t.Calendar != nil { // a period may have ended meanwhile
+			w.ops[i].Rule = t.RuleFor(&w.anchor, w.engine.now)
+		}
+	}
 	if err = w.attempt(store.Take); err != nil {
 		return true, err
 	}

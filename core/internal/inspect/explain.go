@@ -6,6 +6,7 @@ import (
 	"net/http"
 	"net/netip"
 	"slices"
+	"time"
 
 	"github.com/ratelimit/ratelimit/core/internal/clientip"
 	"github.com/ratelimit/ratelimit/core/internal/decide"
@@ -43,6 +44,9 @@ type Charge struct {
 	Shadow bool     `json:"shadow,omitempty"`
 	// Wait is how long a request may be held for it.
 	Wait string `json:"wait,omitempty"`
+	Soft bool   `json:"soft,omitempty"`
+	// PeriodEnd is when the present window ends, if it is aligned or anchored.
+	PeriodEnd time.Time `json:"periodEnd,omitzero"`
 	// Skipped, if not empty, says why the policy is not charged.
 	Skipped string `json:"skipped,omitempty"`
 }
@@ -130,6 +134,7 @@ func describeCharge(c *decide.Client, b *rules.Binding, d *decide.Decision) Char
 	charge.Algorithm, charge.Cost, charge.Key = p.Algorithm.Name, b.Cost, describeKey(c, b).parts
 	for i := range d.Len() {
 		if ch := d.At(i); ch.Tier.Policy == p {
+			charge.Soft, charge.PeriodEnd = ch.Tier.Soft, decide.PeriodEnd(c, ch)
 			if charge.Rate, charge.Skipped = ch.Tier.Rate, ""; ch.NeverFits() {
 				charge.Skipped = "the cost is above the whole quota, so the request is rejected"
 			}

@@ -22,8 +22,8 @@ const (
 type Rate struct {
 	Limit    int64
 	Interval time.Duration
-	// Monthly says that the interval was written as one month, not as 30 days.
-	Monthly bool
+	// Months is the interval if that was written in months or years, and not in days.
+	Months int
 }
 
 var units = func() map[string]time.Duration {
@@ -44,6 +44,8 @@ var units = func() map[string]time.Duration {
 	}
 	return units
 }()
+
+var monthsIn = map[time.Duration]int{Month: 1, 365 * Day: 12}
 
 var (
 	ratePattern     = regexp.MustCompile(`^(\d+) *(?:(?:/|per\b) *(.+)|-([smhd]))$`)
@@ -81,11 +83,11 @@ func Parse(text string) (Rate, error) {
 	if err != nil || limit < 1 || limit > MaxLimit {
 		return Rate{}, fmt.Errorf("the limit in %.80q is out of range; use 1 to 10^12", text)
 	}
-	interval, monthly, err := parseInterval(m[2] + m[3])
+	interval, months, err := parseInterval(m[2] + m[3])
 	if err == nil && (interval < time.Millisecond || interval > MaxInterval || interval%time.Microsecond != 0) {
 		err = fmt.Errorf("the interval in %.80q is out of range; use 1 ms to 366 days", text)
 	}
-	return Rate{Limit: limit, Interval: interval, Monthly: monthly}, err
+	return Rate{Limit: limit, Interval: interval, Months: months}, err
 }
 
 // ParseInterval reads a length of time: "minute", "15 minutes", "250ms" or "1h30m".
@@ -94,21 +96,21 @@ func ParseInterval(text string) (time.Duration, error) {
 	return interval, err
 }
 
-func parseInterval(text string) (interval time.Duration, monthly bool, err error) {
+func parseInterval(text string) (interval time.Duration, months int, err error) {
 	if m := intervalPattern.FindStringSubmatch(text); m != nil && units[m[2]] != 0 {
 		unit, count := units[m[2]], int64(1)
 		if m[1] != "" {
 			count, err = strconv.ParseInt(m[1], 10, 64)
 		}
 		if err != nil || count > int64(100*MaxInterval/unit) {
-			return 0, false, fmt.Errorf("the interval %.80q is out of range; use at most 366 days", text)
+			return 0, 0, fmt.Errorf("the interval %.80q is out of range; use at most 366 days", text)
 		}
-		return time.Duration(count) * unit, unit == Month && count == 1, nil
+		return time.Duration(count) * unit, int(count) * monthsIn[unit], nil
 	}
 	if interval, err = time.ParseDuration(text); err != nil {
-		return 0, false, fmt.Errorf("%.80q is not an interval; use a number and one of ms, second, minute, hour, day, week, month, year", text)
+		return 0, 0, fmt.Errorf("%.80q is not an interval; use a number and one of ms, second, minute, hour, day, week, month, year", text)
 	}
-	return interval, false, nil
+	return interval, 0, nil
 }
 
 // lowerASCII also blanks out other scripts, so that every rate can be a header's text.

@@ -19,10 +19,10 @@ var good = map[string]Rate{
 	"7-d":                 {Limit: 7, Interval: Day},
 	"2 PER WEEK":          {Limit: 2, Interval: 7 * Day},
 	"3/1h30m":             {Limit: 3, Interval: 90 * time.Minute},
-	"1/month":             {Limit: 1, Interval: Month, Monthly: true},
+	"1/month":             {Limit: 1, Interval: Month, Months: 1},
 	"1/30 days":           {Limit: 1, Interval: Month},
-	"1/2 months":          {Limit: 1, Interval: 2 * Month},
-	"1000000000000/year":  {Limit: MaxLimit, Interval: 365 * Day},
+	"1/2 months":          {Limit: 1, Interval: 2 * Month, Months: 2},
+	"1000000000000/year":  {Limit: MaxLimit, Interval: 365 * Day, Months: 12},
 	"1/366 days":          {Limit: 1, Interval: MaxInterval},
 	"010/1 millisecond  ": {Limit: 10, Interval: time.Millisecond},
 }

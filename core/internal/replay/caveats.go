@@ -69,6 +69,8 @@ func caveatOf(set *rules.Set, p *rules.Policy, belowPrefix bool) Caveat {
 		return Caveat{Reason: "in part: a log does not show routes, so paths that no exact rule names count together and may be rejected too often"}
 	case p.Spec.Wait > 0:
 		return Caveat{Reason: "in part: a replay holds no request up, so those that would have waited count as rejected"}
+	case p.Spec.Anchored:
+		return Caveat{Reason: "in part: a log does not show anchors, so every period follows the calendar"}
 	case p.Spec.Settle:
 		return Caveat{Reason: "in part: a log does not show real costs, so each request pays the estimate"}
 	case len(p.Spec.Plans) > 0:

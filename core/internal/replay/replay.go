@@ -64,7 +64,7 @@ func Run(cfg core.Config, plan string, logs []accesslog.Source) (*Report, error)
 		return nil, err
 	}
 	p.rules = (*decide.Engine)(checked).Rules()
-	if p.engine, err = decide.New(p.rules, decide.Options{Clock: &p.clock, Logger: slog.New(slog.DiscardHandler), Decision: p.observe}); err != nil {
+	if p.engine, err = decide.New(p.rules, decide.Options{Clock: &p.clock, Logger: slog.New(slog.DiscardHandler), Observer: decide.Observer{Decision: p.observe}}); err != nil {
 		return nil, err
 	}
 

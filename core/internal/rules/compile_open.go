@@ -55,6 +55,7 @@ func concurrentTier(ms *Mistakes, at place, p *Policy, plan Plan) *Tier {
 	}
 	length := cmp.Or(p.Spec.Lease, lease.DefaultLength).Microseconds()
 	t := &Tier{Policy: p, Rate: concurrentText(n), Rule: algorithm.Rule{Algorithm: lease.Count, Limit: n, Capacity: n, Interval: length}}
+	soften(ms, at, t, plan)
 	t.Counter = key.Fingerprint(fmt.Sprintf("%q %q 0 0 %q", p.id, lease.Count.Name, p.Key))
 	t.Text = Describe(t)
 	return t

@@ -70,13 +70,19 @@ func (c *compiler) policy(at place, spec PolicySpec, id, name string) *Policy {
 		c.refunds(p)
 	}
 	waiting(&c.Mistakes, p)
+	billing(&c.Mistakes, p)
 	compileTiers(&c.Mistakes, p)
 	c.checkCost(at.field("cost"), p, spec.Cost)
-	p.Plain = (p.Concurrent || slices.Contains(algorithm.Builtin(), p.Algorithm)) && !p.Algorithm.KeepsLog && !p.HasFuncs && !p.Shadow && !p.Open && !p.Waits
-	if p.AfterAuth && !p.Shadow && !p.Concurrent && p.Base != nil {
+	p.Plain = isPlain(p)
+	if p.AfterAuth && !p.Shadow && !p.Concurrent && p.Base != nil && !p.Base.Soft {
 		p.safetyNet = safetyNetOf(p)
 	}
 	return p
+}
+
+func isPlain(p *Policy) bool {
+	return (p.Concurrent || slices.Contains(algorithm.Builtin(), p.Algorithm)) && !p.Algorithm.KeepsLog &&
+		!p.HasFuncs && !p.Shadow && !p.Open && !p.Waits && len(p.Spec.NotifyAt) == 0
 }
 
 // safetyNetOf returns p at its own rate, per address and endpoint. Its functions
@@ -122,14 +128,14 @@ func (c *compiler) keyParts(p *Policy) {
 }
 
 func (c *compiler) stage(p *Policy) {
-	needsIdentity := len(p.Spec.Plans) > 0 || p.KeyedBy(key.Identity, key.Attr)
+	needsIdentity := len(p.Spec.Plans) > 0 || p.Spec.Anchored || p.KeyedBy(key.Identity, key.Attr)
 	p.AfterAuth = needsIdentity || p.Spec.RateFunc != nil
 	if p.Spec.Stage == "" {
 		return
 	}
 	at := p.at.field("stage")
 	if p.AfterAuth = oneOf(&c.Mistakes, at, p.Spec.Stage, AfterAuth, BeforeAuth) == AfterAuth; needsIdentity && !p.AfterAuth {
-		c.add(at, "plans and identity or attr keys are not known before authentication; remove stage")
+		c.add(at, "plans, anchors and identity or attr keys are not known before authentication; remove stage")
 	}
 }
 
@@ -179,8 +185,8 @@ func (c *compiler) checkCost(at place, p *Policy, cost int64) {
 	if cost <= 1 || p.Base == nil || p.Spec.RateFunc != nil || slices.Contains(slices.Collect(maps.Values(p.plans)), nil) {
 		return
 	}
-	largest := slices.MaxFunc(p.Tiers(), func(a, b *Tier) int { return cmp.Compare(a.Rule.Capacity, b.Rule.Capacity) })
-	if cost > largest.Rule.Capacity {
+	largest := slices.MaxFunc(p.Tiers(), func(a, b *Tier) int { return cmp.Compare(a.Counted.Capacity, b.Counted.Capacity) })
+	if cost > largest.Counted.Capacity {
 		c.add(at, "a cost of %d can never fit in %d; lower the cost or raise the limit", cost, largest.Rule.Capacity)
 	}
 }

@@ -55,9 +55,10 @@ func compileTier(ms *Mistakes, at place, p *Policy, plan Plan) *Tier {
 		Interval:   r.Interval.Microseconds(),
 		Capacity:   capacity(ms, at.field("burst"), r, plan.Burst),
 		MaxLockout: lockout(ms, p, r).Microseconds(),
-		Align:      alignment(ms, p, r),
 		Excess:     excessOf(p),
 	}}
+	align(ms, t, r)
+	soften(ms, at, t, plan)
 	t.Counter = key.Fingerprint(fmt.Sprintf("%q %q %d %d %q", p.id, a.Name, t.Rule.Interval, t.Rule.Align, p.Key))
 	t.Text = Describe(t)
 	return t
@@ -115,16 +116,4 @@ func lockout(ms *Mistakes, p *Policy, r rate.Rate) time.Duration {
 		ms.add(p.at.field("maxLockout"), "%v is out of range; use from one interval (%v) to 3660 days", longest, r.Interval)
 	}
 	return longest
-}
-
-func alignment(ms *Mistakes, p *Policy, r rate.Rate) algorithm.Alignment {
-	switch {
-	case !p.Spec.Align || !p.Algorithm.HasAlign:
-		return algorithm.AlignNone
-	case r.Monthly:
-		return algorithm.AlignMonth
-	case rate.Day%r.Interval != 0:
-		ms.add(p.at.field("align"), "%v does not fit the clock; use an interval that divides a day, or month, or remove align", r.Interval)
-	}
-	return algorithm.AlignClock
 }

@@ -4,6 +4,7 @@ import (
 	"maps"
 	"slices"
 	"strconv"
+	"time"
 
 	"github.com/ratelimit/ratelimit/core/algorithm"
 	"github.com/ratelimit/ratelimit/core/internal/key"
@@ -43,7 +44,8 @@ type Policy struct {
 	// Stored is the policy as a store knows it.
 	Stored store.Policy
 
-	at place
+	at   place
+	zone *time.Location
 	// id is the policy's or its site's part in the identity of its counters.
 	id        string
 	plans     map[string]*Tier // nil for a plan that is off
@@ -53,9 +55,14 @@ type Policy struct {
 
 // Tier is a policy at one of its rates.
 type Tier struct {
-	Policy  *Policy
-	Rule    algorithm.Rule
-	Counter uint64
+	Policy *Policy
+	// Rule is the limit as clients are told it. Counted is the same, but for a
+	// soft tier, where it has no end; see RuleFor.
+	Rule     algorithm.Rule
+	Counted  *algorithm.Rule
+	Calendar *Calendar
+	Soft     bool
+	Counter  uint64
 	// Rate is the rate as it was written.
 	Rate string
 	Text TierText

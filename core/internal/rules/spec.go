@@ -51,6 +51,10 @@ type PolicySpec struct {
 	Burst      int64
 	MaxLockout time.Duration
 
+	Timezone       string
+	Anchored, Soft bool
+	NotifyAt       []int
+
 	Concurrent  int64
 	Lease, Wait time.Duration
 
@@ -69,13 +73,15 @@ type Plan struct {
 	Rate       string
 	Burst      int64
 	Concurrent int64
+	Soft       bool
 }
 
 // Identity is who authentication says that a client is.
 type Identity struct {
-	ID    string
-	Plan  string
-	Attrs map[string]string
+	ID     string
+	Plan   string
+	Attrs  map[string]string
+	Anchor time.Time
 }
 
 // Request is what the application's functions get to see.

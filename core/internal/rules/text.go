@@ -36,7 +36,7 @@ func Describe(t *Tier) TierText {
 	text.Item = text.Name + ";q=" + text.Limit
 	if t.Policy.Concurrent {
 		text.Item += `;qu="concurrent-requests"`
-	} else if w := t.Rule.Interval; w > 0 && w%second == 0 && t.Rule.Align != algorithm.AlignMonth {
+	} else if w := t.Rule.Interval; w > 0 && w%second == 0 && t.Rule.Align != algorithm.AlignMonth && (t.Calendar == nil || t.Calendar.Months == 0) {
 		text.Item += ";w=" + strconv.FormatInt(w/second, 10)
 	}
 	return text

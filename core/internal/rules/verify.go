@@ -85,7 +85,7 @@ func warnOfEstimate(ms *Mistakes, at place, b Binding) {
 		return
 	}
 	for _, t := range b.Policy.Tiers() {
-		if b.Cost > t.Rule.Capacity {
+		if b.Cost > t.Counted.Capacity {
 			ms.add(at, "the estimate of %d never fits in %s, so such clients are always rejected, whatever the real cost; lower it or raise that rate", b.Cost, t.Rate)
 		}
 	}

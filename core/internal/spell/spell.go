@@ -12,11 +12,9 @@ import (
 // Longer words are no typos, and more choices are no help in a message.
 const maxWord, maxListed = 64, 20
 
-// Fix returns advice for a word that is none of the choices: the nearest one if
-// it is near, or else the list.
-func Fix(word string, choices []string) string {
-	choices = slices.Sorted(slices.Values(choices))
-	best, bestDistance := "", max(2, len(word)/3)+1
+// Nearest returns the first of the choices that are nearest to a word, or "" if none is near.
+func Nearest(word string, choices []string) (best string) {
+	bestDistance := max(2, len(word)/3) + 1
 	for _, choice := range choices {
 		if len(word) > maxWord || len(choice) > maxWord {
 			continue
@@ -25,6 +23,14 @@ func Fix(word string, choices []string) string {
 			best, bestDistance = choice, d
 		}
 	}
+	return best
+}
+
+// Fix returns advice for a word that is none of the choices: the nearest one if
+// it is near, or else the list.
+func Fix(word string, choices []string) string {
+	choices = slices.Sorted(slices.Values(choices))
+	best := Nearest(word, choices)
 	switch {
 	case best != "":
 		return fmt.Sprintf("did you mean %q?", best)

@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/ratelimit/ratelimit/core"
+	"github.com/ratelimit/ratelimit/core/config"
 )
 
 var addr = flag.String("addr", "127.0.0.1:8080", "the address to listen on")
@@ -60,4 +61,12 @@ func Run(cfg core.Config, build func(*core.Engine) (http.Handler, error), hint s
 		return err
 	}
 	return Serve(handler, hint)
+}
+
+// Load reads the policy file at path, or without one the file that is built in.
+func Load(path string, builtIn []byte) (core.Config, error) {
+	if path == "" {
+		return config.Parse("limits.yaml", builtIn)
+	}
+	return config.Load(path)
 }
