@@ -3,7 +3,7 @@ GOLANGCI_LINT_VERSION := v2.15.0
 TOOLS   := $(CURDIR)/.tools
 LINT    := $(TOOLS)/golangci-lint-$(GOLANGCI_LINT_VERSION)/golangci-lint
 MODULES  = $(shell go list -m -f '{{.Dir}}')
-LIBRARY := core core/prommetrics gin echo echo/echo5 nethttp legacy
+LIBRARY := core core/otelmetrics core/prommetrics gin echo echo/echo5 nethttp legacy
 
 FUZZTIME ?= 3m
 SOAKTIME ?= 10m
@@ -23,6 +23,7 @@ test: servers
 
 ## test-slow: the tests that wait for a network or a browser
 test-slow: servers
+	@scripts/need chromium chromium chromium chromium
 	go test -count=1 -race -vet=off -tags slow -parallel 200 -run "^($$(grep -rl '^//go:build slow' --include='*_test.go' . | xargs sed -n 's/^func \(Test[A-Za-z0-9]*\).*/\1/p' | paste -sd'|'))$$" \
 		$$(grep -rl '^//go:build slow' --include='*_test.go' . | xargs dirname | sort -u)
 

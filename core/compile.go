@@ -51,7 +51,7 @@ func (p Policy) spec() rules.PolicySpec {
 		Plans:     mapValues(p.Plans, func(plan Plan) rules.Plan { return rules.Plan(plan) }),
 		Algorithm: p.Algorithm, Align: p.Align, Burst: p.Burst, MaxLockout: p.MaxLockout,
 		Timezone: p.Timezone, Anchored: p.Anchored, Soft: p.Soft, NotifyAt: p.NotifyAt,
-		Concurrent: p.Concurrent, Lease: p.Lease, Wait: p.Wait,
+		Concurrent: p.Concurrent, Lease: p.Lease, Wait: p.Wait, Ban: p.Ban,
 		CountStatus: p.CountStatus, Settle: p.Settle, Shadow: p.Shadow, Hidden: p.Hidden, OnStoreFailure: rules.FailureMode(p.OnStoreFailure),
 	}
 	if fn := p.KeyFunc; fn != nil {

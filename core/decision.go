@@ -50,6 +50,8 @@ type Quota struct {
 	Used int64
 	// Soft says that the limit rejects nothing.
 	Soft bool
+	// Banned says that the key is banned under the policy.
+	Banned bool
 	// Wait is the time until a rejected request would fit; zero if it never can.
 	Wait time.Duration
 	// Hidden says that the policy is hidden or a shadow: not for clients' eyes.
@@ -72,6 +74,9 @@ func (d *Decision) Cancel(ctx context.Context) error { return decide.CancelTaken
 // Release frees the slots of a Take or Wait, as the end of its context does. Its
 // charges stand. It does not wait for a shared store.
 func (d *Decision) Release(context.Context) { d.inner().Receipt().Release(decide.All) }
+
+// Blocked reports whether the rejection is an operator's block.
+func (d Decision) Blocked() bool { return d.inner().Blocked() }
 
 // Status returns 200, 429 or 503.
 func (d Decision) Status() int {
@@ -119,6 +124,7 @@ func quotaOf(ch *decide.Check) Quota {
 		Remaining: ch.Remaining(),
 		Reset:     time.Duration(ch.Reset) * time.Microsecond,
 		Hidden:    ch.Tier.Policy.Hidden,
+		Banned:    ch.Banned,
 		Soft:      ch.Tier.Soft,
 	}
 	if q.Concurrent = ch.Tier.Policy.Concurrent; q.Concurrent {

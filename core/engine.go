@@ -73,6 +73,9 @@ func (e *Engine) Ping(ctx context.Context) error {
 	if err := e.inner().Store().Ping(ctx, e.inner().Rules().AlgorithmsInUse()); err != nil {
 		return fmt.Errorf("ratelimit: the store: %w", err)
 	}
+	if err := e.inner().Overrides().Sync(ctx); err != nil { // so that the first request need not wait for them
+		return fmt.Errorf("ratelimit: the store's overrides: %w", err)
+	}
 	return nil
 }
 

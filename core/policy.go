@@ -58,6 +58,10 @@ type Policy struct {
 	// of rejecting it. Default: none; under CountStatus, 2 seconds for open charges.
 	Wait time.Duration
 
+	// Ban shuts a key out at its first rejection, for the first of these times; at a
+	// further one within a day of that ban's end, for the next. The last repeats.
+	Ban []time.Duration
+
 	// CountStatus keeps a charge only if the response's status is listed, as a
 	// code such as "401" or a class such as "4xx". Default: every status.
 	CountStatus []string

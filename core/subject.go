@@ -11,7 +11,6 @@ import (
 	"github.com/ratelimit/ratelimit/core/internal/clientip"
 	"github.com/ratelimit/ratelimit/core/internal/decide"
 	"github.com/ratelimit/ratelimit/core/internal/fromhttp"
-	"github.com/ratelimit/ratelimit/core/internal/route"
 	"github.com/ratelimit/ratelimit/core/internal/rules"
 )
 
@@ -42,12 +41,10 @@ func (s *Subject) describe(ctx context.Context, e *decide.Engine, c *decide.Clie
 		return fmt.Errorf("ratelimit: the subject's cost is %d; use 1 or more, or 0 for the policy's own", s.Cost)
 	}
 	if s.Endpoint != "" {
-		pattern, err := route.ParseRule(s.Endpoint)
-		if err != nil {
-			return fmt.Errorf("ratelimit: the subject's endpoint: %w", err)
+		var err error
+		if c.Endpoint, err = c.Rules.EndpointNamed(s.Endpoint); err != nil {
+			return err
 		}
-		c.Endpoint = c.Rules.EndpointFor(pattern)
-		c.Endpoint.Label = "" // it may be a client's text, and labels reach metrics
 	}
 	if s.IP.IsValid() {
 		c.Addr = clientip.Unembed(clientip.Fold(s.IP))

@@ -49,8 +49,15 @@ func (e *Engine) decide(ctx context.Context, verb store.Verb, mode decide.Mode, 
 	if err == nil && s.Costs != nil && !c.Rules.Unlimited {
 		err = checkCosts(s.Costs, list)
 	}
-	if c.Mode = mode; err == nil {
+	if c.Mode = mode; err == nil && (len(list) == 0 || !e.inner().Overrides().Any() || !e.inner().Screen(verb, &c, d.inner())) {
 		err = e.inner().Decide(verb, &c, list, fromhttp.Lookup(s.Request), d.inner())
+	}
+	if j := e.inner().Journal(); j != nil && err == nil && verb == store.Take {
+		if d.inner().Allows() {
+			decide.NoteAdmitted(j, &c, d.inner(), 0)
+		} else {
+			decide.NoteRejected(j, &c, d.inner(), 0, "")
+		}
 	}
 	if d.inner().Receipt() != nil {
 		decide.ReleaseWith(ctx, d.inner())
@@ -64,8 +71,8 @@ func (e *Engine) decide(ctx context.Context, verb store.Verb, mode decide.Mode, 
 	return err
 }
 
-// Reset forgets what the subject has used of the policies, on every plan. It
-// returns an error if the store is down; the local fallback is cleared even then.
+// Reset forgets what the subject has used of the policies, on every plan, and its bans.
+// It returns an error if the store is down; the local fallback is cleared even then.
 func (e *Engine) Reset(ctx context.Context, s Subject, policies ...string) error {
 	var c decide.Client
 	if err := s.describe(ctx, e.inner(), &c); err != nil {

@@ -9,6 +9,7 @@ require (
 	github.com/jonboulle/clockwork v0.5.0
 	github.com/labstack/echo-jwt/v4 v4.4.0
 	github.com/ratelimit/ratelimit/core v0.0.0-00010101000000-000000000000
+	github.com/ratelimit/ratelimit/core/otelmetrics v0.0.0-00010101000000-000000000000
 	github.com/ratelimit/ratelimit/core/prommetrics v0.0.0-00010101000000-000000000000
 	github.com/ratelimit/ratelimit/echo v0.0.0-00010101000000-000000000000
 	github.com/ratelimit/ratelimit/echo/echo5 v0.0.0-00010101000000-000000000000
@@ -65,8 +66,11 @@ require (
 	github.com/valyala/fasttemplate v1.2.2 // indirect
 	github.com/youmark/pkcs8 v0.0.0-20240726163527-a2c0da244d78 // indirect
 	go.mongodb.org/mongo-driver/v2 v2.5.0 // indirect
+	go.opentelemetry.io/otel v1.48.0 // indirect
+	go.opentelemetry.io/otel/metric v1.48.0 // indirect
+	go.opentelemetry.io/otel/trace v1.48.0 // indirect
 	go.uber.org/atomic v1.12.0 // indirect
-	go.yaml.in/yaml/v3 v3.0.5 // indirect
+	go.yaml.in/yaml/v3 v3.0.6 // indirect
 	go.yaml.in/yaml/v4 v4.0.0 // indirect
 	golang.org/x/arch v0.23.0 // indirect
 	golang.org/x/crypto v0.57.0 // indirect
@@ -90,3 +94,5 @@ replace github.com/ratelimit/ratelimit/echo/echo5 => ../echo/echo5
 replace github.com/ratelimit/ratelimit/nethttp => ../nethttp
 
 replace github.com/ratelimit/ratelimit/legacy => ../legacy
+
+replace github.com/ratelimit/ratelimit/core/otelmetrics => ../core/otelmetrics

@@ -33,6 +33,11 @@ func (s *Stage) Begin(p *Pass, w http.ResponseWriter, r *http.Request, rt *Route
 		p.abandon(&at, outer, http.StatusInternalServerError)
 		return err
 	}
+	if j := s.engine.Journal(); j != nil && p.decision.Allows() {
+		decide.NoteAdmitted(j, &p.client, &p.decision, from)
+	} else if j != nil {
+		decide.NoteRejected(j, &p.client, &p.decision, from, rt.limits(p.client.Rules, r).Endpoint.Label)
+	}
 	if !p.decision.Allows() {
 		p.abandon(&at, outer, p.Decision().Status())
 		complete(&p.decision, outer, s.engine)
@@ -124,11 +129,15 @@ func (s *Stage) afterAuth(p *Pass, rt *Route) error {
 // decide takes a list to the engine.
 func (p *progress) decide(e *decide.Engine, list []rules.Binding, rt *Route) error {
 	c := &p.client
-	if !p.addressed && len(list) > 0 {
+	screened := (len(list) > 0 || p.limits != nil && !p.limits.Off) && e.Overrides().Any()
+	if !p.addressed && (len(list) > 0 || screened) {
 		if err := fromhttp.Address(c, e.Log()); err != nil {
 			return err
 		}
 		p.addressed = true
+	}
+	if screened && e.Screen(store.Take, c, &p.decision) {
+		return nil
 	}
 	lookup := func(b rules.Binding, part key.Part) string { return rt.value(c.HTTP, c.EndpointOf(&b), b.Rule, part) }
 	return e.Decide(store.Take, c, list, lookup, &p.decision)

@@ -61,6 +61,14 @@ func problemOf(d *decide.Decision) problem {
 			Detail: "The request's quota cannot be checked right now. Try again shortly.",
 		}
 	}
+	if d.Blocked() {
+		return problem{
+			Type:   "https://iana.org/assignments/http-problem-types#abnormal-usage-detected",
+			Title:  "Abnormal Usage Detected",
+			Status: http.StatusTooManyRequests,
+			Detail: fmt.Sprintf("This client is blocked. Try again in %d s.", header.Seconds(d.RetryAfter.Microseconds())),
+		}
+	}
 	detail := "Too many requests."
 	if d.RetryAfter > 0 {
 		detail = fmt.Sprintf("Too many requests. Try again in %d s.", header.Seconds(d.RetryAfter.Microseconds()))

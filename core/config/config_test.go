@@ -31,7 +31,7 @@ var full = core.Config{
 		"perUser": {Rate: "1000/1 day", Name: "daily", Key: []string{"identity"}, Align: true,
 			Plans: map[string]core.Plan{"pro": {Rate: "50000/day"}, "internal": {Rate: "off"}}},
 		"tokens": {Rate: "5000000/month", Align: true, Key: []string{"attr:org"}, Cost: 1000, Settle: true},
-		"login":  {Rate: "5/15 minutes", CountStatus: []string{"401", "4xx"}, Hidden: true, OnStoreFailure: core.FailDeny},
+		"login":  {Rate: "5/15 minutes", CountStatus: []string{"401", "4xx"}, Hidden: true, OnStoreFailure: core.FailDeny, Ban: []time.Duration{5 * time.Minute, 24 * time.Hour}},
 		"burst": {Rate: "10/second", Algorithm: "token-bucket", Burst: 30, Key: []string{"identity", "endpoint"},
 			Plans: map[string]core.Plan{"pro": {Rate: "20/second", Burst: 90}}},
 		"trial":   {Rate: "20/minute", Algorithm: "elastic-window", MaxLockout: time.Hour, Shadow: true, Stage: core.AfterAuth},

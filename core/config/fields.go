@@ -123,6 +123,11 @@ func (d *decoder) policyFields(p *policySource) fieldSet {
 		"shadow":         func(v value) { p.Shadow = d.flag(v) },
 		"hidden":         func(v value) { p.Hidden = d.flag(v) },
 		"onStoreFailure": func(v value) { p.OnStoreFailure = core.FailureMode(d.text(v)) },
+		"ban": func(v value) {
+			for _, item := range d.items(v) {
+				p.Ban = append(p.Ban, d.duration(item))
+			}
+		},
 		"plans": func(v value) {
 			p.Plans = map[string]core.Plan{}
 			d.named(v, func(name string, v value) { p.Plans[name] = d.plan(v, p) })

@@ -13,6 +13,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"path/filepath"
 	"time"
 
 	"github.com/ratelimit/ratelimit/core/algorithm"
@@ -72,6 +73,7 @@ func (s Store) Open(env store.Env) (store.Counters, error) {
 		return nil, err
 	}
 	c := &counters{now: env.Now, cache: s.Cache, locks: newLocks(s.Dir, shared, env.Logger)}
+	c.overrideFile = &overrideFile{path: filepath.Join(s.Dir, overridesName), locks: c.locks}
 	if s.Cache != nil {
 		return c, nil
 	}
@@ -100,6 +102,7 @@ func keyOf(op *store.Op) string {
 }
 
 type counters struct {
+	*overrideFile
 	now   func() int64
 	cache Cache
 	locks *locks

@@ -40,7 +40,7 @@ func openSharing(dir string) (s sharing, err error) {
 	}
 	entries, err := os.ReadDir(dir)
 	for _, entry := range entries {
-		if name := entry.Name(); counterName.MatchString(name) || strings.HasPrefix(name, "ratelimit-") && strings.HasSuffix(name, ".lock") {
+		if name := entry.Name(); counterName.MatchString(name) || name == overridesName || strings.HasPrefix(name, "ratelimit-") && strings.HasSuffix(name, ".lock") {
 			if err := s.adopt(filepath.Join(dir, name), info.Mode()&fs.ModeSticky != 0); err != nil && !errors.Is(err, fs.ErrNotExist) {
 				return s, denied(err)
 			}

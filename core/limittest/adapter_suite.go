@@ -59,6 +59,7 @@ func TestAdapter(t *testing.T, adapter Adapter) {
 	t.Run("a stream that its client closes", s.closedStream)
 	t.Run("an estimate of a rejected request", s.rejectedEstimate)
 	t.Run("overage", s.overage)
+	t.Run("blocks", s.blocks)
 	t.Run("no modes", s.noModes)
 }
 

@@ -17,7 +17,7 @@ func (c *counters) TakeKnown(p *store.Policy, hash uint64, rule *algorithm.Rule,
 	}
 	now = c.now()
 	// An open fixed window with room for two such requests only has to count.
-	if w := &slot.record; rule.Algorithm == algorithm.FixedWindow && now < w.Time && w.Count+2*cost <= rule.Limit {
+	if w := &slot.record; rule.Algorithm == algorithm.FixedWindow && now < w.Time && w.Count+2*cost <= rule.Limit && (rule.Ends[1] == 0 || rule.Ends[1] == w.Time) {
 		w.Count += cost
 		free, reset, stamp, allowed = rule.Limit-w.Count, w.Time-now, w.Time, true
 		slot.rank = slot.rank.withShare(shareUsed(rule, free))

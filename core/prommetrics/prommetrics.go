@@ -5,101 +5,86 @@
 package prommetrics
 
 import (
+	"sync/atomic"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
 
 	"github.com/ratelimit/ratelimit/core"
+	"github.com/ratelimit/ratelimit/core/internal/series"
 )
 
 // Metrics counts what one engine does. Give the engine its Observer, and then
 // register its Collector.
 type Metrics struct {
-	decisions, local *prometheus.CounterVec
-	latency          prometheus.Histogram
-	up               prometheus.Gauge
+	counts  series.Counts
+	latency prometheus.Histogram
+	down    atomic.Bool
 }
 
 // New returns metrics that are not registered anywhere.
 func New() *Metrics {
-	m := &Metrics{
-		decisions: prometheus.NewCounterVec(prometheus.CounterOpts{
-			Name: "ratelimit_decisions_total",
-			Help: "Checks of a request against a policy.",
-		}, []string{"policy", "route", "outcome"}),
-		local: prometheus.NewCounterVec(prometheus.CounterOpts{
-			Name: "ratelimit_local_decisions_total",
-			Help: "Checks made in this process's memory, because the store was down or full.",
-		}, []string{"policy"}),
-		latency: prometheus.NewHistogram(prometheus.HistogramOpts{
-			Name:    "ratelimit_store_duration_seconds",
-			Help:    "Time that a request waited for the store.",
-			Buckets: prometheus.ExponentialBuckets(16e-6, 4, 10),
-		}),
-		up: prometheus.NewGauge(prometheus.GaugeOpts{
-			Name: "ratelimit_store_up",
-			Help: "0 from a failed call to the store until one succeeds, and else 1.",
-		}),
-	}
-	m.up.Set(1)
-	return m
+	return &Metrics{latency: prometheus.NewHistogram(prometheus.HistogramOpts{
+		Name: "ratelimit_store_duration_seconds", Help: series.DurationHelp, Buckets: series.Buckets(),
+	})}
 }
 
 // Observer returns the value for core.Config.Observer.
 func (m *Metrics) Observer() core.Observer {
 	return core.Observer{
-		Decision:  m.decided,
-		StoreCall: func(took time.Duration) { m.latency.Observe(took.Seconds()) },
-		StoreState: func(cause error) {
-			if cause == nil {
-				m.up.Set(1)
-			} else {
-				m.up.Set(0)
-			}
-		},
-	}
-}
-
-func (m *Metrics) decided(e core.Event) {
-	outcome := e.Outcome.String()
-	if e.Outcome == core.Allowed && !e.Charged {
-		outcome = "uncharged" // another policy of the stage refused
-	}
-	m.decisions.WithLabelValues(e.Policy, e.Route, outcome).Inc()
-	if e.Local {
-		m.local.WithLabelValues(e.Policy).Inc()
+		Decision:   func(e core.Event) { m.counts.Add(&e) },
+		StoreCall:  func(took time.Duration) { m.latency.Observe(took.Seconds()) },
+		StoreState: func(cause error) { m.down.Store(cause != nil) },
 	}
 }
 
 // Collector returns all the metrics, with the keys and evictions of the engine's
 // store if it can tell them.
-func (m *Metrics) Collector(engine *core.Engine) prometheus.Collector {
-	all := collectors{m.decisions, m.local, m.latency, m.up}
-	if _, ok := engine.Stats(); !ok {
-		return all
-	}
-	return append(all,
-		prometheus.NewGaugeFunc(prometheus.GaugeOpts{
-			Name: "ratelimit_store_keys",
-			Help: "Counters in the store, expired ones included until they are swept.",
-		}, func() float64 { stats, _ := engine.Stats(); return float64(stats.Keys) }),
-		prometheus.NewCounterFunc(prometheus.CounterOpts{
-			Name: "ratelimit_store_evictions_total",
-			Help: "Live counters dropped to stay within maxKeys.",
-		}, func() float64 { stats, _ := engine.Stats(); return float64(stats.Evictions) }),
-	)
+func (m *Metrics) Collector(engine *core.Engine) prometheus.Collector { return collector{m, engine} }
+
+type collector struct {
+	*Metrics
+	engine *core.Engine
 }
 
-type collectors []prometheus.Collector
+var (
+	decisions = prometheus.NewDesc("ratelimit_decisions_total", series.DecisionsHelp, []string{"policy", "route", "outcome"}, nil)
+	local     = prometheus.NewDesc("ratelimit_local_decisions_total", series.LocalHelp, []string{"policy"}, nil)
+	up        = prometheus.NewDesc("ratelimit_store_up", series.UpHelp, nil, nil)
+	keys      = prometheus.NewDesc("ratelimit_store_keys", series.KeysHelp, nil, nil)
+	evictions = prometheus.NewDesc("ratelimit_store_evictions_total", series.EvictionsHelp, nil, nil)
+)
 
-func (all collectors) Describe(descriptions chan<- *prometheus.Desc) {
-	for _, c := range all {
-		c.Describe(descriptions)
+func (c collector) Describe(descriptions chan<- *prometheus.Desc) {
+	c.latency.Describe(descriptions)
+	for _, d := range []*prometheus.Desc{decisions, local, up, keys, evictions} {
+		descriptions <- d
 	}
 }
 
-func (all collectors) Collect(metrics chan<- prometheus.Metric) {
-	for _, c := range all {
-		c.Collect(metrics)
+func (c collector) Collect(metrics chan<- prometheus.Metric) {
+	send := func(d *prometheus.Desc, kind prometheus.ValueType, n int64, labels ...string) {
+		metric, err := prometheus.NewConstMetric(d, kind, float64(n), labels...)
+		if err != nil {
+			metric = prometheus.NewInvalidMetric(d, err)
+		}
+		metrics <- metric
+	}
+	c.latency.Collect(metrics)
+	byOutcome, byPolicy := c.counts.Read()
+	for s, n := range byOutcome {
+		send(decisions, prometheus.CounterValue, n, s.Policy, s.Route, s.Outcome)
+	}
+	for policy, n := range byPolicy {
+		send(local, prometheus.CounterValue, n, policy)
+	}
+	if c.down.Load() {
+		send(up, prometheus.GaugeValue, 0)
+	} else {
+		send(up, prometheus.GaugeValue, 1)
+	}
+	if stats, ok := c.engine.Stats(); ok {
+		send(keys, prometheus.GaugeValue, stats.Keys)
+		send(evictions, prometheus.CounterValue, stats.Evictions)
 	}
 }

@@ -41,6 +41,7 @@ func send(engine *core.Engine, method, path string) {
 
 func TestOutcomesAndStoreState(t *testing.T) {
 	cfg, metrics := observed(t, `
+onStoreFailure: allow
 policies: {tight: 2/minute, loose: {rate: 9/minute, onStoreFailure: local}, trial: {rate: 1/minute, shadow: true}}
 routes: {"GET /users/{id}": [tight, loose, trial]}`)
 	rig := limittest.FromConfig(t, cfg)

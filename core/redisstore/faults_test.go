@@ -180,11 +180,13 @@ func TestALostReplyIsChargedOnce(t *testing.T) {
 
 func TestWhatTimedOutIsNotSent(t *testing.T) {
 	server := redistest.Start(t)
-	start(t, on(server), twoAnHour()).take("loads the script", "p")
-	server.Do("flushall")
 	deaf := redis.NewClient(&redis.Options{Addr: server.Addr, ReadTimeout: -1})
 	defer func() { require.NoError(t, deaf.Close()) }()
 	s := start(t, redisstore.Store{Client: deaf}, twoAnHour("onStoreFailure: allow"))
+	s.take("loads the script", "p")
+	time.Sleep(100 * time.Millisecond) // for the check of eviction, which would open a connection
+	server.Do("flushall")
+	server.Do("client kill type normal")
 	before := server.ScriptCalls()
 
 	server.Pause()

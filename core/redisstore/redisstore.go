@@ -12,6 +12,7 @@ import (
 	"fmt"
 	"hash/maphash"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	"github.com/redis/go-redis/v9"
@@ -95,6 +96,7 @@ type counters struct {
 	prefix     string
 	servers    *servers
 	rejections rejections
+	hanging    atomic.Int64
 }
 
 func (c *counters) Apply(_ context.Context, verb store.Verb, ops []store.Op) error {

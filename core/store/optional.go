@@ -1,5 +1,10 @@
 package store
 
+import (
+	"context"
+	"time"
+)
+
 // This file has what a store may offer beyond Apply. One that lacks a part keeps
 // working, and a configuration that needs it fails at start-up.
 
@@ -28,4 +33,35 @@ type Stats struct {
 // whole and lets it expire needs only this method.
 type Leaser interface {
 	KeepsLeases()
+}
+
+// OverrideLog is for Counters that keep operators' overrides: one list of lines of
+// text, which every engine follows. Lines have successive positions. Each method
+// bounds its own time, and then returns an error that wraps os.ErrDeadlineExceeded.
+type OverrideLog interface {
+	// ReadOverrides returns some of the lines from a position on; if the list does
+	// not have that position, from its start. It is called twice a second.
+	ReadOverrides(ctx context.Context, from int64) (OverridePage, error)
+	// WriteOverrides makes a change atomically, or reports false if the list does not end at change.End.
+	WriteOverrides(ctx context.Context, change OverrideChange) (written bool, err error)
+}
+
+// OverridePage is a part of an OverrideLog. That of an empty one is the zero value.
+type OverridePage struct {
+	// The list has the positions from First to just before End. Lines start at From.
+	First, From, End int64
+	Lines            []string
+}
+
+// OverrideChange appends to an OverrideLog.
+type OverrideChange struct {
+	// End is where the list has to end, and 0 if it has to be empty.
+	End int64
+	// Lines, of which there is at least one, get the positions from From on. None has a line break.
+	From  int64
+	Lines []string
+	// KeepFrom, if not zero, drops the lines before that position.
+	KeepFrom int64
+	// KeepFor is how long the list has to last from now, at least.
+	KeepFor time.Duration
 }

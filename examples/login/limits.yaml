@@ -1,8 +1,10 @@
 # No header tells how many guesses are left.
 policies:
   perIp: 600/minute
-  failuresPerNetwork: {rate: 10/15 minutes, key: network, countStatus: [401, 403], hidden: true}
-  # The handler charges this one, as the account's name is in the body.
+  # A network that keeps guessing is shut out for longer each time.
+  failuresPerNetwork: {rate: 10/15 minutes, key: network, countStatus: [401, 403], ban: [15m, 1h, 1d], hidden: true}
+  # The handler charges this one, as the account's name is in the body. It has no
+  # ban, as anyone can type a name, and so could shut its owner out for a day.
   failuresPerAccount: {rate: 5/15 minutes, key: identity, hidden: true}
 
 default: perIp

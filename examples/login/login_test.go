@@ -50,6 +50,18 @@ func TestSuccessClearsTheAccountButNotTheAddress(t *testing.T) {
 	assert.Equal(t, []int{204}, try.times(1, "ann", "correct"))
 }
 
+func TestANetworkThatKeepsGuessingIsBannedForLonger(t *testing.T) {
+	rig := limittest.New(t, "limits.yaml")
+	try := at(t, e2e.Serve(t, rig.Engine, routes))
+	for _, ban := range []time.Duration{15 * time.Minute, time.Hour, 24 * time.Hour} {
+		for i := range 10 {
+			assert.Equal(t, 401, try(fmt.Sprint("user", i), "wrong").Status)
+		}
+		assert.Equal(t, fmt.Sprint(ban.Seconds()), try("ann", "correct").Header.Get("Retry-After"))
+		rig.Clock.Advance(ban)
+	}
+}
+
 func TestGuessesStayLimitedWhileTheStoreIsDown(t *testing.T) {
 	rig := limittest.New(t, "limits.yaml")
 	rig.FailStore()

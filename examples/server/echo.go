@@ -17,6 +17,7 @@ func onEcho(engine *core.Engine) (http.Handler, error) {
 	e.GET("/healthz", func(c echo.Context) error { return c.String(http.StatusOK, "ok\n") })
 	e.GET("/users/:id", func(c echo.Context) error { return c.String(http.StatusOK, "user "+c.Param("id")+"\n") })
 	e.POST("/login", func(c echo.Context) error { return c.NoContent(loginStatus(c.Request())) })
+	e.Any("/admin/:token", echo.WrapHandler(adminPage(engine)))
 
 	auth := func(next echo.HandlerFunc) echo.HandlerFunc {
 		return func(c echo.Context) error {

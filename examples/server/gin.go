@@ -18,6 +18,7 @@ func onGin(engine *core.Engine) (http.Handler, error) {
 	r.GET("/healthz", func(c *gin.Context) { c.String(http.StatusOK, "ok\n") })
 	r.GET("/users/:id", func(c *gin.Context) { c.String(http.StatusOK, "user %s\n", c.Param("id")) })
 	r.POST("/login", func(c *gin.Context) { c.Status(loginStatus(c.Request)) })
+	r.Any("/admin/:token", gin.WrapH(adminPage(engine)))
 
 	auth := func(c *gin.Context) {
 		if identify(c.Request).ID == "" {

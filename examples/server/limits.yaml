@@ -11,3 +11,4 @@ routes:
   POST /login: [perIp, login]
   GET /users/{id}: 2/second; 100/hour
   /healthz: off
+  /admin/*: off

@@ -21,7 +21,10 @@ const hint = `Watch the quota count down, and then the 429:
 
 Also try:
   curl -i -d password=wrong %[1]s/login
-  curl -i -H 'Authorization: Bearer alice' %[1]s/api/me`
+  curl -i -H 'Authorization: Bearer alice' %[1]s/api/me
+
+See who is limited, and block or raise them:
+  %[1]s/admin/`
 
 // frameworks builds the same routes on each. The error is that of Verify.
 var frameworks = map[string]func(*core.Engine) (http.Handler, error){
@@ -32,7 +35,7 @@ var frameworks = map[string]func(*core.Engine) (http.Handler, error){
 
 var (
 	framework = flag.String("framework", "gin", "gin, echo or nethttp")
-	path      = flag.String("config", "", "a policy file, reloaded when it changes (default: the limits.yaml built in)")
+	file      = flag.String("config", "", "a policy file, reloaded when it changes (default: the limits.yaml built in)")
 )
 
 func main() { demo.Main(run) }
@@ -43,7 +46,7 @@ func run() error {
 		return fmt.Errorf("unknown framework %q; use gin, echo or nethttp", *framework)
 	}
 
-	cfg, err := demo.Load(*path, builtInLimits)
+	cfg, err := demo.Load(*file, builtInLimits)
 	if err != nil {
 		return err
 	}
@@ -52,8 +55,8 @@ func run() error {
 		return err
 	}
 	defer engine.Close()
-	if *path != "" {
-		stop, err := config.Watch(engine, *path)
+	if *file != "" {
+		stop, err := config.Watch(engine, *file)
 		if err != nil {
 			return err
 		}
@@ -64,7 +67,7 @@ func run() error {
 	if err != nil {
 		return err
 	}
-	return demo.Serve(handler, hint)
+	return demo.Serve(handler, hint+adminToken)
 }
 
 // identify stands in for real authentication: the bearer token is the user's

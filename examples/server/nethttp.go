@@ -14,6 +14,7 @@ func onNetHTTP(engine *core.Engine) (http.Handler, error) {
 	mux.HandleFunc("GET /healthz", func(w http.ResponseWriter, _ *http.Request) { fmt.Fprintln(w, "ok") })
 	mux.HandleFunc("GET /users/{id}", func(w http.ResponseWriter, r *http.Request) { fmt.Fprintln(w, "user", r.PathValue("id")) })
 	mux.HandleFunc("POST /login", func(w http.ResponseWriter, r *http.Request) { w.WriteHeader(loginStatus(r)) })
+	mux.Handle("/admin/{token}", adminPage(engine))
 
 	afterAuth := ratelimit.HTTPAfterAuth(engine, identify)
 	private := func(next http.Handler) http.Handler {

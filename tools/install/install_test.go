@@ -83,7 +83,7 @@ func TestInstall(t *testing.T) {
 
 	t.Run("after a release", func(t *testing.T) {
 		git.run(t, repo, "make release VERSION=v0.1.0 && go vet ./gin")
-		for _, module := range []string{"gin", "echo", "echo/echo5", "nethttp", "legacy", "core/prommetrics"} {
+		for _, module := range []string{"gin", "echo", "echo/echo5", "nethttp", "legacy", "core/prommetrics", "core/otelmetrics"} {
 			script := fmt.Sprintf("go mod init app; go get %[1]s/%s@v0.1.0; go list -m %[1]s/core", repository, module)
 			assert.Contains(t, fromGit.run(t, t.TempDir(), script), repository+"/core v0.1.0")
 		}

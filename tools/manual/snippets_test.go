@@ -28,6 +28,7 @@ import (
 	_ "github.com/labstack/echo-jwt/v4"
 
 	_ "github.com/ratelimit/ratelimit/core/limittest"
+	_ "github.com/ratelimit/ratelimit/core/otelmetrics"
 	_ "github.com/ratelimit/ratelimit/core/prommetrics"
 	_ "github.com/ratelimit/ratelimit/echo"
 	_ "github.com/ratelimit/ratelimit/echo/echo5"

@@ -21,6 +21,8 @@ type checkResult struct {
 	Warnings []core.Mistake `json:"warnings"`
 }
 
+const standInHint = "If your code registers that name, pass it with --limiter, --algorithm or --store."
+
 var unknownName = regexp.MustCompile(`unknown (policy|algorithm|type of store)`)
 
 func (c *checkCommand) Run(out output) error {
@@ -41,7 +43,7 @@ func (c *checkCommand) Run(out output) error {
 		if result.OK {
 			row(w, c.File+": ok")
 		} else if unknownName.MatchString(mistakes.Error()) {
-			row(w, "If your code registers that name, pass it with --limiter, --algorithm or --store.")
+			row(w, standInHint)
 		}
 	})
 	if err == nil && !result.OK {

@@ -1,19 +1,20 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"io"
-	"math"
+	"maps"
 	"slices"
 	"strings"
-	"time"
 
-	"github.com/ratelimit/ratelimit/core"
-	"github.com/ratelimit/ratelimit/core/internal/rate"
-	"github.com/ratelimit/ratelimit/core/memstore"
-	"github.com/ratelimit/ratelimit/core/redisstore"
+	"github.com/ratelimit/ratelimit/core/internal/clientip"
+	"github.com/ratelimit/ratelimit/core/internal/decide"
+	"github.com/ratelimit/ratelimit/core/internal/inspect"
+	"github.com/ratelimit/ratelimit/core/internal/operate"
+	"github.com/ratelimit/ratelimit/core/internal/rules"
 )
 
 // countersCommand is what status and reset share.
@@ -24,108 +25,120 @@ type countersCommand struct {
 	Endpoint string `placeholder:"'METHOD /PATTERN'" help:"A route that no exact rule names, to include the counters that it has for itself."`
 }
 
-type (
-	statusCommand struct{ countersCommand }
-	resetCommand  struct{ countersCommand }
-)
+type statusCommand struct{ countersCommand }
 
-type counter struct {
-	Policy   string   `json:"policy"`
-	Key      []string `json:"key"`
-	Limit    int64    `json:"limit"`
-	Interval string   `json:"interval"`
-	// Remaining is null for a custom algorithm, whose state only the service can read.
-	Remaining    *int64 `json:"remaining"`
-	ResetSeconds int64  `json:"resetSeconds"`
-	Blocked      bool   `json:"blocked"`
-	WaitSeconds  int64  `json:"waitSeconds"`
-	Shared       bool   `json:"shared"`
+type resetCommand struct {
+	countersCommand
+	Policy []string `placeholder:"NAME" sep:"none" help:"Clear only this policy's counters. One that others share, as an organisation's, is cleared only so."`
+	DryRun bool     `help:"Show what would be cleared, and change nothing."`
 }
 
 func (c *statusCommand) Run(out output) error {
-	counters, err := c.survey((*core.Engine).Usage)
+	e, who, err := c.describe(false)
 	if err != nil {
 		return err
 	}
-	return show(out, map[string][]counter{"counters": counters}, func(w io.Writer) {
-		printCounters(w, counters, "No policy counts by what was given; try --ip, --identity, --attr or --header.")
+	defer e.Close() //nolint:errcheck // nothing was written
+	status, err := inspect.StatusOf(e, who)
+	if err != nil {
+		return err
+	}
+	c.forgetCustom(e, status.Counters)
+	return show(out, status, func(w io.Writer) {
+		if len(status.Overrides) > 0 {
+			printOverrides(w, status.Overrides)
+			row(w)
+		}
+		printCounters(w, status.Counters, "No policy counts by what was given; try --ip, --identity, --attr or --header.")
+		if len(status.LeftOut) > 0 || status.Note != "" {
+			row(w)
+		}
+		for _, policy := range slices.Sorted(maps.Keys(status.LeftOut)) {
+			row(w, fmt.Sprintf("Left out: %s, which counts by %s.", policy, status.LeftOut[policy]))
+		}
+		if status.Note != "" {
+			row(w, status.Note)
+		}
 	})
 }
 
 func (c *resetCommand) Run(out output) error {
-	cleared, err := c.survey((*core.Engine).ResetAll)
+	e, who, err := c.describe(len(c.Policy) > 0)
 	if err != nil {
 		return err
 	}
-	return show(out, map[string][]counter{"cleared": cleared}, func(w io.Writer) {
+	defer e.Close() //nolint:errcheck // the result has been reported
+	cleared, kept, err := inspect.Reset(e, who, c.Policy, c.DryRun)
+	if err != nil {
+		return err
+	}
+	heading, name := "Cleared these counters, shown as they were:", "cleared"
+	if c.DryRun {
+		heading, name = "Without --dry-run, this would clear:", "wouldClear"
+	}
+	result := map[string][]inspect.Counter{name: inspect.Uses(who, cleared), "kept": inspect.Uses(who, kept)}
+	c.forgetCustom(e, result[name])
+	return show(out, result, func(w io.Writer) {
 		if len(cleared) > 0 {
-			row(w, "Cleared these counters, shown as they were:")
+			row(w, heading)
 		}
-		printCounters(w, cleared, "Nothing to clear: this client has used nothing.")
+		printCounters(w, result[name], "Nothing to clear: this client has used nothing of its own.")
+		for _, counter := range result["kept"] {
+			row(w, fmt.Sprintf("Kept %s, as others share %s; to clear it, add --policy %[1]q.", counter.Policy, strings.Join(counter.Key, ", ")))
+		}
 	})
 }
 
-func (c *countersCommand) survey(do func(*core.Engine, context.Context, core.Subject) ([]core.Usage, error)) ([]counter, error) {
-	if !c.IP.IsValid() && c.Identity+c.Query == "" && len(c.Attr)+len(c.Header) == 0 {
-		return nil, errors.New("no client was named; give --ip, --identity, --attr, --header or --query")
+// describe opens the store, and returns the client. everyone allows for naming none.
+func (c *countersCommand) describe(everyone bool) (*decide.Engine, *decide.Client, error) {
+	if !everyone && !c.IP.IsValid() && c.Identity+c.Query == "" && len(c.Attr)+len(c.Header) == 0 {
+		return nil, nil, errors.New("no client was named; give --ip, --identity, --attr, --header or --query")
 	}
 	r, err := c.request("GET", "/?"+c.Query)
 	if err != nil {
-		return nil, err
+		return nil, nil, err
 	}
-	engine, err := c.open()
+	e, err := c.open()
 	if err != nil {
-		return nil, err
+		return nil, nil, err
 	}
-	defer engine.Close()
-	usage, err := do(engine, context.Background(), core.Subject{Identity: c.identity(), IP: c.IP, Endpoint: c.Endpoint, Request: r})
-	counters := []counter{}
-	for _, u := range usage {
-		found := counter{Policy: u.Policy, Key: u.Key, Limit: u.Limit, Interval: rate.SpellInterval(u.Interval), Shared: u.Shared}
-		if !slices.Contains(c.Algorithm, u.Algorithm) {
-			found.Remaining, found.Blocked, found.ResetSeconds, found.WaitSeconds = &u.Remaining, u.Outcome == core.Rejected, seconds(u.Reset), seconds(u.Wait)
+	who := &decide.Client{
+		Context: context.Background(), Rules: e.Rules(), HTTP: r, Addr: clientip.Unembed(clientip.Fold(c.IP)),
+		Identity: rules.Identity(c.identity()), Identified: true,
+	}
+	if who.Endpoint, err = e.Rules().EndpointNamed(c.Endpoint); err != nil {
+		return nil, nil, errors.Join(err, e.Close())
+	}
+	return e, who, nil
+}
+
+// forgetCustom drops the numbers that only the service's own algorithms can tell.
+func (c *countersCommand) forgetCustom(e *decide.Engine, counters []inspect.Counter) {
+	for i := range counters {
+		if p, err := operate.PolicyNamed(e.Rules(), counters[i].Policy); err == nil && slices.Contains(c.Algorithm, p.Algorithm.Name) {
+			counters[i].Forget("custom algorithm")
 		}
-		counters = append(counters, found)
 	}
-	return counters, err
 }
 
-func (c *countersCommand) open() (*core.Engine, error) {
-	cfg, err := c.load()
-	if err != nil {
-		return nil, err
-	}
-	const inProcess = "; call Engine.Usage or Engine.ResetAll in the service"
-	switch s := cfg.Store.(type) {
-	case nil, memstore.Store:
-		return nil, errors.New("the memory store's counters are inside the running service, where no other process can reach them" + inProcess + ", or use type: redis or type: file")
-	case customStore:
-		return nil, errors.New("only the service can open a custom store" + inProcess)
-	case redisstore.Store:
-		s.Timeout = max(s.Timeout, 5*time.Second) // a person can wait longer than a request
-		cfg.Store = s
-	}
-	return core.New(cfg)
-}
-
-func seconds(d time.Duration) int64 { return int64(math.Ceil(d.Seconds())) }
-
-func printCounters(w io.Writer, counters []counter, none string) {
+func printCounters(w io.Writer, counters []inspect.Counter, none string) {
 	if len(counters) == 0 {
 		row(w, none)
 		return
 	}
-	row(w, "POLICY", "RATE", "LEFT", "STATE", "KEY")
+	number := func(n *int64) string {
+		if n == nil {
+			return "-"
+		}
+		return fmt.Sprint(*n)
+	}
+	row(w, "POLICY", "RATE", "USED", "LEFT", "STATE", "KEY")
 	for _, c := range counters {
-		left, state := "?", "custom algorithm"
-		if c.Remaining != nil {
-			left, state = fmt.Sprint(*c.Remaining), "unused"
+		for _, s := range c.Rows() {
+			if s.Plan != "" {
+				s.Plan, s.State = ", if on "+s.Plan, "then "+s.State
+			}
+			row(w, c.Policy+s.Plan, cmp.Or(s.Rate, "-"), number(s.Used), number(s.Remaining), s.State, strings.Join(c.Key, ", "))
 		}
-		if c.Blocked {
-			state = fmt.Sprint("blocked for ", time.Duration(c.WaitSeconds)*time.Second)
-		} else if c.ResetSeconds > 0 {
-			state = fmt.Sprint("more in ", time.Duration(c.ResetSeconds)*time.Second)
-		}
-		row(w, c.Policy, fmt.Sprint(c.Limit, "/", c.Interval), left, state, strings.Join(c.Key, ", "))
 	}
 }

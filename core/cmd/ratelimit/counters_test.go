@@ -12,6 +12,7 @@ import (
 	"github.com/ratelimit/ratelimit/core"
 	"github.com/ratelimit/ratelimit/core/adapter"
 	"github.com/ratelimit/ratelimit/core/config"
+	"github.com/ratelimit/ratelimit/core/internal/inspect"
 	"github.com/ratelimit/ratelimit/core/internal/redistest"
 	"github.com/ratelimit/ratelimit/core/internal/refadapter"
 )
@@ -56,16 +57,15 @@ func TestStatusAndReset(t *testing.T) {
 			}
 			left := func(args ...string) map[string]int64 {
 				found := map[string]int64{}
-				for _, counters := range result[map[string][]counter](t, args...) {
-					for _, c := range counters {
-						found[c.Policy] = *c.Remaining
-					}
+				out := result[struct{ Counters, Cleared []inspect.Counter }](t, args...)
+				for _, c := range append(out.Counters, out.Cleared...) {
+					found[c.Policy] = *c.Rows()[0].Remaining
 				}
 				return found
 			}
 			assert.Equal(t, map[string]int64{"perUser": 0, "everyone": 44}, left("status", limits, "--identity", "ann"))
-			assert.Equal(t, map[string]int64{"perIp": 7, "7/day": 4, "perUser": 2, "everyone": 44}, left("status", limits, "--ip", "192.0.2.1"))
-			assert.Regexp(t, `perUser 2/1h 0 blocked for \S+ identity="ann"`, words(run(t, "", "status", limits, "--identity", "ann").stdout))
+			assert.Equal(t, map[string]int64{"perIp": 7, "7/day": 4, "everyone": 44}, left("status", limits, "--ip", "192.0.2.1"))
+			assert.Regexp(t, `if on any other plan 2/1h 2 0 then blocked for \S+ identity="ann" perUser, if on pro 5/1d 0 5 then unused`, words(run(t, "", "status", limits, "--identity", "ann").stdout))
 
 			assert.Equal(t, map[string]int64{"perUser": 0}, left("reset", limits, "--identity", "ann", "--plan", "pro"))
 			assert.Equal(t, map[string]int64{"perIp": 7, "7/day": 4}, left("reset", limits, "--ip", "192.0.2.1"))

@@ -67,7 +67,7 @@ func printExplanation(w io.Writer, x *inspect.Explanation) {
 			p.Rate += ", soft"
 		}
 		if !p.PeriodEnd.IsZero() {
-			p.Rate += ", until " + p.PeriodEnd.Format(timeLayout)
+			p.Rate += ", until " + p.PeriodEnd.Format(inspect.TimeLayout)
 		}
 		if p.Wait != "" {
 			p.Rate += ", waits up to " + p.Wait

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"errors"
 	"fmt"
 	"log/slog"
 	"net/http"
@@ -11,8 +12,10 @@ import (
 	"github.com/ratelimit/ratelimit/core"
 	"github.com/ratelimit/ratelimit/core/algorithm"
 	"github.com/ratelimit/ratelimit/core/config"
+	"github.com/ratelimit/ratelimit/core/internal/decide"
 	"github.com/ratelimit/ratelimit/core/internal/period"
 	"github.com/ratelimit/ratelimit/core/memstore"
+	"github.com/ratelimit/ratelimit/core/redisstore"
 	"github.com/ratelimit/ratelimit/core/store"
 )
 
@@ -45,7 +48,30 @@ func (f policyFile) standIns() (opts []config.Option) {
 func (f policyFile) load(opts ...config.Option) (core.Config, error) {
 	cfg, err := config.Load(f.File, append(f.standIns(), opts...)...)
 	cfg.Logger = slog.New(slog.DiscardHandler)
+	if mistakes, ok := errors.AsType[core.Mistakes](err); ok && unknownName.MatchString(mistakes.Error()) {
+		err = errors.Join(err, errors.New(standInHint))
+	}
 	return cfg, err
+}
+
+// open starts an engine on the file's store, if another process can reach that.
+func (f policyFile) open() (*decide.Engine, error) {
+	cfg, err := f.load()
+	if err != nil {
+		return nil, err
+	}
+	const inProcess = "; use the admin page or the Engine's methods in the service"
+	switch s := cfg.Store.(type) {
+	case nil, memstore.Store:
+		return nil, errors.New("the memory store's counters are inside the running service, where no other process can reach them" + inProcess + ", or use type: redis or type: file")
+	case customStore:
+		return nil, errors.New("only the service can open a custom store" + inProcess)
+	case redisstore.Store:
+		s.Timeout = max(s.Timeout, 5*time.Second) // a person can wait longer than a request
+		cfg.Store = s
+	}
+	engine, err := core.New(cfg)
+	return (*decide.Engine)(engine), err
 }
 
 // client is who a command is about.
@@ -57,8 +83,6 @@ type client struct {
 	Attr     map[string]string `group:"The client" mapsep:"none" placeholder:"NAME=VALUE" help:"An attribute of its identity, such as org=acme."`
 	Anchor   anchor            `group:"The client" placeholder:"'TIME [ZONE]'" help:"When its billing periods began, as in '2027-01-31T09:00 Europe/Bratislava'."`
 }
-
-const timeLayout = "2006-01-02 15:04:05 MST"
 
 type anchor struct{ at time.Time }
 

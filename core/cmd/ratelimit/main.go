@@ -1,9 +1,11 @@
-// Ratelimit shows what a policy file will do, and reads or clears live counters.
+// Ratelimit shows what a policy file will do, reads or clears live counters, and
+// blocks clients or changes their limits.
 //
 //	ratelimit check limits.yaml
 //	ratelimit explain limits.yaml POST /login --ip 203.0.113.7
 //	ratelimit status limits.yaml --identity ann
 //	ratelimit reset limits.yaml --identity ann
+//	ratelimit block limits.yaml --ip 198.51.100.0/24 --for 1h
 //	ratelimit replay limits.yaml access.log --html report.html
 package main
 
@@ -13,6 +15,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"runtime/debug"
 	"strings"
 	"text/tabwriter"
 	_ "time/tzdata" // the command may run where there are no zone files
@@ -20,17 +23,23 @@ import (
 	"github.com/alecthomas/kong"
 	"github.com/redis/go-redis/v9/logging"
 
-	"github.com/ratelimit/ratelimit/core/internal/replay"
+	"github.com/ratelimit/ratelimit/core/internal/spell"
 )
 
 type commands struct {
-	JSON bool `help:"Print the result as JSON."`
+	JSON    bool             `help:"Print the result as JSON."`
+	Version kong.VersionFlag `help:"Print the version."`
 
-	Check   checkCommand   `cmd:"" help:"Report every mistake and warning in a policy file. Needs no connection and no secrets."`
-	Explain explainCommand `cmd:"" help:"Show the rule, the client's address and the policies for one request."`
-	Status  statusCommand  `cmd:"" help:"Read a client's live counters, in Redis or the file store."`
-	Reset   resetCommand   `cmd:"" help:"Clear a client's live counters, and no one else's."`
-	Replay  replayCommand  `cmd:"" help:"Run access logs through the policies, in memory, to see who would be rejected."`
+	Check     checkCommand     `cmd:"" help:"Report every mistake and warning in a policy file. Needs no connection and no secrets."`
+	Explain   explainCommand   `cmd:"" help:"Show the rule, the client's address and the policies for one request."`
+	Status    statusCommand    `cmd:"" help:"Read a client's live counters, in Redis or the file store."`
+	Reset     resetCommand     `cmd:"" help:"Clear a client's own counters and bans; a shared one only if it is named."`
+	Block     blockCommand     `cmd:"" help:"Answer a client with 429 for a while."`
+	Override  overrideCommand  `cmd:"" help:"Give a client another rate under a policy for a while."`
+	Grant     grantCommand     `cmd:"" help:"Add units to a client's current window."`
+	Overrides overridesCommand `cmd:"" help:"List the blocks, overrides and grants."`
+	Lift      liftCommand      `cmd:"" help:"End a client's blocks, overrides and grants."`
+	Replay    replayCommand    `cmd:"" help:"Run access logs through the policies, in memory, to see who would be rejected."`
 }
 
 // errShown is a failure that the result has already described.
@@ -39,8 +48,8 @@ var errShown = errors.New("see above")
 func main() {
 	logging.Disable() // the store's errors are ours to report
 	var cli commands
-	chosen := kong.Parse(&cli, kong.Name("ratelimit"), kong.ShortUsageOnError(), kong.ConfigureHelp(kong.HelpOptions{Compact: true}),
-		kong.Description("See what a rate-limiting policy file will do before it reaches customers."))
+	chosen := kong.Parse(&cli, kong.Name("ratelimit"), kong.Vars{"version": version()}, kong.ShortUsageOnError(), kong.ConfigureHelp(kong.HelpOptions{Compact: true}),
+		kong.Description("See what a rate-limiting policy file will do before it reaches customers, and operate it once it has."))
 	out := output{json: cli.JSON}
 	err := chosen.Run(out)
 	if err == nil {
@@ -48,11 +57,18 @@ func main() {
 	}
 	if !errors.Is(err, errShown) {
 		for line := range strings.Lines(err.Error()) {
-			fmt.Fprintln(os.Stderr, "ratelimit:", replay.Printable(strings.TrimPrefix(strings.TrimSpace(line), "ratelimit: ")))
+			fmt.Fprintln(os.Stderr, "ratelimit:", spell.Printable(strings.TrimPrefix(strings.TrimSpace(line), "ratelimit: ")))
 		}
 		_ = show(out, map[string]string{"error": err.Error()}, func(io.Writer) {})
 	}
 	os.Exit(1)
+}
+
+func version() string {
+	if info, ok := debug.ReadBuildInfo(); ok {
+		return "ratelimit " + info.Main.Version
+	}
+	return "ratelimit (unknown version)"
 }
 
 // output is how results go to stdout.
@@ -73,7 +89,7 @@ func show[T any](out output, result T, text func(w io.Writer)) error {
 // row prints one line of a table, in which no cell can act on the terminal.
 func row(w io.Writer, cells ...string) {
 	for i, cell := range cells {
-		cells[i] = replay.Printable(cell)
+		cells[i] = spell.Printable(cell)
 	}
 	fmt.Fprintln(w, strings.TrimRight(strings.Join(cells, "\t"), "\t"))
 }

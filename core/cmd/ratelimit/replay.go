@@ -13,6 +13,7 @@ import (
 	"github.com/ratelimit/ratelimit/core/config"
 	"github.com/ratelimit/ratelimit/core/internal/accesslog"
 	"github.com/ratelimit/ratelimit/core/internal/replay"
+	"github.com/ratelimit/ratelimit/core/internal/spell"
 )
 
 type replayCommand struct {
@@ -104,7 +105,12 @@ func printReport(w io.Writer, r *replay.Report) {
 		}
 		fmt.Fprintf(w, "%s\t%d/%s\t%d\t%d\t%d\t%d\t%d\t%d\n", p.Name, p.Limit, p.Interval, p.Requests, p.Rejected, p.Clients, p.Peak.Median, p.Peak.P99, p.Peak.Max)
 		for _, route := range p.Routes {
-			fmt.Fprintf(w, "  %s\t\t%d\t%d\t\t\t\t\n", replay.Printable(route.Name), route.Requests, route.Rejected)
+			fmt.Fprintf(w, "  %s\t\t%d\t%d\t\t\t\t\n", spell.Printable(route.Name), route.Requests, route.Rejected)
+		}
+	}
+	for _, p := range r.Policies {
+		if p.Bans > 0 {
+			fmt.Fprintf(w, "Bans under %s: %d, which rejected %d more requests.\n", p.Name, p.Bans, p.Banned)
 		}
 	}
 	printCounts(w, "ROUTE", r.Routes)

@@ -17,7 +17,7 @@ policies:
     align: true
     plans: {pro: 50000/day, internal: off}
   tokens: {rate: 5000000/month, align: true, key: "attr:org", cost: 1000, settle: true}
-  login: {rate: 5/15 minutes, countStatus: [401, 4xx], hidden: true, onStoreFailure: deny}
+  login: {rate: 5/15 minutes, countStatus: [401, 4xx], hidden: true, onStoreFailure: deny, ban: [5m, 1d]}
   burst: {rate: 10/second, algorithm: token-bucket, burst: 30, key: [identity, endpoint], plans: {pro: {rate: 20/second, burst: 90}}}
   trial: {rate: 20/minute, algorithm: elastic-window, maxLockout: 1 hour, shadow: true, stage: after-auth}
   billed: {rate: 1000/month, anchored: true, timezone: Asia/Tokyo, notifyAt: [80%, 100%], plans: {big: {soft: true}}}

@@ -10,8 +10,8 @@ import (
 )
 
 const (
-	// pauseAfter failures in a row leave a shard alone, but for one call every ProbeEvery.
-	pauseAfter = 3
+	// PauseAfter failures in a row leave a shard alone, but for one call every ProbeEvery.
+	PauseAfter = 3
 	// ProbeEvery is how often a paused shard is tried.
 	ProbeEvery = time.Second
 	// forgetAfter drops a failing shard that no call has asked for, as a
@@ -66,7 +66,7 @@ func (b *Breaker) Paused(shards []int) (paused []int) {
 	defer b.mu.Unlock()
 	for _, id := range shards {
 		if s := b.failing[id]; s != nil {
-			if s.asked = now; s.failures >= pauseAfter && now.since(s.tried) < ProbeEvery {
+			if s.asked = now; s.failures >= PauseAfter && now.since(s.tried) < ProbeEvery {
 				paused = append(paused, id)
 			}
 		}

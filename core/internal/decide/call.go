@@ -18,13 +18,13 @@ type call struct {
 	engine *Engine
 	ctx    context.Context
 	anchor time.Time
-	// ops and checks run in parallel. The first are the policies' own, and after
-	// them come the markers, each of which counts the open charges of one.
-	ops      []store.Op
-	checks   []Check
-	policies int
-	marks    []int
-	keys     []byte
+	// ops and checks run in parallel: the policies' own, then those of their bans, and
+	// then the markers that count their open charges. owners has whose the later ones are.
+	ops                   []store.Op
+	checks                []Check
+	policies, firstMarker int
+	owners                []int
+	keys                  []byte
 	// claims has, on a shared store, one for each slot and marker of the latest attempt.
 	claims []lease.Claim
 	// doomed says that the stage cannot pass whatever the store says, so nothing
@@ -39,7 +39,7 @@ var calls = sync.Pool{New: func() any { return new(call) }}
 
 func newCall(ctx context.Context, e *Engine) *call {
 	c, _ := calls.Get().(*call)
-	*c = call{engine: e, ctx: ctx, ops: c.ops[:0], checks: c.checks[:0], keys: c.keys[:0], marks: c.marks[:0], claims: c.claims[:0]}
+	*c = call{engine: e, ctx: ctx, ops: c.ops[:0], checks: c.checks[:0], keys: c.keys[:0], owners: c.owners[:0], claims: c.claims[:0]}
 	return c
 }
 
@@ -81,6 +81,12 @@ func (c *call) complete(mode Mode) {
 	}
 	c.policies = len(c.ops)
 	for i := range c.policies {
+		if t := c.checks[i].Tier; len(t.Policy.Spec.Ban) > 0 && !t.Soft {
+			c.addBan(i)
+		}
+	}
+	c.firstMarker = len(c.ops)
+	for i := range c.policies {
 		// Nothing tells the status of a Take, so only an estimate leaves it open.
 		if p := c.checks[i].Tier.Policy; p.Open && !p.Shadow && !c.checks[i].Tier.Soft && c.engine.marks && (mode == InMiddleware || mode != Replaying && p.Spec.Settle) {
 			c.addMarker(i)
@@ -89,15 +95,24 @@ func (c *call) complete(mode Mode) {
 }
 
 // send gets each check its answer. Only a bug is returned.
-func (c *call) send(verb store.Verb) error {
+func (c *call) send(verb store.Verb) (err error) {
 	var pending []int
 	if c.doomed {
 		verb, pending = store.Peek, c.where(func(ch *Check, _ *store.Op) bool { return ch.Source != FromNet })
 	}
 	if c.failed = len(c.ops) > 0 && !c.ask(FromStore, verb, pending); c.failed {
-		return c.storeFailed(verb)
+		err = c.storeFailed(verb)
 	}
-	return nil
+	c.applyBans()
+	return err
+}
+
+// owner returns the index of the policy that an op is for.
+func (c *call) owner(i int) int {
+	if i < c.policies {
+		return i
+	}
+	return c.owners[i-c.policies]
 }
 
 // passed reports whether no policy stands in the request's way.

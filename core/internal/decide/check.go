@@ -64,6 +64,8 @@ type Check struct {
 	state         state
 	// Pending says that the request would fit if what others hold came back.
 	Pending bool
+	// Banned says that the key is banned, and Breach that this request made it so.
+	Banned, Breach bool
 	// Twin is, from 2 up, the number that tells the policy from others of its
 	// name in one response.
 	Twin uint16
@@ -81,11 +83,16 @@ func (ch *Check) answer(op *store.Op, source Source) {
 	if ch.Wait, ch.state = res.Wait, admitted; !res.Allowed {
 		ch.state = rejected
 	}
-	ch.Pending = !res.Allowed && ch.Tier.Policy.Concurrent
+	ch.Pending, ch.Banned = !res.Allowed && ch.Tier.Policy.Concurrent, false
 }
 
 // Remaining returns the whole units left.
-func (ch *Check) Remaining() int64 { return max(ch.Free, 0) }
+func (ch *Check) Remaining() int64 {
+	if ch.Banned {
+		return 0
+	}
+	return max(ch.Free, 0)
+}
 
 // Used returns all the units used, debt included.
 func (ch *Check) Used() int64 { return max(ch.Tier.Rule.Capacity-ch.Free, 0) }

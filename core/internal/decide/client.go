@@ -6,6 +6,7 @@ import (
 	"net/netip"
 
 	"github.com/ratelimit/ratelimit/core/internal/key"
+	"github.com/ratelimit/ratelimit/core/internal/overrides"
 	"github.com/ratelimit/ratelimit/core/internal/rules"
 )
 
@@ -23,6 +24,8 @@ type Client struct {
 	Costs map[string]int64
 	// HTTP is only handed on to the application's functions. It may be nil.
 	HTTP *http.Request
+
+	overrides []*overrides.Override
 
 	Mode Mode
 	// Identified says that authentication is over, whatever it found.

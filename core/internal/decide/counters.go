@@ -1,6 +1,7 @@
 package decide
 
 import (
+	"bytes"
 	"errors"
 	"slices"
 	"time"
@@ -22,6 +23,14 @@ type Counter struct {
 	op store.Op
 }
 
+// ops returns the counter's own op, and that of its bans.
+func (c *Counter) ops() []store.Op {
+	if len(c.Tier.Policy.Spec.Ban) == 0 {
+		return []store.Op{c.op}
+	}
+	return []store.Op{c.op, banOf(&c.op, c.Tier)}
+}
+
 // CounterID is the same for two Counters that are one in the store.
 type CounterID struct {
 	counter uint64
@@ -33,7 +42,7 @@ func (c *Counter) ID() CounterID { return CounterID{c.op.Counter, string(c.op.Ke
 
 // CountersOf returns a client's counters under a policy, on every plan.
 func CountersOf(e *Engine, c *Client, b *rules.Binding, lookup Lookup) (all []Counter, err error) {
-	current, err := tierByFunc(c, b, b.Policy.TierFor(c.Identity.Plan))
+	current, err := e.tierOf(c, b)
 	if err != nil {
 		return nil, err
 	}
@@ -55,24 +64,32 @@ func CountersOf(e *Engine, c *Client, b *rules.Binding, lookup Lookup) (all []Co
 
 // Read asks the store itself, and so fails in an outage.
 func Read(e *Engine, c *Client, counter Counter) (Check, error) {
-	ops, ch := []store.Op{counter.op}, Check{Tier: counter.Tier, Cost: counter.op.Cost}
+	ops, ch := counter.ops(), Check{Tier: counter.Tier, Cost: counter.op.Cost}
 	if counter.Tier.Policy.Concurrent && e.store.Memory == nil {
 		ops[0].Rule = lease.Shared(ops[0].Rule, 0)
 	}
 	if e.store.Apply(c.Context, store.Peek, ops) {
 		ch.answer(&ops[0], FromStore)
+		if banned := (Check{Tier: ch.Tier}); len(ops) > 1 && !ch.Tier.Soft {
+			banned.answer(&ops[1], FromStore)
+			ch.banFor(&banned)
+		}
 	}
-	return ch, ops[0].Err
+	return ch, guard.Failure(ops)
 }
 
 // Reset forgets counters. It clears the local ones even if the store is down. Slots
 // stay, as their requests are still under way.
 func Reset(e *Engine, c *Client, counters []Counter) (err error) {
 	counters = slices.DeleteFunc(slices.Clone(counters), func(counter Counter) bool { return counter.Tier.Policy.Concurrent })
-	for some := range slices.Chunk(counters, store.MaxOps) {
-		ops := make([]store.Op, len(some))
+	for some := range slices.Chunk(counters, store.MaxOps/2) {
+		var ops []store.Op
 		for i := range some {
-			ops[i] = some[i].op
+			for _, op := range some[i].ops() {
+				if !slices.ContainsFunc(ops, func(other store.Op) bool { return other.Counter == op.Counter && bytes.Equal(other.Key, op.Key) }) {
+					ops = append(ops, op)
+				}
+			}
 		}
 		e.store.Apply(c.Context, store.Reset, ops)
 		err = errors.Join(err, guard.Failure(ops))

@@ -40,6 +40,9 @@ func (e *Engine) Decide(verb store.Verb, c *Client, limits []rules.Binding, look
 	if err != nil {
 		return err
 	}
+	if verb == store.Take && c.Mode != Waiting {
+		call.punish()
+	}
 	call.record(d)
 	if d.conclude(); verb == store.Peek {
 		return nil
@@ -59,7 +62,7 @@ func (e *Engine) prepare(call *call, c *Client, b *rules.Binding, lookup Lookup,
 	if b.Policy.Limiter != nil || skips(c, b.Policy, d) || call.has(b.Policy) {
 		return nil
 	}
-	t, cost, err := termsOf(c, b)
+	t, cost, err := e.termsOf(c, b)
 	if t == nil || err != nil {
 		return err
 	}
@@ -81,7 +84,7 @@ func (e *Engine) shortcut(c *Client, b *rules.Binding, lookup Lookup, d *Decisio
 	if memory == nil || !e.store.Healthy() || skips(c, b.Policy, d) || provisional(c, b.Policy) || c.Mode == Taking && e.observer.Settlement != nil {
 		return false
 	}
-	t, cost, _ := termsOf(c, b) // only a function can fail, and a plain policy has none
+	t, cost, _ := e.termsOf(c, b) // only a function can fail, and a plain policy has none
 	if t == nil || t.Soft || cost > t.Rule.Capacity {
 		return false
 	}

@@ -12,15 +12,19 @@ import (
 	"slices"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/jonboulle/clockwork"
 
 	"github.com/ratelimit/ratelimit/core/algorithm"
+	"github.com/ratelimit/ratelimit/core/internal/ban"
 	"github.com/ratelimit/ratelimit/core/internal/clock"
 	"github.com/ratelimit/ratelimit/core/internal/fallback"
 	"github.com/ratelimit/ratelimit/core/internal/guard"
+	"github.com/ratelimit/ratelimit/core/internal/journal"
 	"github.com/ratelimit/ratelimit/core/internal/lease"
 	"github.com/ratelimit/ratelimit/core/internal/logbook"
+	"github.com/ratelimit/ratelimit/core/internal/overrides"
 	"github.com/ratelimit/ratelimit/core/internal/queue"
 	"github.com/ratelimit/ratelimit/core/internal/rules"
 	"github.com/ratelimit/ratelimit/core/memstore"
@@ -40,6 +44,9 @@ type Engine struct {
 	log      *logbook.Log
 	observer Observer
 	mounts   Mounts
+
+	overrides *overrides.Table
+	journal   atomic.Pointer[journal.Journal]
 
 	clock  clockwork.Clock
 	queue  queue.Queue
@@ -67,7 +74,7 @@ type Options struct {
 // New opens the rules' store.
 func New(set *rules.Set, o Options) (e *Engine, err error) {
 	e = &Engine{now: clock.Microseconds(o.Clock), log: logbook.New(o.Logger), observer: o.Observer, twins: map[string]int{}}
-	env := store.Env{Now: e.now, ClockSet: o.Clock != nil, Logger: e.log.Logger, Algorithms: slices.Concat(algorithm.Builtin(), set.Spec.Algorithms, []*algorithm.Algorithm{lease.Holders})}
+	env := store.Env{Now: e.now, ClockSet: o.Clock != nil, Logger: e.log.Logger, Algorithms: slices.Concat(algorithm.Builtin(), set.Spec.Algorithms, []*algorithm.Algorithm{lease.Holders, ban.Algorithm})}
 	if e.store, err = guard.Open(set.Spec.Store, env, e.log, o.Store); err != nil {
 		return nil, fmt.Errorf("store: %w", err)
 	}
@@ -75,7 +82,10 @@ func New(set *rules.Set, o Options) (e *Engine, err error) {
 	e.net, _ = guard.Open(memstore.Store{}, env, e.log, guard.Observer{}) // its defaults cannot fail
 	e.started, e.clock, e.marks, e.closing = e.now(), cmp.Or(o.Clock, systemClock), set.Spec.Store.Check(lease.Holders) == nil, make(chan struct{})
 	e.leases = lease.NewTable(e.clock, func(ops []store.Op) { e.store.Apply(context.Background(), store.Adjust, ops) }, e.queue.Wake)
+	stored, _ := e.store.Counters.(store.OverrideLog)
+	e.overrides = overrides.NewTable(stored, e.now, e.overridesFailed)
 	e.close = sync.OnceValue(func() error {
+		e.overrides.Close()
 		e.leases.Close()
 		defer close(e.closing)
 		return e.store.Close()
@@ -86,6 +96,18 @@ func New(set *rules.Set, o Options) (e *Engine, err error) {
 
 // Rules returns the rules in force. A request keeps them throughout.
 func (e *Engine) Rules() *rules.Set { return e.rules.Load() }
+
+// Now returns the engine's time.
+func (e *Engine) Now() time.Time { return time.UnixMicro(e.now()) }
+
+// Journal returns what the admin page shows of this process, or nil if there is no page.
+func (e *Engine) Journal() *journal.Journal { return e.journal.Load() }
+
+// StartJournal returns the journal, which is kept from the first call on.
+func (e *Engine) StartJournal() *journal.Journal {
+	e.journal.CompareAndSwap(nil, journal.New(e.now))
+	return e.journal.Load()
+}
 
 // Log returns the engine's log.
 func (e *Engine) Log() *logbook.Log { return e.log }

@@ -37,10 +37,10 @@ type hold struct {
 func (c *call) addMarker(of int) {
 	op := c.ops[of]
 	op.Counter, op.Rule, op.Shadow = op.Counter^markerSalt, markerRule, true
-	c.ops, c.checks, c.marks, c.holds = append(c.ops, op), append(c.checks, Check{Tier: c.checks[of].Tier}), append(c.marks, of), true
+	c.ops, c.checks, c.owners, c.holds = append(c.ops, op), append(c.checks, Check{Tier: c.checks[of].Tier}), append(c.owners, of), true
 }
 
-func (c *call) isHeld(i int) bool { return i >= c.policies || c.checks[i].Tier.Policy.Concurrent }
+func (c *call) isHeld(i int) bool { return i >= c.firstMarker || c.checks[i].Tier.Policy.Concurrent }
 
 // attempt sends the call, and notes what it then holds. If only what this process
 // has just freed is in the way, it waits for the store to know and asks again.
@@ -73,9 +73,9 @@ func (c *call) sendHolding(verb store.Verb) error {
 			}
 		}
 	}
-	for n, of := range c.marks {
-		ch, marker := &c.checks[of], &c.checks[c.policies+n]
-		if open := markerRule.Limit - marker.Free; ch.state == rejected && marker.Answered() && ch.Cost <= ch.Free+open {
+	for i := c.firstMarker; i < len(c.ops); i++ {
+		ch, marker := &c.checks[c.owner(i)], &c.checks[i]
+		if open := markerRule.Limit - marker.Free; ch.state == rejected && !ch.Banned && marker.Answered() && ch.Cost <= ch.Free+open {
 			ch.Pending, ch.Wait = true, min(ch.Wait, time.Second.Microseconds())
 		}
 	}
@@ -84,11 +84,8 @@ func (c *call) sendHolding(verb store.Verb) error {
 
 func (c *call) awaitFreed() (waited bool) {
 	for i := range c.ops {
-		of := i
-		if i >= c.policies {
-			of = c.marks[i-c.policies]
-		}
-		if c.isHeld(i) && c.checks[of].Pending && c.checks[of].Violated() && c.engine.leases.AwaitFreed(&c.ops[i]) {
+		if ch := &c.checks[c.owner(i)]; c.claims[i].Early && ch.Pending && ch.Violated() {
+			c.engine.leases.AwaitFreed(&c.ops[i])
 			waited = true
 		}
 	}
@@ -98,11 +95,7 @@ func (c *call) awaitFreed() (waited bool) {
 // holdAt returns what an op holds.
 func (c *call) holdAt(i int) hold {
 	op, ch := &c.ops[i], &c.checks[i]
-	h := hold{tier: ch.Tier, hash: keyhash.Of(op.Counter, op.Key), cost: op.Cost, line: ch.Hash, source: ch.Source, marker: i >= c.policies, claim: c.claims[i]}
-	if h.marker {
-		h.line = c.checks[c.marks[i-c.policies]].Hash
-	}
-	return h
+	return hold{tier: ch.Tier, hash: keyhash.Of(op.Counter, op.Key), cost: op.Cost, line: c.checks[c.owner(i)].Hash, source: ch.Source, marker: i >= c.firstMarker, claim: c.claims[i]}
 }
 
 func (h hold) part() Part {

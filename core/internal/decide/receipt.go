@@ -72,10 +72,10 @@ func keepOpen(d *Decision, c *Client, limits []rules.Binding, call *call) {
 
 // add puts one op of a call that has passed on the receipt.
 func (r *Receipt) add(call *call, i, index int, provisional bool) {
-	if ch := &call.checks[i]; !call.isHeld(i) {
-		r.addCharge(ch, &call.ops[i], index, provisional)
-	} else if ch.state == admitted {
+	if ch := &call.checks[i]; call.isHeld(i) && ch.state == admitted {
 		r.addHold(call.holdAt(i))
+	} else if i < call.policies {
+		r.addCharge(ch, &call.ops[i], index, provisional)
 	}
 }
 

@@ -11,10 +11,12 @@ import (
 )
 
 // termsOf chooses a client's rate and cost under a policy. A nil tier skips it.
-func termsOf(c *Client, b *rules.Binding) (t *rules.Tier, cost int64, err error) {
+func (e *Engine) termsOf(c *Client, b *rules.Binding) (t *rules.Tier, cost int64, err error) {
 	t, cost = b.Policy.TierFor(c.Identity.Plan), b.Cost
 	if b.Policy.HasFuncs {
-		t, cost, err = termsByFuncs(c, b, t)
+		t, cost, err = e.termsByFuncs(c, b)
+	} else if c.overrides != nil {
+		t, _ = e.tierOf(c, b)
 	}
 	if c.Costs != nil || c.Cost != 0 {
 		cost = costBySubject(c, b.Policy, cost)
@@ -34,12 +36,12 @@ func costBySubject(c *Client, p *rules.Policy, own int64) int64 {
 	}
 }
 
-func termsByFuncs(c *Client, b *rules.Binding, t *rules.Tier) (_ *rules.Tier, cost int64, err error) {
+func (e *Engine) termsByFuncs(c *Client, b *rules.Binding) (t *rules.Tier, cost int64, err error) {
 	p := b.Policy
 	if skip, err := skipsByFunc(c, b); skip || err != nil {
 		return nil, 0, err
 	}
-	if t, err = tierByFunc(c, b, t); t == nil || p.Spec.CostFunc == nil || b.OwnCost {
+	if t, err = e.tierOf(c, b); t == nil || p.Spec.CostFunc == nil || b.OwnCost {
 		return t, b.Cost, err
 	}
 	if cost, err = callPolicy(p, "CostFunc", p.Spec.CostFunc, c.request(b)); err == nil && cost < 0 {

@@ -130,6 +130,14 @@ func (g *Store) Apply(ctx context.Context, verb store.Verb, ops []store.Op) (ans
 	return answered
 }
 
+// Pause leaves a store alone that has yet to answer anything, so that the requests
+// which have waited for that do not wait again.
+func (g *Store) Pause(cause error) {
+	for range breaker.PauseAfter {
+		g.breaker.Report(0, cause)
+	}
+}
+
 // Failure returns the first error among the ops.
 func Failure(ops []store.Op) error {
 	for i := range ops {

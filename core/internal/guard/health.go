@@ -3,6 +3,7 @@ package guard
 import (
 	"errors"
 	"log/slog"
+	"sync/atomic"
 	"time"
 
 	"github.com/ratelimit/ratelimit/core/internal/logbook"
@@ -17,10 +18,22 @@ type health struct {
 	log     *logbook.Log
 	observe func(error)
 
+	// down is the failure that began the present outage, or nil.
+	down atomic.Pointer[Outage]
+
 	// Only changed uses these, and the breaker calls it one at a time.
 	flapStart time.Time
 	flaps     int
 }
+
+// Outage is how and when the store, or a part of it, went down.
+type Outage struct {
+	Since time.Time
+	Cause error
+}
+
+// Outage returns the present one, or nil.
+func (g *Store) Outage() *Outage { return g.health.down.Load() }
 
 // note logs a failure that somebody has to act on.
 func (h *health) note(err error) {
@@ -36,6 +49,11 @@ func (h *health) note(err error) {
 }
 
 func (h *health) changed(cause error) {
+	if cause == nil {
+		h.down.Store(nil)
+	} else {
+		h.down.Store(&Outage{time.Now(), cause})
+	}
 	logbook.Notify(h.log, h.observe, cause)
 	if time.Since(h.flapStart) > flapWindow {
 		h.flapStart, h.flaps = time.Now(), 0

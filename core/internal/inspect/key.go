@@ -17,6 +17,9 @@ type keyText struct {
 	// own says that the key is one client's, and unknown that the client's
 	// description lacks some of it.
 	own, unknown bool
+	// personal says that no other client has this key, unlike a network's or an
+	// organisation's. standIn says that the address stands in for a part that is missing.
+	personal, standIn bool
 }
 
 func describeKey(c *decide.Client, b *rules.Binding) (k keyText) {
@@ -35,15 +38,17 @@ func describeKey(c *decide.Client, b *rules.Binding) (k keyText) {
 			k.parts, k.unknown = append(k.parts, "network="+key.NetworkOf(c.Addr, c.Rules.Spec.IPv6Prefix).String()), k.unknown || !c.Addr.IsValid()
 			k.own = true
 		case key.IP:
-			k.parts, k.own, k.unknown = append(k.parts, "ip="+address), true, k.unknown || !c.Addr.IsValid()
+			k.parts, k.own, k.personal, k.unknown = append(k.parts, "ip="+address), true, true, k.unknown || !c.Addr.IsValid()
 		default:
 			text := fmt.Sprintf("%s=%s (missing, so the address)", part, address)
-			if value := c.Value(b, part, fromhttp.Lookup(c.HTTP)); value != "" {
+			value := c.Value(b, part, fromhttp.Lookup(c.HTTP))
+			if k.standIn = k.standIn || value == ""; value != "" {
 				text = fmt.Sprintf("%s=%.80q", part, value)
 			} else if !c.Addr.IsValid() {
 				k.unknown = true
 			}
 			k.parts, k.own = append(k.parts, text), true
+			k.personal = k.personal || value == "" || part.Kind != key.Attr && part.Kind != key.Host
 		}
 	}
 	if b.Policy.ByEndpoint() {

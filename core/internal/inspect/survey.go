@@ -4,9 +4,12 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strings"
+	"time"
 
 	"github.com/ratelimit/ratelimit/core/internal/decide"
 	"github.com/ratelimit/ratelimit/core/internal/fromhttp"
+	"github.com/ratelimit/ratelimit/core/internal/operate"
 	"github.com/ratelimit/ratelimit/core/internal/route"
 	"github.com/ratelimit/ratelimit/core/internal/rules"
 )
@@ -15,25 +18,34 @@ import (
 type Usage struct {
 	decide.Check
 	Key []string
-	// Shared says that all clients spend it.
-	Shared bool
+	// Shared says that all clients spend it, and Personal that no other does.
+	Shared, Personal bool
+	PeriodEnd        time.Time
+
+	binding rules.Binding
+	counter decide.Counter
+	// expected says that the client's requests are known to count here.
+	expected, standIn bool
 }
 
-// Used reports whether something is spent.
-func (u *Usage) Used() bool { return u.Remaining() < u.Tier.Rule.Capacity }
+// InUse reports whether something is spent, or the key is banned.
+func (u *Usage) InUse() bool { return u.Used() > 0 || u.Banned }
 
-// Survey reads every counter that the client determines. With reset it takes only
-// the client's own, forgets them, and returns those that were in use.
-func Survey(e *decide.Engine, c *decide.Client, reset bool) (found []Usage, err error) {
+// read returns every counter that the client determines, and the policies whose keys it does not.
+func read(e *decide.Engine, c *decide.Client) (found []Usage, unknown []*rules.Policy, err error) {
+	if e.Overrides().Any() {
+		e.FindOverrides(c)
+	}
 	seen := map[decide.CounterID]bool{}
 	for _, candidate := range candidates(c.Rules, c.Endpoint) {
 		key := describeKey(c, &candidate.Binding)
-		if key.unknown || reset && (!key.own || candidate.Policy.Concurrent) {
+		if key.unknown {
+			unknown = append(unknown, candidate.Policy)
 			continue
 		}
 		counters, err := decide.CountersOf(e, c, &candidate.Binding, fromhttp.Lookup(c.HTTP))
 		if err != nil {
-			return nil, err
+			return nil, nil, err
 		}
 		for _, counter := range counters {
 			if seen[counter.ID()] {
@@ -41,18 +53,65 @@ func Survey(e *decide.Engine, c *decide.Client, reset bool) (found []Usage, err 
 			}
 			seen[counter.ID()] = true
 			check, err := decide.Read(e, c, counter)
-			if reset && err == nil {
-				err = decide.Reset(e, c, []decide.Counter{counter})
-			}
 			if err != nil {
-				return nil, fmt.Errorf("ratelimit: the store: %w", err)
+				return nil, nil, fmt.Errorf("ratelimit: the store: %w", err)
 			}
-			if u := (Usage{check, key.parts, !key.own}); u.Used() || !reset && !candidate.guess && counter.Current {
-				found = append(found, u)
-			}
+			found = append(found, Usage{
+				Check: check, Key: key.parts, Shared: !key.own, Personal: key.personal, PeriodEnd: decide.PeriodEnd(c, &check),
+				binding: candidate.Binding, counter: counter, expected: !candidate.guess && counter.Current, standIn: key.standIn,
+			})
 		}
 	}
-	return found, nil
+	return found, unknown, nil
+}
+
+// Survey returns the counters that a client's requests count in, and any other that it has used.
+func Survey(e *decide.Engine, c *decide.Client) ([]Usage, error) {
+	found, _, err := read(e, c)
+	return slices.DeleteFunc(found, func(u Usage) bool { return !u.InUse() && !u.expected }), err
+}
+
+// Reset forgets a client's counters under the policies named, or without any those
+// that no other client shares. It returns those that were in use, and the
+// shared ones in use that it has kept. With dryRun it changes nothing.
+func Reset(e *decide.Engine, c *decide.Client, policies []string, dryRun bool) (cleared, kept []Usage, err error) {
+	found, unknown, err := read(e, c)
+	for i := 0; err == nil && i < len(policies); i++ {
+		var p *rules.Policy
+		if p, err = operate.PolicyNamed(c.Rules, policies[i]); slices.Contains(unknown, p) {
+			err = fmt.Errorf("%q counts by %s; give that", p.Name, keyOf(p))
+		} else if err == nil && p.Concurrent {
+			err = fmt.Errorf("%q counts requests under way, which free their slots as they end; override it to allow more", p.Name)
+		}
+	}
+	if err != nil {
+		return nil, nil, err
+	}
+	var counters []decide.Counter
+	for _, u := range found {
+		switch p := u.Tier.Policy; {
+		case slices.Contains(policies, p.Name), len(policies) == 0 && u.Personal && !p.Concurrent:
+			if counters = append(counters, u.counter); u.InUse() {
+				cleared = append(cleared, u)
+			}
+		case len(policies) == 0 && u.InUse() && !u.Shared && !p.Concurrent:
+			kept = append(kept, u)
+		}
+	}
+	if !dryRun {
+		if err := decide.Reset(e, c, counters); err != nil {
+			return nil, nil, fmt.Errorf("ratelimit: the store: %w", err)
+		}
+	}
+	return cleared, kept, nil
+}
+
+func keyOf(p *rules.Policy) string {
+	parts := make([]string, len(p.Key))
+	for i, part := range p.Key {
+		parts[i] = part.String()
+	}
+	return strings.Join(parts, " and ")
 }
 
 // candidate is a policy at an endpoint where it may have counters. It is a guess

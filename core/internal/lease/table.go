@@ -62,6 +62,8 @@ type Claim struct {
 	table        *Table
 	counter      *counter
 	holder, cost int64
+	// Early says that the store had yet to learn of something that this process had freed.
+	Early bool
 }
 
 // NewTable returns an empty table, which runs no goroutine until something is held.
@@ -81,7 +83,7 @@ func (t *Table) Begin(op *store.Op) Claim {
 	}
 	op.Rule = Shared(op.Rule, c.holder)
 	c.op.Rule, c.asking, c.asked = op.Rule, c.asking+op.Cost, c.asked+op.Cost
-	return Claim{t, c, c.holder, op.Cost}
+	return Claim{t, c, c.holder, op.Cost, c.stored > c.held}
 }
 
 // End notes whether the request holds its units, whether the store has them, and
@@ -122,8 +124,8 @@ func (cl Claim) Free(line uint64) {
 }
 
 // AwaitFreed waits until the store knows of what this process has freed under an
-// op's counter, and reports whether there was any.
-func (t *Table) AwaitFreed(op *store.Op) (waited bool) {
+// op's counter.
+func (t *Table) AwaitFreed(op *store.Op) {
 	for range 2 { // the change under way, and the one that has gathered behind it
 		t.mu.Lock()
 		var sending chan struct{}
@@ -135,9 +137,7 @@ func (t *Table) AwaitFreed(op *store.Op) (waited bool) {
 			break
 		}
 		<-sending
-		waited = true
 	}
-	return waited
 }
 
 // Close frees all that is held, as far as the store answers.

@@ -56,3 +56,10 @@ func (m *Map[K, V]) Put(key K, value V) V {
 	}
 	return value
 }
+
+// All returns a copy of the entries.
+func (m *Map[K, V]) All() map[K]V {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return maps.Clone(m.entries)
+}

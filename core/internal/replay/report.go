@@ -5,12 +5,11 @@ import (
 	"fmt"
 	"maps"
 	"slices"
-	"strconv"
-	"strings"
 	"time"
 
 	"github.com/ratelimit/ratelimit/core/internal/accesslog"
 	"github.com/ratelimit/ratelimit/core/internal/rate"
+	"github.com/ratelimit/ratelimit/core/internal/spell"
 )
 
 const topClients = 10
@@ -49,6 +48,9 @@ type Policy struct {
 	Routes   []Named `json:"routes"`
 	Clients  int     `json:"clients"`
 	Peak     Peak    `json:"peak"`
+	// Bans is how many began, and Banned the further requests that they rejected.
+	Bans   int `json:"bans"`
+	Banned int `json:"banned"`
 
 	peaks []int64 // one per client, ascending
 }
@@ -61,12 +63,6 @@ type Peak struct {
 	Max    int64 `json:"max"`
 }
 
-// Printable escapes what a terminal would act on, or that would disguise text.
-func Printable(text string) string {
-	quoted := strconv.QuoteToGraphic(text)
-	return strings.NewReplacer(`\"`, `"`, `\\`, `\`).Replace(quoted[1 : len(quoted)-1])
-}
-
 func (t *tally) report(summary accesslog.Summary, caveats []Caveat) *Report {
 	r := &Report{
 		Count: t.total, Logged429: t.logged429, Unreadable: summary.Unreadable, FirstUnreadable: summary.FirstUnreadable,
@@ -75,7 +71,7 @@ func (t *tally) report(summary accesslog.Summary, caveats []Caveat) *Report {
 		NotJudged: slices.DeleteFunc(append([]Caveat{}, caveats...), func(d Caveat) bool { return d.needsUsers && t.sawUser }),
 	}
 	if first := r.FirstUnreadable; first != nil {
-		first.File, first.Text = Printable(first.File), Printable(first.Text)
+		first.File, first.Text = spell.Printable(first.File), spell.Printable(first.Text)
 	}
 	for _, p := range t.policies {
 		r.Policies = append(r.Policies, p.report())
@@ -90,7 +86,7 @@ func (t *tally) mostAffected() []Named {
 	affected := map[string]*Count{}
 	for user, count := range t.users {
 		if count.Rejected > 0 {
-			affected["user "+Printable(fmt.Sprintf("%.80s", user))] = count
+			affected["user "+spell.Printable(fmt.Sprintf("%.80s", user))] = count
 		}
 	}
 	for address, count := range t.addresses {
@@ -105,7 +101,7 @@ func (t *tally) mostAffected() []Named {
 
 func (p *policyTally) report() Policy {
 	interval := time.Duration(p.window.Interval) * time.Microsecond
-	r := Policy{Named: Named{Name: p.name}, Shadow: p.shadow, Limit: p.limit, Interval: rate.SpellInterval(interval), Routes: ranked(p.routes), Clients: len(p.clients)}
+	r := Policy{Named: Named{Name: p.name}, Shadow: p.shadow, Limit: p.limit, Interval: rate.SpellInterval(interval), Routes: ranked(p.routes), Clients: len(p.clients), Bans: p.bans, Banned: p.banned}
 	for _, route := range r.Routes {
 		r.Requests, r.Rejected = r.Requests+route.Requests, r.Rejected+route.Rejected
 	}

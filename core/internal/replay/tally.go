@@ -54,10 +54,11 @@ type policyTally struct {
 	name   string
 	routes map[string]*Count
 	// window measures demand, with no limit to hold it back.
-	window  algorithm.Rule
-	limit   int64
-	shadow  bool
-	clients map[uint64]*demand
+	window       algorithm.Rule
+	limit        int64
+	shadow       bool
+	bans, banned int
+	clients      map[uint64]*demand
 }
 
 type demand struct {
@@ -119,6 +120,11 @@ func (t *tally) addEvent(e *decide.Event, status int) {
 		t.policies[e.Tier.Policy] = p
 	}
 	at(p.routes, e.Route).add(e.Refuses())
+	if e.Breach {
+		p.bans++
+	} else if e.Banned {
+		p.banned++
+	}
 	if d := at(p.clients, e.Hash); e.Tier.Policy.Counts(status) {
 		d.window = algorithm.FixedWindow.Step(&p.window, algorithm.State{Record: d.window}, t.now, e.Cost).State.Record
 		d.peak = max(d.peak, d.window.Count)

@@ -71,6 +71,7 @@ func (c *compiler) policy(at place, spec PolicySpec, id, name string) *Policy {
 	}
 	waiting(&c.Mistakes, p)
 	billing(&c.Mistakes, p)
+	bans(&c.Mistakes, p, c.Spec.Store)
 	compileTiers(&c.Mistakes, p)
 	c.checkCost(at.field("cost"), p, spec.Cost)
 	p.Plain = isPlain(p)
@@ -82,7 +83,7 @@ func (c *compiler) policy(at place, spec PolicySpec, id, name string) *Policy {
 
 func isPlain(p *Policy) bool {
 	return (p.Concurrent || slices.Contains(algorithm.Builtin(), p.Algorithm)) && !p.Algorithm.KeepsLog &&
-		!p.HasFuncs && !p.Shadow && !p.Open && !p.Waits && len(p.Spec.NotifyAt) == 0
+		!p.HasFuncs && !p.Shadow && !p.Open && !p.Waits && len(p.Spec.NotifyAt)+len(p.Spec.Ban) == 0
 }
 
 // safetyNetOf returns p at its own rate, per address and endpoint. Its functions

@@ -24,6 +24,9 @@ func compileTiers(ms *Mistakes, p *Policy) {
 	for _, plan := range slices.Sorted(maps.Keys(p.Spec.Plans)) {
 		p.plans[plan] = compileTier(ms, p.at.field("plans").field(plan), p, p.Spec.Plans[plan])
 	}
+	for _, t := range p.Tiers() {
+		p.counters = append(p.counters, t.Counter)
+	}
 }
 
 // compileTier returns nil for off and for a bad rate.

@@ -54,6 +54,8 @@ type RouteLimits struct {
 	// SafetyNets stand in for those of After that the route's own rule names.
 	// UntilAuth is Before and SafetyNets.
 	SafetyNets, UntilAuth []Binding
+	// Off says that the configuration spares the endpoint, and has not just left it out.
+	Off bool
 	// OnAnyMethod is the limits if the route takes any method, or nil if they are the same.
 	OnAnyMethod *RouteLimits
 }

@@ -43,13 +43,18 @@ type Policy struct {
 	Spec    PolicySpec
 	// Stored is the policy as a store knows it.
 	Stored store.Policy
+	// Bans is the same for its bans, which a flood of its counters must not push out.
+	Bans store.Policy
 
 	at   place
 	zone *time.Location
 	// id is the policy's or its site's part in the identity of its counters.
-	id        string
-	plans     map[string]*Tier // nil for a plan that is off
-	dynamic   memo.Map[Plan, *Tier]
+	id      string
+	plans   map[string]*Tier // nil for a plan that is off
+	dynamic memo.Map[Plan, *Tier]
+	granted memo.Map[grant, *Tier]
+	// counters are those of its own tier and its plans.
+	counters  []uint64
 	safetyNet *Policy
 }
 

@@ -1,6 +1,7 @@
 package rules
 
 import (
+	"fmt"
 	"net/url"
 	"slices"
 	"strings"
@@ -69,6 +70,20 @@ func (s *Set) EndpointFor(pattern route.Pattern) *Endpoint {
 	return EndpointOf(pattern)
 }
 
+// EndpointNamed returns the endpoint of a text such as "GET /users/{id}", or for "" none.
+func (s *Set) EndpointNamed(text string) (*Endpoint, error) {
+	if text == "" {
+		return NoEndpoint, nil
+	}
+	pattern, err := route.ParseRule(text)
+	if err != nil {
+		return nil, fmt.Errorf("ratelimit: the subject's endpoint: %w", err)
+	}
+	e := s.EndpointFor(pattern)
+	e.Label = "" // it may be a client's text, and labels reach metrics
+	return e, nil
+}
+
 // ByPath applies the rules of every spelling of a path, since we cannot know
 // which of them the handler will go by. prefix is what was stripped from it, and
 // catchAll the router's pattern, if it gave one.
@@ -102,7 +117,7 @@ func merge(a, b *RouteLimits) *RouteLimits {
 	switch {
 	case a == nil:
 		return b
-	case a == b || len(b.All) == 0:
+	case a == b || len(b.All) == 0 && (b.Off || !a.Off):
 		return a
 	default:
 		return newRouteLimits(a.Endpoint, union(a.All, b.All))
@@ -189,5 +204,7 @@ func (s *Set) limitsOf(e *Endpoint, rules []*Rule) *RouteLimits {
 			}
 		}
 	}
-	return newRouteLimits(e, list)
+	limits := newRouteLimits(e, list)
+	limits.Off = len(list) == 0 && len(rules)+len(s.Spec.Default) > 0
+	return limits
 }

@@ -58,7 +58,7 @@ type Rule struct {
 
 // Unlimited returns rules that limit nothing.
 func Unlimited(spec Spec) *Set {
-	return &Set{Spec: spec, Unlimited: true, Unmatched: &RouteLimits{Endpoint: NewEndpoint(Unmatched)}}
+	return &Set{Spec: spec, Unlimited: true, Unmatched: &RouteLimits{Endpoint: NewEndpoint(Unmatched), Off: true}}
 }
 
 // LimitsRoutes reports whether the middlewares have anything to charge.

@@ -57,6 +57,7 @@ type PolicySpec struct {
 
 	Concurrent  int64
 	Lease, Wait time.Duration
+	Ban         []time.Duration
 
 	CountStatus            []string
 	Settle, Shadow, Hidden bool

@@ -1,9 +1,11 @@
-// Package spell suggests what a misspelt word was meant to be.
+// Package spell helps to show people's text back to them: safely, and with what a
+// misspelt word was meant to be.
 package spell
 
 import (
 	"fmt"
 	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/agnivade/levenshtein"
@@ -41,3 +43,11 @@ func Fix(word string, choices []string) string {
 	}
 	return "use one of: " + strings.Join(choices, ", ")
 }
+
+// Printable escapes what a terminal would act on, or that would disguise text.
+func Printable(text string) string {
+	quoted := strconv.QuoteToGraphic(text)
+	return unescape.Replace(quoted[1 : len(quoted)-1])
+}
+
+var unescape = strings.NewReplacer(`\"`, `"`, `\\`, `\`)

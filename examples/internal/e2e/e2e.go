@@ -52,6 +52,24 @@ func Command(program string, args ...string) *exec.Cmd {
 // Launch is Start with a function that does kill -9.
 func Launch(t testing.TB, program string, args ...string) (url string, kill func()) {
 	t.Helper()
+	url, _, kill = launch(t, program, args)
+	return url, kill
+}
+
+// StartWithLink is Start that also returns the first link in the hint with this path.
+func StartWithLink(t testing.TB, path, program string, args ...string) (url, link string) {
+	t.Helper()
+	url, hint, _ := launch(t, program, args)
+	for !strings.HasPrefix(link, url+path) {
+		line, err := hint.ReadString('\n')
+		require.NoError(t, err)
+		link = strings.TrimSpace(line)
+	}
+	return url, link
+}
+
+func launch(t testing.TB, program string, args []string) (url string, hint *bufio.Reader, kill func()) {
+	t.Helper()
 	cmd := Command(program, append(args, "-addr", "127.0.0.1:0")...)
 	cmd.Stderr = t.Output()
 	stdout, err := cmd.StdoutPipe()
@@ -64,9 +82,10 @@ func Launch(t testing.TB, program string, args ...string) (url string, kill func
 			assert.NoError(t, cmd.Wait())
 		}
 	})
-	line, err := bufio.NewReader(stdout).ReadString('\n')
+	hint = bufio.NewReader(stdout)
+	line, err := hint.ReadString('\n')
 	require.NoError(t, err)
-	return strings.TrimSpace(strings.TrimPrefix(line, "Listening on")), func() {
+	return strings.TrimSpace(strings.TrimPrefix(line, "Listening on")), hint, func() {
 		require.NoError(t, cmd.Process.Kill())
 		require.Error(t, cmd.Wait())
 	}

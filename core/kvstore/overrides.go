@@ -1,0 +1,137 @@
+package kvstore
+
+import (
+	"bufio"
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strconv"
+	"strings"
+	"sync"
+
+	"github.com/ratelimit/ratelimit/core/store"
+)
+
+const (
+	// overridesName is part of the stored format. Each line starts with its position and a space.
+	overridesName = "ratelimit-v1-overrides"
+	// overridesLock is a key on the first stripe.
+	overridesLock = keyPrefix + "00"
+	pageSize      = 1000
+)
+
+// overrideFile is the store.OverrideLog in a directory. Readers take no lock: a
+// line counts once it is whole, and dropping lines replaces the file.
+type overrideFile struct {
+	path  string
+	locks *locks
+
+	mu sync.Mutex
+	// While the file starts at position first, the line at next starts at offset.
+	first, next, offset int64
+}
+
+// ReadOverrides implements store.OverrideLog.
+func (f *overrideFile) ReadOverrides(_ context.Context, from int64) (page store.OverridePage, err error) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if page, err = f.read(from, pageSize); err == nil && (from < page.First || from > page.End) {
+		return f.read(page.First, pageSize)
+	}
+	return page, err
+}
+
+// read stops after most lines from a position on. End is then only known to be further.
+func (f *overrideFile) read(from int64, most int) (page store.OverridePage, err error) {
+	file, err := os.Open(f.path)
+	if errors.Is(err, fs.ErrNotExist) {
+		f.first, f.next, f.offset = 0, 0, 0
+		return page, nil
+	} else if err != nil {
+		return page, denied(err)
+	}
+	defer file.Close()
+	lines := bufio.NewReader(file)
+	head, err := lines.ReadString('\n')
+	position, _, _ := strings.Cut(head, " ")
+	if page.First, _ = strconv.ParseInt(position, 10, 64); err != nil {
+		page.First = 0
+	}
+	if size, _ := file.Seek(0, io.SeekEnd); page.First != f.first || from < f.next || size < f.offset {
+		f.first, f.next, f.offset = page.First, page.First, 0
+	}
+	lines.Reset(io.NewSectionReader(file, f.offset, 1<<62))
+	for page.From = from; ; f.next++ {
+		line, err := lines.ReadString('\n')
+		if page.End = f.next; errors.Is(err, io.EOF) {
+			return page, nil
+		} else if err != nil || len(page.Lines) == most && f.next >= from {
+			page.End++
+			return page, err
+		}
+		if f.offset += int64(len(line)); f.next >= from {
+			_, text, _ := strings.Cut(strings.TrimSpace(line), " ")
+			page.Lines = append(page.Lines, text)
+		}
+	}
+}
+
+// WriteOverrides implements store.OverrideLog.
+func (f *overrideFile) WriteOverrides(_ context.Context, change store.OverrideChange) (bool, error) {
+	held, err := f.locks.acquire(overridesLock)
+	if err != nil {
+		return false, err
+	}
+	defer held.release()
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if page, err := f.read(change.End, 0); err != nil || page.End != change.End {
+		return false, err
+	}
+	var text []byte
+	for i, line := range change.Lines {
+		text = fmt.Appendln(text, change.From+int64(i), line)
+	}
+	if change.KeepFrom > f.first || change.End == 0 {
+		err = f.replace(change.KeepFrom, text)
+	} else {
+		err = writeAt(f.path, f.offset, text)
+	}
+	return err == nil, denied(err)
+}
+
+// replace writes the lines from a position on, and then text, as a new file.
+func (f *overrideFile) replace(keepFrom int64, text []byte) error {
+	old, err := os.ReadFile(f.path)
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	old = old[:min(int64(len(old)), f.offset)]
+	for range keepFrom - f.first {
+		_, old, _ = bytes.Cut(old, []byte("\n"))
+	}
+	draft := filepath.Join(filepath.Dir(f.path), "ratelimit-overrides.draft")
+	_ = os.Remove(draft) // a killed writer's, perhaps of another user
+	if err := writeAt(draft, 0, append(old, text...)); err != nil {
+		return err
+	}
+	f.locks.sharing.share(draft)
+	return os.Rename(draft, f.path)
+}
+
+// writeAt also cuts off what a killed writer has left of a line.
+func writeAt(path string, offset int64, text []byte) error {
+	file, err := os.OpenFile(path, os.O_CREATE|os.O_WRONLY, fileMode)
+	if err != nil {
+		return err
+	}
+	if err = file.Truncate(offset); err == nil {
+		_, err = file.WriteAt(text, offset)
+	}
+	return errors.Join(err, file.Sync(), file.Close())
+}
