@@ -50,7 +50,7 @@ func (p Policy) spec() rules.PolicySpec {
 		Use: p.Use, Rate: p.Rate, Name: p.Name, Key: p.Key, Cost: p.Cost, Stage: string(p.Stage),
 		Plans:     mapValues(p.Plans, func(plan Plan) rules.Plan { return rules.Plan(plan) }),
 		Algorithm: p.Algorithm, Align: p.Align, Burst: p.Burst, MaxLockout: p.MaxLockout,
-		Timezone: p.Timezone, Anchored: p.Anchored, Soft: p.Soft, NotifyAt: p.NotifyAt,
+		Timezone: p.Timezone, Anchored: p.Anchored, Soft: p.Soft, Prefetch: p.Prefetch, NotifyAt: p.NotifyAt,
 		Concurrent: p.Concurrent, Lease: p.Lease, Wait: p.Wait, Ban: p.Ban,
 		CountStatus: p.CountStatus, Settle: p.Settle, Shadow: p.Shadow, Hidden: p.Hidden, OnStoreFailure: rules.FailureMode(p.OnStoreFailure),
 	}

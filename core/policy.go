@@ -40,6 +40,10 @@ type Policy struct {
 	// MaxLockout bounds an elastic window. Default: ten intervals.
 	MaxLockout time.Duration
 
+	// Prefetch lets a server charge a busy key's fixed window in advance, and spend
+	// from memory. It never admits more than the limit, but may reject up to 1% early per server.
+	Prefetch bool
+
 	// Timezone is the IANA name of the calendar for Align and Anchored. Default: UTC.
 	Timezone string
 	// Anchored repeats a fixed window from Identity.Anchor. Without one, it is aligned.

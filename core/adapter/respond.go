@@ -1,23 +1,16 @@
 package adapter
 
 import (
-	"encoding/json"
-	"fmt"
 	"net/http"
+	"strconv"
+	"sync"
 
 	"github.com/ratelimit/ratelimit/core"
 	"github.com/ratelimit/ratelimit/core/internal/decide"
 	"github.com/ratelimit/ratelimit/core/internal/header"
 )
 
-// problem is the body of a rejection, as in RFC 9457.
-type problem struct {
-	Type     string   `json:"type"`
-	Title    string   `json:"title"`
-	Status   int      `json:"status"`
-	Detail   string   `json:"detail"`
-	Violated []string `json:"violated-policies,omitzero"`
-}
+var bodies = sync.Pool{New: func() any { return new([]byte) }}
 
 // Respond sends a decision that does not allow: the headers, and then one body.
 // That is an own limiter's response if it gave one, or else whatever body writes,
@@ -27,16 +20,19 @@ func Respond(w http.ResponseWriter, r *http.Request, decision core.Decision, bod
 	if !d.Whole() {
 		complete(d, carrierOf(r.Context()), nil)
 	}
-	header.Reject(w.Header(), d)
-	switch own := d.Receipt().Response(); {
+	own := d.Receipt().Response()
+	header.Reject(w.Header(), d, own == nil && body == nil)
+	switch {
 	case own != nil:
 		own.ServeHTTP(w, r)
 	case body != nil:
 		body(decision)
 	default:
-		w.Header().Set("Content-Type", "application/problem+json")
+		buffer, _ := bodies.Get().(*[]byte)
+		*buffer = appendProblem((*buffer)[:0], d)
 		w.WriteHeader(decision.Status())
-		_ = json.NewEncoder(w).Encode(problemOf(d)) // a client that has left cannot be told
+		_, _ = w.Write(*buffer) // a client that has left cannot be told
+		bodies.Put(buffer)
 	}
 }
 
@@ -52,37 +48,40 @@ func complete(d *decide.Decision, outer *carrier, except *decide.Engine) {
 	d.MarkWhole()
 }
 
-func problemOf(d *decide.Decision) problem {
-	if d.Outcome == decide.Unavailable {
-		return problem{
-			Type:   "about:blank",
-			Title:  http.StatusText(http.StatusServiceUnavailable),
-			Status: http.StatusServiceUnavailable,
-			Detail: "The request's quota cannot be checked right now. Try again shortly.",
-		}
+// appendProblem writes the body of a rejection, as in RFC 9457. Package json would
+// take longer than the decision ("Rejecting" in examples/bench). Names are
+// printable ASCII, for which Go's quoting is JSON's.
+func appendProblem(b []byte, d *decide.Decision) []byte {
+	const types = `{"type":"https://iana.org/assignments/http-problem-types#`
+	switch {
+	case d.Outcome == decide.Unavailable:
+		return append(b, `{"type":"about:blank","title":"Service Unavailable","status":503,`+
+			`"detail":"The request's quota cannot be checked right now. Try again shortly."}`+"\n"...)
+	case d.Blocked():
+		b = append(b, types+`abnormal-usage-detected","title":"Abnormal Usage Detected","status":429,"detail":"This client is blocked.`...)
+		return append(appendWait(b, d), "\"}\n"...)
 	}
-	if d.Blocked() {
-		return problem{
-			Type:   "https://iana.org/assignments/http-problem-types#abnormal-usage-detected",
-			Title:  "Abnormal Usage Detected",
-			Status: http.StatusTooManyRequests,
-			Detail: fmt.Sprintf("This client is blocked. Try again in %d s.", header.Seconds(d.RetryAfter.Microseconds())),
-		}
+	b = append(b, types+`quota-exceeded","title":"Quota Exceeded","status":429,"detail":"`...)
+	if d.NeverFits() {
+		b = append(b, "The request costs more than the whole quota, so waiting will not help."...)
+	} else {
+		b = appendWait(append(b, "Too many requests."...), d)
 	}
-	detail := "Too many requests."
-	if d.RetryAfter > 0 {
-		detail = fmt.Sprintf("Too many requests. Try again in %d s.", header.Seconds(d.RetryAfter.Microseconds()))
-	}
+	b = append(b, `","violated-policies":[`...)
 	for i := range d.Len() {
-		if ch := d.At(i); ch.Violated() && ch.NeverFits() {
-			detail = "The request costs more than the whole quota, so waiting will not help."
+		if ch := d.At(i); ch.Violated() && !ch.Tier.Policy.Hidden {
+			if b[len(b)-1] != '[' {
+				b = append(b, ',')
+			}
+			b = header.AppendName(b, ch)
 		}
 	}
-	return problem{
-		Type:     "https://iana.org/assignments/http-problem-types#quota-exceeded",
-		Title:    "Quota Exceeded",
-		Status:   http.StatusTooManyRequests,
-		Detail:   detail,
-		Violated: core.Decision(*d).Violated(),
+	return append(b, "]}\n"...)
+}
+
+func appendWait(b []byte, d *decide.Decision) []byte {
+	if d.RetryAfter <= 0 {
+		return b
 	}
+	return append(strconv.AppendInt(append(b, " Try again in "...), header.Seconds(d.RetryAfter.Microseconds()), 10), " s."...)
 }

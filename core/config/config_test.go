@@ -28,7 +28,7 @@ var full = core.Config{
 	Exempt:         core.Exempt{IPs: []string{"203.0.113.0/28"}, Identities: []string{"monitor"}},
 	Policies: map[string]core.Policy{
 		"perIp": {Rate: "100/minute"},
-		"perUser": {Rate: "1000/1 day", Name: "daily", Key: []string{"identity"}, Align: true,
+		"perUser": {Rate: "1000/1 day", Name: "daily", Key: []string{"identity"}, Align: true, Prefetch: true,
 			Plans: map[string]core.Plan{"pro": {Rate: "50000/day"}, "internal": {Rate: "off"}}},
 		"tokens": {Rate: "5000000/month", Align: true, Key: []string{"attr:org"}, Cost: 1000, Settle: true},
 		"login":  {Rate: "5/15 minutes", CountStatus: []string{"401", "4xx"}, Hidden: true, OnStoreFailure: core.FailDeny, Ban: []time.Duration{5 * time.Minute, 24 * time.Hour}},

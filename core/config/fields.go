@@ -112,6 +112,7 @@ func (d *decoder) policyFields(p *policySource) fieldSet {
 		"burst":          func(v value) { p.Burst = d.number(v) },
 		"maxLockout":     func(v value) { p.MaxLockout = d.duration(v) },
 		"timezone":       func(v value) { p.Timezone = d.text(v) },
+		"prefetch":       func(v value) { p.Prefetch = d.flag(v) },
 		"anchored":       func(v value) { p.Anchored = d.flag(v) },
 		"soft":           func(v value) { p.Soft = d.flag(v) },
 		"notifyAt":       func(v value) { p.NotifyAt = d.percentages(v) },

@@ -21,7 +21,7 @@ var overridesLua string
 // maxHanging bounds the commands that were given up and have yet to end.
 const maxHanging = 4
 
-var errNoAnswer = fmt.Errorf("redis does not answer: %w", os.ErrDeadlineExceeded)
+var errNoAnswer = fmt.Errorf("the server did not answer: %w", os.ErrDeadlineExceeded)
 
 // overridesKey is part of the stored format.
 func (c *counters) overridesKey() string { return c.prefix + ":v1:overrides" }

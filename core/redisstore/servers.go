@@ -47,6 +47,7 @@ type servers struct {
 	first       *server
 	primaries   memo.Map[string, *server]
 	warnEvicted sync.Once
+	usedUp      usedUp
 
 	mu  sync.Mutex
 	all []*server

@@ -1,9 +1,7 @@
 package redisstore
 
 import (
-	"cmp"
 	"errors"
-	"maps"
 	"slices"
 	"time"
 
@@ -25,15 +23,6 @@ type trips struct {
 	*servers
 	began time.Time
 	made  bool
-}
-
-// share is the ops of a stage that have one hash tag, and so one slot.
-type share struct {
-	keys []string
-	ops  []store.Op
-	// places are the ops' indexes in the stage.
-	places []int
-	err    error
 }
 
 // ticket is a request's place in a batch.
@@ -86,11 +75,11 @@ func (t *trips) wait(ticket ticket, ops []store.Op) (err error) {
 	return ticket.call.read(ticket.first, ops)
 }
 
-// together sends shares side by side, and reports whether all were answered.
-func (t *trips) together(verb store.Verb, shares ...*share) bool {
+// together sends shares side by side.
+func (t *trips) together(shares ...*share) {
 	tickets := make([]ticket, len(shares))
 	for i, s := range shares {
-		tickets[i], s.err = t.submit(verb, s.keys, s.ops)
+		tickets[i], s.err = t.submit(s.verb, s.keys, s.ops)
 	}
 	for i, s := range shares {
 		if s.err == nil {
@@ -99,87 +88,8 @@ func (t *trips) together(verb store.Verb, shares ...*share) bool {
 	}
 	t.made = true
 	if unsent := slices.DeleteFunc(slices.Clone(shares), func(s *share) bool { return !errors.Is(s.err, errRegroup) }); len(unsent) > 0 {
-		t.together(verb, unsent...)
+		t.together(unsent...)
 	}
-	return !slices.ContainsFunc(shares, func(s *share) bool { return s.err != nil })
-}
-
-// acrossSlots applies a verb that no one script call can cover. A Take reads all
-// shares first, so that a request which does not fit charges none.
-func (t *trips) acrossSlots(verb store.Verb, keys []string, stage []store.Op) (refunded bool, err error) {
-	shares, first := split(keys, stage), verb
-	if verb == store.Take {
-		first = store.Peek
-	}
-	t.together(first, shares...)
-	if err := publish(stage, shares...); err != nil || verb != store.Take {
-		return false, err
-	}
-	if rejects(stage) {
-		t.penalise(shares, stage)
-		return false, nil
-	}
-	// They are charged in one order, so that two requests cannot each take the last
-	// unit that the other needs. A request that loses a race is refunded.
-	for i, s := range shares {
-		if !t.together(store.Take, s) || rejects(s.ops) {
-			err = publish(stage, s)
-			t.refund(shares[:i])
-			return i > 0, err
-		}
-	}
-	return false, publish(stage, shares...)
-}
-
-// penalise writes the penalties that reading left out. One that is lost admits nothing.
-func (t *trips) penalise(shares []*share, stage []store.Op) {
-	shares = slices.DeleteFunc(shares, func(s *share) bool { return !penalises(s.ops) })
-	t.together(refuse, shares...)
-	for _, s := range shares {
-		for i, place := range s.places {
-			if s.err == nil && !s.ops[i].Outcome.Allowed { // one that fits by now was not charged, and must not admit
-				stage[place] = s.ops[i]
-			}
-		}
-	}
-}
-
-func (t *trips) refund(shares []*share) {
-	shares = slices.DeleteFunc(slices.Clone(shares), func(s *share) bool {
-		return slices.ContainsFunc(s.ops, func(op store.Op) bool { return op.Rule.Algorithm.Adjust == nil })
-	})
-	for _, s := range shares {
-		for i := range s.ops {
-			op := &s.ops[i]
-			if op.Cost, op.Stamp = -op.Cost, op.Outcome.Stamp; !op.Outcome.Allowed {
-				op.Cost = 0 // a shadow that did not fit
-			}
-		}
-	}
-	t.together(store.Adjust, shares...) // a refund that is lost admits nothing
-}
-
-// split returns a stage's shares, in the same order in every process.
-func split(keys []string, ops []store.Op) []*share {
-	byTag := map[string]*share{}
-	for i, key := range keys {
-		s := cmp.Or(byTag[tagOf(key)], &share{})
-		s.keys, s.ops, s.places = append(s.keys, key), append(s.ops, ops[i]), append(s.places, i)
-		byTag[tagOf(key)] = s
-	}
-	return slices.SortedFunc(maps.Values(byTag), func(a, b *share) int { return cmp.Compare(a.keys[0], b.keys[0]) })
-}
-
-// publish copies the answers and errors of shares into the stage.
-func publish(stage []store.Op, shares ...*share) (err error) {
-	for _, s := range shares {
-		for i, place := range s.places {
-			if stage[place] = s.ops[i]; s.err != nil {
-				stage[place].Err, err = s.err, errSomeFailed
-			}
-		}
-	}
-	return err
 }
 
 func spansSlots(keys []string) bool {

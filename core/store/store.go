@@ -115,4 +115,17 @@ type Policy struct {
 	ID uint64
 	// Name is for logs.
 	Name string
+	// Breadth is for a store that cannot charge a stage in one step. A charge that it
+	// may have to take back does least harm on the narrowest key.
+	Breadth Breadth
 }
+
+// Breadth is how many clients share one key of a policy.
+type Breadth uint8
+
+// The breadths, from the narrowest.
+const (
+	OneClient Breadth = iota
+	Group
+	Everyone
+)

@@ -19,6 +19,7 @@ var (
 	only    = flag.String("only", "", "run the sections whose names match this regular expression")
 	rounds  = flag.Int("rounds", 21, "turns for each contender")
 	turn    = flag.Duration("turn", 100*time.Millisecond, "the length of a turn")
+	alone   = flag.String("contender", "", "with -cpuprofile, the contender to measure (default: ours)")
 	profile = flag.String("cpuprofile", "", "measure only this limiter, and write its CPU profile to this file")
 	child   = flag.Bool("child", false, "run the sections in this process")
 )
@@ -41,7 +42,7 @@ func main() {
 	redis := &redisServer{}
 	defer redis.stop()
 	chosen := must(regexp.Compile(*only))
-	for _, sections := range [][]section{middlewareSections(), memorySections(), redis.sections(), ownSections()} {
+	for _, sections := range [][]section{middlewareSections(), memorySections(), redis.sections(), ownSections(), featureSections()} {
 		for _, s := range sections {
 			switch {
 			case !chosen.MatchString(s.name):

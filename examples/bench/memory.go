@@ -85,9 +85,9 @@ func memorySections() []section {
 	return []section{
 		{"One decision, one core", func() {
 			defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(1))
-			race{clients: addresses(someClients, ""), target: 1.2}.run(deciders...)
+			race{clients: addresses(someClients, ""), target: 1}.run(deciders...)
 		}},
-		{"One decision, two cores", func() { race{clients: addresses(someClients, ""), callers: 2, target: 1.2}.run(deciders...) }},
+		{"One decision, two cores", func() { race{clients: addresses(someClients, ""), callers: 2, target: 1}.run(deciders...) }},
 		{"One decision, a million clients", func() { race{clients: addresses(manyClients, ""), target: 1.5}.run(deciders...) }},
 		{"Memory per client, at a million", bytesPerClient},
 	}

@@ -10,10 +10,13 @@ import (
 	"github.com/labstack/echo/v4"
 	"github.com/labstack/echo/v4/middleware"
 	"github.com/sethvargo/go-limiter/httplimit"
+	"github.com/sethvargo/go-limiter/memorystore"
 	"github.com/throttled/throttled/v2"
 	ululegin "github.com/ulule/limiter/v3/drivers/middleware/gin"
 	ululehttp "github.com/ulule/limiter/v3/drivers/middleware/stdlib"
 	"github.com/ulule/limiter/v3/drivers/store/memory"
+
+	"github.com/ratelimit/ratelimit/core/prommetrics"
 
 	"github.com/ratelimit/ratelimit/core"
 	onecho "github.com/ratelimit/ratelimit/echo"
@@ -35,13 +38,17 @@ func (w *response) WriteHeader(status int)      { w.status = status }
 
 // serving measures a whole request, the framework's part included, for one caller.
 func serving(name string, build func() http.Handler) contender {
+	return answering(http.StatusOK, name, build)
+}
+
+func answering(status int, name string, build func() http.Handler) contender {
 	return contender{name, func() decider {
 		handler, w, r := build(), &response{header: http.Header{}}, httptest.NewRequest(http.MethodGet, "/ping", http.NoBody)
 		return func(client string) bool {
 			clear(w.header)
 			r.RemoteAddr, w.status = client, http.StatusOK
 			handler.ServeHTTP(w, r)
-			return w.status == http.StatusOK
+			return w.status == status
 		}
 	}}
 }
@@ -132,6 +139,24 @@ func middlewareSections() []section {
 				serving("ulule, stacked", func() http.Handler {
 					return onGin(ululeOnGin(), ululeOnGin(ululegin.WithKeyGetter(func(c *gin.Context) string { return c.Request.RemoteAddr })))
 				}),
+			)
+		}},
+		{"With Prometheus", func() {
+			race{clients: clients, target: 1.5}.run(
+				serving("ratelimit", func() http.Handler {
+					return onhttp.HTTP(must(core.New(core.Config{Default: core.Use(rateText), Observer: prommetrics.New().Observer()})))(nothing)
+				}),
+				serving("sethvargo, no metrics", func() http.Handler { return behindSethvargo(httplimit.IPKeyFunc(), nothing) }),
+			)
+		}},
+		{"Rejecting every request", func() {
+			race{clients: clients, target: 1.5}.run(
+				answering(http.StatusTooManyRequests, "ratelimit", func() http.Handler { return onhttp.HTTP(core.MustRate("1/hour"))(nothing) }),
+				answering(http.StatusTooManyRequests, "sethvargo", func() http.Handler {
+					once := must(memorystore.New(&memorystore.Config{Tokens: 1, Interval: time.Hour}))
+					return must(httplimit.NewMiddleware(once, httplimit.IPKeyFunc())).Handle(nothing)
+				}),
+				answering(http.StatusTooManyRequests, "httprate", func() http.Handler { return httprate.LimitByIP(1, 1000*time.Hour)(nothing) }), //nolint:staticcheck // as above
 			)
 		}},
 		{"Echo middleware, no headers", func() {

@@ -48,7 +48,8 @@ func addresses(n int, suffix string) []string {
 // run gives each contender its turns, and prints the medians.
 func (r race) run(contenders ...contender) {
 	if *profile != "" {
-		contenders = contenders[:1]
+		i := max(slices.IndexFunc(contenders, func(c contender) bool { return c.name == *alone }), 0)
+		contenders = contenders[i : i+1]
 	}
 	deciders := make([]decider, len(contenders))
 	for i, c := range contenders {

@@ -4,13 +4,17 @@ import (
 	"cmp"
 	"crypto/rand"
 	"fmt"
-	"net"
-	"os/exec"
+	"log"
+	random "math/rand/v2"
+	"slices"
 	"strconv"
+	"sync"
 	"time"
 
 	"github.com/go-redis/redis_rate/v10"
 	"github.com/redis/go-redis/v9"
+	"github.com/redis/rueidis"
+	"github.com/redis/rueidis/rueidislimiter"
 	throttledredis "github.com/throttled/throttled/v2/store/goredisstore.v9"
 	"github.com/ulule/limiter/v3"
 	ululeredis "github.com/ulule/limiter/v3/drivers/store/redis"
@@ -20,41 +24,29 @@ import (
 	"github.com/ratelimit/ratelimit/core/redisstore"
 )
 
-// redisServer is a Redis on loopback, started when a section first needs it.
-type redisServer struct {
-	addr string
-	cmd  *exec.Cmd
-}
-
-func (s *redisServer) client() *redis.Client {
-	if s.cmd == nil {
-		listener := must(net.Listen("tcp", "127.0.0.1:0"))
-		check(listener.Close())
-		s.addr = listener.Addr().String()
-		_, port, _ := net.SplitHostPort(s.addr)
-		s.cmd = exec.Command("redis-server", "--bind", "127.0.0.1", "--port", port, "--save", "")
-		check(s.cmd.Start())
-		time.Sleep(200 * time.Millisecond)
-	}
-	client := redis.NewClient(&redis.Options{Addr: s.addr})
-	check(client.Ping(ctx).Err())
-	return client
-}
-
-func (s *redisServer) stop() {
-	if s.cmd != nil {
-		check(s.cmd.Process.Kill())
-	}
-}
-
 func (s *redisServer) ours(p core.Policy, want core.Outcome, names ...string) contender {
 	return contender{cmp.Or(p.Algorithm, "ratelimit"), func() decider {
 		check(s.client().Close())
-		cfg := core.Config{Store: redisstore.Store{URL: "redis://" + s.addr}, Policies: map[string]core.Policy{}}
+		shared := redisstore.Store{URL: "redis://" + s.addr}
+		if s.cluster {
+			shared.Mode = redisstore.Cluster
+		}
+		cfg := core.Config{Store: shared, OnStoreFailure: core.FailDeny, Policies: map[string]core.Policy{}}
 		for _, name := range names {
 			cfg.Policies[name] = p
 		}
 		return taking(must(core.New(cfg)), want, names...)
+	}}
+}
+
+func (s *redisServer) rueidis() contender {
+	return contender{"rueidislimiter", func() decider {
+		check(s.client().Close())
+		l := must(rueidislimiter.NewRateLimiter(rueidislimiter.RateLimiterOption{ClientOption: rueidis.ClientOption{InitAddress: []string{s.addr}}, Limit: limit, Window: time.Hour}))
+		return func(client string) bool {
+			answer, err := l.Allow(ctx, client)
+			return err == nil && answer.Allowed
+		}
 	}}
 }
 
@@ -90,13 +82,31 @@ func (s *redisServer) sections() (sections []section) {
 			return askingThrottled(throttledOn(must(throttledredis.NewCtx(s.client(), "throttled:"))))
 		}},
 	}
-	for _, r := range []race{{callers: 1, target: 0.85}, {callers: 64, target: 2}, {callers: 256, target: 3}} {
-		r.clients, r.against = clients, "ulule"
+	plain := s.ours(byName(rateText, ""), core.Allowed, "p")
+	for _, r := range []race{{callers: 1, target: 0.9, against: "ulule"}, {callers: 16, target: 1.2}, {callers: 256, target: 2.2}} {
+		r.clients = clients
 		sections = append(sections, section{fmt.Sprintf("Redis, %d at a time", r.callers), func() {
-			r.run(append([]contender{s.ours(byName(rateText, ""), core.Allowed, "p"), s.ulule(limit, false, 1)}, others...)...)
+			r.run(append([]contender{plain, s.rueidis(), s.ulule(limit, false, 1)}, others...)...)
+		}})
+	}
+	for _, callers := range []int{16, 256} {
+		sections = append(sections, section{fmt.Sprintf("A Cluster of three, %d at a time", callers), func() {
+			nodes := s.startCluster()
+			race{clients: clients, callers: callers, target: 1}.run(plain, s.rueidis())
+			scriptTime(nodes, plain, race{clients: clients, callers: callers})
 		}})
 	}
 	return append(sections,
+		section{"Redis 4 ms away, 16 callers at random moments", func() {
+			s.moveAway(4 * time.Millisecond)
+			medianWaits(clients, plain, s.ulule(limit, false, 1))
+		}},
+		section{"Redis 4 ms away, 20 busy clients, prefetch", func() {
+			s.moveAway(4 * time.Millisecond)
+			busy := byName("1000000000000/hour", "")
+			busy.Prefetch = true
+			race{clients: clients[:20], callers: 20, target: 100}.run(s.ours(busy, core.Allowed, "p"), s.rueidis())
+		}},
 		section{"Redis, three policies, 256 at a time", func() {
 			race{clients: clients, callers: 256, target: 5}.run(s.ours(byName(rateText, ""), core.Allowed, "a", "b", "c"), s.ulule(limit, false, 3))
 		}},
@@ -124,4 +134,53 @@ func (s *redisServer) bytesPerCounter() {
 		decide(client)
 	}
 	fmt.Printf("  %-22s %9d B\n", "ratelimit", (used()-before)/len(clients))
+}
+
+// scriptTime prints how many decisions a second one primary's core could make.
+func scriptTime(nodes []*redis.Client, c contender, r race) {
+	busy := func() (seconds float64) {
+		for _, node := range nodes {
+			for _, part := range []string{"used_cpu_sys", "used_cpu_user"} {
+				seconds += must(strconv.ParseFloat(node.InfoMap(ctx, "cpu").Item("CPU", part), 64))
+			}
+		}
+		return seconds
+	}
+	decide, decisions := c.start(), 0.0
+	before := busy()
+	for range *rounds {
+		took, _ := r.turn(c.name, decide)
+		decisions += float64(*turn) / took
+	}
+	fmt.Printf("  %.0f decisions for each second of a primary's CPU\n", decisions/(busy()-before))
+}
+
+// medianWaits has callers that pause for up to two round trips between requests.
+func medianWaits(clients []string, contenders ...contender) {
+	deciders, ratios, waits := []decider{contenders[0].start(), contenders[1].start()}, []float64{}, [2][]float64{}
+	for round := range *rounds {
+		for i, decide := range deciders {
+			times := make([]float64, 16*20)
+			var callers sync.WaitGroup
+			for share := range slices.Chunk(times, 20) {
+				callers.Go(func() {
+					for n := range share {
+						time.Sleep(random.N(8 * time.Millisecond))
+						began := time.Now()
+						if !decide(clients[random.IntN(len(clients))]) {
+							log.Panicf("%s gave an unexpected answer", contenders[i].name)
+						}
+						share[n] = time.Since(began).Seconds() * 1e3
+					}
+				})
+			}
+			callers.Wait()
+			waits[i] = append(waits[i], median(times))
+		}
+		ratios = append(ratios, waits[0][round]/waits[1][round])
+	}
+	for i, c := range contenders {
+		fmt.Printf("  %-22s median wait %.2f ms\n", c.name, median(waits[i]))
+	}
+	fmt.Printf("  target at most 1.10 times as long: %s with %.2f\n", verdict(median(ratios) <= 1.1), median(ratios))
 }

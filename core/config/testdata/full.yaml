@@ -15,6 +15,7 @@ policies:
     name: daily
     key: identity
     align: true
+    prefetch: true
     plans: {pro: 50000/day, internal: off}
   tokens: {rate: 5000000/month, align: true, key: "attr:org", cost: 1000, settle: true}
   login: {rate: 5/15 minutes, countStatus: [401, 4xx], hidden: true, onStoreFailure: deny, ban: [5m, 1d]}

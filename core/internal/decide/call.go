@@ -31,8 +31,8 @@ type call struct {
 	// may be charged. failed says that the store failed in the latest attempt.
 	doomed, failed bool
 	// These say that there is a safety net, a policy that may be waited for, something
-	// to hold until the request ends, and a counter that may replace others.
-	nets, waits, holds, formerly bool
+	// to hold until the request ends, a counter that may replace others, and one to prefetch.
+	nets, waits, holds, formerly, prefetches bool
 }
 
 var calls = sync.Pool{New: func() any { return new(call) }}
@@ -65,6 +65,7 @@ func (c *call) add(t *rules.Tier, counter uint64, key []byte, cost int64, refund
 		c.checks[len(c.checks)-1].state, cost, c.doomed = neverFits, 0, c.doomed || !p.Shadow
 	}
 	c.nets, c.waits, c.holds = c.nets || p.SafetyNet, c.waits || p.Waits, c.holds || p.Concurrent
+	c.prefetches = c.prefetches || p.Spec.Prefetch
 	op := &c.ops[len(c.ops)-1]
 	op.Counter, op.Key, op.Policy, op.Rule = counter, key, &p.Stored, t.RuleFor(&c.anchor, c.engine.now)
 	op.Cost, op.Shadow, op.Refundable = cost, p.Shadow, refundable
@@ -148,7 +149,11 @@ func (c *call) where(match func(*Check, *store.Op) bool) []int {
 // ask applies some ops, or with nil all, and reports whether they were answered.
 func (c *call) ask(source Source, verb store.Verb, some []int) (answered bool) {
 	if some == nil {
-		answered = c.engine.apply(c.ctx, source, verb, c.ops)
+		if c.prefetches && verb == store.Take && c.engine.store.Memory == nil && !c.engine.store.Closed() {
+			answered = c.engine.advances.Take(c.ctx, c.ops, c.prefetchable)
+		} else {
+			answered = c.engine.apply(c.ctx, source, verb, c.ops)
+		}
 		for i := 0; answered && i < len(c.ops); i++ {
 			c.checks[i].answer(&c.ops[i], source)
 		}
@@ -165,6 +170,14 @@ func (c *call) ask(source Source, verb store.Verb, some []int) (answered bool) {
 		}
 	}
 	return answered
+}
+
+// prefetchable returns the hash of an op that may be charged in advance, or zero.
+func (c *call) prefetchable(i int) uint64 {
+	if ch := &c.checks[i]; ch.Tier.Policy.Spec.Prefetch && !ch.Tier.Soft && c.ops[i].Cost > 0 {
+		return ch.Hash
+	}
+	return 0
 }
 
 // record adds the checks to a decision.

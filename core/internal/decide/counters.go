@@ -98,6 +98,11 @@ func Reset(e *Engine, c *Client, counters []Counter) (err error) {
 			e.queue.Wake(keyhash.Of(ops[i].Counter, ops[i].Key))
 		}
 	}
+	for i := 0; err == nil && e.store.Memory == nil && i < len(counters); i++ {
+		if counters[i].Tier.Policy.Spec.Prefetch {
+			err = e.advances.AfterReset(c.Context, counters[i].op)
+		}
+	}
 	return err
 }
 

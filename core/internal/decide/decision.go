@@ -166,12 +166,22 @@ func (d *Decision) conclude() {
 	}
 }
 
+// NeverFits reports whether the request is rejected for a cost above a whole quota.
+func (d *Decision) NeverFits() bool {
+	for i := range d.Len() {
+		if ch := d.At(i); ch.NeverFits() && ch.Violated() {
+			return true
+		}
+	}
+	return false
+}
+
 func (d *Decision) longestWait() time.Duration {
+	if d.NeverFits() {
+		return 0
+	}
 	var longest int64
 	for i := range d.Len() {
-		if ch := d.At(i); ch.Violated() && ch.NeverFits() {
-			return 0
-		}
 		if wait, blocks := d.WaitFor(i); blocks {
 			longest = max(longest, wait)
 		}

@@ -25,6 +25,7 @@ import (
 	"github.com/ratelimit/ratelimit/core/internal/lease"
 	"github.com/ratelimit/ratelimit/core/internal/logbook"
 	"github.com/ratelimit/ratelimit/core/internal/overrides"
+	"github.com/ratelimit/ratelimit/core/internal/prefetch"
 	"github.com/ratelimit/ratelimit/core/internal/queue"
 	"github.com/ratelimit/ratelimit/core/internal/rules"
 	"github.com/ratelimit/ratelimit/core/memstore"
@@ -48,9 +49,10 @@ type Engine struct {
 	overrides *overrides.Table
 	journal   atomic.Pointer[journal.Journal]
 
-	clock  clockwork.Clock
-	queue  queue.Queue
-	leases *lease.Table
+	clock    clockwork.Clock
+	queue    queue.Queue
+	leases   *lease.Table
+	advances *prefetch.Table
 	// marks says that the store can count open charges.
 	marks bool
 	// closing ends all waiting.
@@ -82,11 +84,15 @@ func New(set *rules.Set, o Options) (e *Engine, err error) {
 	e.net, _ = guard.Open(memstore.Store{}, env, e.log, guard.Observer{}) // its defaults cannot fail
 	e.started, e.clock, e.marks, e.closing = e.now(), cmp.Or(o.Clock, systemClock), set.Spec.Store.Check(lease.Holders) == nil, make(chan struct{})
 	e.leases = lease.NewTable(e.clock, func(ops []store.Op) { e.store.Apply(context.Background(), store.Adjust, ops) }, e.queue.Wake)
+	e.advances = prefetch.NewTable(func(ctx context.Context, verb store.Verb, ops []store.Op) bool {
+		return e.apply(ctx, FromStore, verb, ops)
+	}, e.now)
 	stored, _ := e.store.Counters.(store.OverrideLog)
 	e.overrides = overrides.NewTable(stored, e.now, e.overridesFailed)
 	e.close = sync.OnceValue(func() error {
 		e.overrides.Close()
 		e.leases.Close()
+		e.advances.Close()
 		defer close(e.closing)
 		return e.store.Close()
 	})

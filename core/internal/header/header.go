@@ -26,6 +26,8 @@ const (
 	second = 1_000_000
 )
 
+var quotaNames = [...]string{quotaName, limitName, remainingName, resetName}
+
 // Seconds rounds microseconds up.
 func Seconds(microseconds int64) int64 { return (microseconds + second - 1) / second }
 
@@ -53,24 +55,33 @@ func Admit(h http.Header, d *decide.Decision, from int, space *Space, more bool)
 }
 
 // Reject sets the headers of a decision that does not allow. RateLimit then has
-// only what stands in the way of a retry.
-func Reject(h http.Header, d *decide.Decision) {
+// only what stands in the way of a retry. problem says that the body is the standard one.
+func Reject(h http.Header, d *decide.Decision, problem bool) {
 	var space Space
 	var buffer [192]byte
+	var policies string
+	inherited := len(h) > 0
+	if inherited {
+		policies = list(h[policyName])
+		forbidCaching(h)
+	}
 	space.reserve(true, false)
-	forbidCaching(h, &space)
+	space.set(h, "Cache-Control", "no-store")
+	if problem {
+		space.set(h, "Content-Type", "application/problem+json")
+	}
 	if d.RetryAfter > 0 {
 		space.set(h, "Retry-After", space.keep(strconv.AppendInt(buffer[:0], Seconds(d.RetryAfter.Microseconds()), 10)))
 	}
 	if d.Outcome != decide.Rejected || d.Rules() == nil || d.Rules().Spec.Headers == rules.HeadersNone {
 		return
 	}
-	mode, policies, from := d.Rules().Spec.Headers, list(h[policyName]), d.Stage()
+	mode, from := d.Rules().Spec.Headers, d.Stage()
 	if policies == "" {
 		from = 0
 	}
-	for _, name := range [...]string{quotaName, limitName, remainingName, resetName} {
-		delete(h, name)
+	for i := 0; inherited && i < len(quotaNames); i++ {
+		delete(h, quotaNames[i])
 	}
 	if mode != rules.HeadersXRateLimit {
 		space.set(h, policyName, addPolicies(policies, d, from))
@@ -81,7 +92,7 @@ func Reject(h http.Header, d *decide.Decision) {
 
 // forbidCaching keeps a rejection from being served to other clients, whatever
 // earlier middleware has said of the page that it stands in for.
-func forbidCaching(h http.Header, space *Space) {
+func forbidCaching(h http.Header) {
 	for name := range h {
 		switch name {
 		case "Expires", "Etag", "Last-Modified", "Age", "Surrogate-Control", "Edge-Control", "X-Accel-Expires":
@@ -92,7 +103,6 @@ func forbidCaching(h http.Header, space *Space) {
 			}
 		}
 	}
-	space.set(h, "Cache-Control", "no-store")
 }
 
 func list(lines []string) string {
@@ -166,6 +176,11 @@ func appendName(text []byte, ch *decide.Check) []byte {
 	if len(text) > 0 {
 		text = append(text, ", "...)
 	}
+	return AppendName(text, ch)
+}
+
+// AppendName appends a check's name, in quotes.
+func AppendName(text []byte, ch *decide.Check) []byte {
 	if ch.Twin > 0 {
 		return strconv.AppendQuote(text, ch.Name())
 	}

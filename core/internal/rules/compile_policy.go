@@ -58,7 +58,7 @@ func (c *compiler) policy(at place, spec PolicySpec, id, name string) *Policy {
 		c.checkName(at.field("name"), spec.Name)
 	}
 	c.keyParts(p)
-	p.Stored = store.Policy{ID: key.Fingerprint(fmt.Sprintf("%q %q", id, p.Key)), Name: p.Name}
+	p.Stored = store.Policy{ID: key.Fingerprint(fmt.Sprintf("%q %q", id, p.Key)), Name: p.Name, Breadth: breadthOf(p)}
 	if strings.HasPrefix(id, "Take ") { // code can make up any number of rates
 		p.Stored = store.Policy{Name: "the rates given to Take"}
 	}
@@ -71,6 +71,7 @@ func (c *compiler) policy(at place, spec PolicySpec, id, name string) *Policy {
 	}
 	waiting(&c.Mistakes, p)
 	billing(&c.Mistakes, p)
+	prefetching(&c.Mistakes, p)
 	bans(&c.Mistakes, p, c.Spec.Store)
 	compileTiers(&c.Mistakes, p)
 	c.checkCost(at.field("cost"), p, spec.Cost)
@@ -79,6 +80,27 @@ func (c *compiler) policy(at place, spec PolicySpec, id, name string) *Policy {
 		p.safetyNet = safetyNetOf(p)
 	}
 	return p
+}
+
+func breadthOf(p *Policy) store.Breadth {
+	switch {
+	case p.KeyedBy(key.IP, key.Identity, key.Header, key.Query, key.Param, key.Func):
+		return store.OneClient
+	case p.KeyedBy(key.Attr, key.Network, key.Host):
+		return store.Group
+	default:
+		return store.Everyone
+	}
+}
+
+func prefetching(ms *Mistakes, p *Policy) {
+	switch at := p.at.field("prefetch"); {
+	case !p.Spec.Prefetch:
+	case !p.canBe(algorithm.FixedWindow):
+		ms.add(at, "only a fixed window can be charged in advance; use fixed-window, or remove prefetch")
+	case p.Open || p.Spec.Soft || len(p.Spec.Ban)+len(p.Spec.NotifyAt) > 0:
+		ms.add(at, "countStatus, settle, soft, notifyAt and ban need the store's exact count at each request; remove them, or prefetch")
+	}
 }
 
 func isPlain(p *Policy) bool {

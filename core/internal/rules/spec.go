@@ -51,9 +51,9 @@ type PolicySpec struct {
 	Burst      int64
 	MaxLockout time.Duration
 
-	Timezone       string
-	Anchored, Soft bool
-	NotifyAt       []int
+	Timezone                 string
+	Anchored, Soft, Prefetch bool
+	NotifyAt                 []int
 
 	Concurrent  int64
 	Lease, Wait time.Duration
