@@ -11,7 +11,7 @@ SERVERS  := redis-server=6.2.6 redis-server=8.8.0 valkey-server=9.1.0
 
 export PATH := $(PATH):$(TOOLS)/bin:/usr/sbin
 
-.PHONY: run test test-slow test-footprint servers test-servers test-install test-modules bench fuzz soak lint tidy dist release pictures
+.PHONY: run test test-slow test-footprint servers test-servers test-install test-oldest test-modules bench fuzz soak lint tidy dist release pictures
 
 ## run: start the example server on loopback; ARGS='-framework echo' passes flags
 run:
@@ -48,6 +48,10 @@ test-servers:
 ## test-install: install each adapter and the command as a user would
 test-install:
 	go test -count=1 ./tools/install -install
+
+## test-oldest: the adapters on the oldest frameworks that they allow; in the workspace they get the newest
+test-oldest:
+	@set -e; for module in gin echo echo/echo5; do (cd $$module && GOWORK=off go test ./...); done
 
 ## test-modules: each module's tests without the workspace
 test-modules: servers

@@ -32,6 +32,7 @@ func TestStore(t *testing.T, newStore NewStore) {
 	t.Run("bans", func(t *testing.T) { testBans(t, newStore) })
 	t.Run("a ban and a longer window", func(t *testing.T) { testBanAndWindow(t, newStore) })
 	t.Run("overrides", func(t *testing.T) { testOverrides(t, newStore) })
+	t.Run("features combined", func(t *testing.T) { testCombinations(t, newStore) })
 	t.Run("parallel logins", func(t *testing.T) { testParallelLogins(t, newStore) })
 	t.Run("a refunded window", func(t *testing.T) { testRefundedWindow(t, newStore) })
 	if _, ok := newStore(t).(store.Leaser); ok {

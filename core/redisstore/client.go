@@ -45,7 +45,7 @@ func (s Store) connector() (func() redis.UniversalClient, error) {
 			return nil, err
 		}
 		tune(&o.DialTimeout, &o.ReadTimeout, &o.WriteTimeout, &o.DialerRetries, &o.Protocol, &o.PoolSize, &o.DisableIdentity)
-		o.Dialer = tlsDialer(o.TLSConfig, o.DialTimeout)
+		o.Dialer, o.ContextTimeoutEnabled = tlsDialer(o.TLSConfig, o.DialTimeout), true
 		return func() redis.UniversalClient { return redis.NewClient(o) }, nil
 	case Sentinel:
 		o, err := readURL(s.URL, redis.ParseFailoverURL, "redis://sentinel1:26379?master_name=name&addr=sentinel2:26379&password=password")

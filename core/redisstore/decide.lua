@@ -1,6 +1,4 @@
--- Decides one request, atomically and as store.Compute does. With state.lua in
--- front of it, this file is the body of the function that script.lua calls
--- openLongWay.
+-- Decides one request, atomically and as store.Compute does.
 
 local PEEK, ADJUST, RESET = 1, 2, 3 -- and 4, wire.go's refuse
 local REJECTED, ALLOWED, PENALISED, FAILED = 2, 3, 4, 5
@@ -66,7 +64,8 @@ local function decide(verb, ops, count, before)
 end
 
 -- The long way returns a reply only if the whole call has to fail.
-return function(verb, ops, count, before)
+return function(verb, opsAt, count, before)
+  local ops = readOps(opsAt, count)
   local ok, failure = pcall(decide, verb, ops, count, before)
   while not ok and type(failure) == 'table' and failure.foreign and redis.pcall('DEL', failure.foreign) == 1 do
     ok, failure = pcall(decide, verb, ops, count, before)

@@ -4,7 +4,6 @@ import (
 	"context"
 	_ "embed"
 	"fmt"
-	"slices"
 	"strings"
 
 	"github.com/redis/go-redis/v9"
@@ -13,6 +12,8 @@ import (
 )
 
 var (
+	//go:embed request.lua
+	requestLua string
 	//go:embed state.lua
 	stateLua string
 	//go:embed decide.lua
@@ -35,11 +36,8 @@ func compose(algorithms []*algorithm.Algorithm) *script {
 	for i, a := range algorithms {
 		fmt.Fprintf(&text, "if n == %d then return %t, (function()\n%s\nend)() end\n", i, a.KeepsLog, a.Lua)
 	}
-	text.WriteString("end\n" + stateLua + decideLua)
-	source := strings.NewReplacer(
-		"--[[ its index among the algorithms ]]", fmt.Sprint(slices.Index(algorithms, algorithm.FixedWindow)),
-		"--[[ the algorithms, state.lua and decide.lua ]]", text.String(),
-	).Replace(scriptLua)
+	text.WriteString("end\n" + requestLua + stateLua + decideLua)
+	source := strings.Replace(scriptLua, "--[[ the algorithms, state.lua and decide.lua ]]", text.String(), 1)
 	return &script{source: source, hash: redis.NewScript(source).Hash(), algorithms: algorithms}
 }
 

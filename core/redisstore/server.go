@@ -77,8 +77,14 @@ func (s *server) send(b *batch.Batch[load]) (answered bool) {
 	for _, c := range calls {
 		c.seal(s.script, now, b.Writing)
 	}
+	ctx := s.ctx
+	if deadline, ok := b.Deadline(); ok {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithDeadline(context.Background(), deadline) // closing the client ends it too
+		defer cancel()
+	}
 	for answered = true; len(calls) > 0 && !b.GivenUp(); {
-		s.attempt(calls)
+		s.attempt(ctx, calls)
 		var reached bool
 		calls, reached = s.sortOut(calls)
 		answered = answered && reached
@@ -121,11 +127,11 @@ func (s *server) dropDeadConnections(othersSending int64, pipelined bool) {
 	}
 }
 
-func (s *server) attempt(calls []*call) {
+func (s *server) attempt(ctx context.Context, calls []*call) {
 	withSource := func(i int) bool { return lacksScript(calls[i]) || i == 0 && !s.hasScript.Load() }
 	if len(calls) == 1 {
-		cmd := s.script.command(s.ctx, calls[0], withSource(0))
-		_ = s.client.Process(s.ctx, cmd) // cmd has the error too
+		cmd := s.script.command(ctx, calls[0], withSource(0))
+		_ = s.client.Process(ctx, cmd) // cmd has the error too
 		calls[0].setReply(cmd.Text())
 		return
 	}

@@ -29,8 +29,10 @@ type servers struct {
 	// pingsFirst says that the client may hold connections that are dead without
 	// knowing it: it is the application's, and may use TLS.
 	pingsFirst bool
-	timeout    time.Duration
-	script     *script
+	// keepsDeadlines says that the client is ours, for one server.
+	keepsDeadlines bool
+	timeout        time.Duration
+	script         *script
 	// clock is nil if the script reads Redis's own.
 	clock func() int64
 	log   *slog.Logger
@@ -59,6 +61,9 @@ func newServers(client redis.UniversalClient, own bool, timeout time.Duration, e
 		all.clock = env.Now
 	}
 	all.ctx, all.stop = context.WithCancel(context.Background())
+	if single, ok := client.(*redis.Client); ok && own {
+		all.keepsDeadlines = single.Options().ContextTimeoutEnabled
+	}
 	all.cluster, _ = client.(clusterClient)
 	all.hasSlots.Store(all.cluster != nil)
 	all.first = all.add(client)
@@ -97,7 +102,7 @@ func (all *servers) add(direct redis.UniversalClient) *server {
 	all.mu.Lock()
 	defer all.mu.Unlock()
 	s := &server{servers: all, id: len(all.all), direct: direct}
-	s.batcher = batch.Batcher[load]{Send: s.send, Timeout: all.timeout, MaxSize: store.MaxOps}
+	s.batcher = batch.Batcher[load]{Send: s.send, Timeout: all.timeout, MaxSize: store.MaxOps, KeepsDeadlines: all.keepsDeadlines}
 	if all.all = append(all.all, s); all.ctx.Err() != nil {
 		s.batcher.Close()
 	}

@@ -14,9 +14,9 @@ import (
 // The script takes one key for each op, then one more for each op with a log, and
 // one argument of big-endian integers with these sizes in bytes:
 //
-//	time 8 (0: Redis's own), ops 2, rules 2
+//	time 8 (0: Redis's own), ops 2, where the rules start 4
+//	per run:  verb 1, ops 2, requests 2, then per op: the shortcut's terms 24, cost 8, stamp 8, rule 2, shadow 1
 //	per rule: algorithm 2, align 1, excess 1, limit 8, interval 8, capacity 8, maxLockout 8, and if aligned to a month or otherwise three ends 8
-//	per run:  verb 1, ops 2, requests 2, then per op: rule 2, shadow 1, cost 8, stamp 8
 //
 // A run is requests in a row that differ only in their keys.
 //
@@ -59,11 +59,14 @@ type call struct {
 func newCall() *call {
 	c := new(struct {
 		call
-		args  [firstKey + 3]any
-		rules [1]algorithm.Rule
-		runs  [48]byte
+		args     [firstKey + 3]any
+		rules    [1]algorithm.Rule
+		runs     [96]byte
+		argument [128]byte
+		answers  [1]int
 	})
 	c.call.args, c.call.rules, c.call.runs = c.args[:firstKey], c.rules[:0], c.runs[:0]
+	c.call.argument, c.call.answers = c.argument[:0], c.answers[:0]
 	return &c.call
 }
 
@@ -81,7 +84,8 @@ func (c *call) add(verb store.Verb, keys []string, ops []store.Op) (first int) {
 		if op.Shadow {
 			shadow = 1
 		}
-		c.runs = appendNumbers(append(binary.BigEndian.AppendUint16(c.runs, uint16(rule)), shadow), op.Cost, op.Stamp)
+		c.runs = appendNumbers(appendShortcutTerms(c.runs, op.Rule), op.Cost, op.Stamp)
+		c.runs = append(binary.BigEndian.AppendUint16(c.runs, uint16(rule)), shadow)
 		if c.args, c.ops = append(c.args, keys[i]), c.ops+1; op.Rule.Algorithm.KeepsLog {
 			c.shifts = append(c.shifts, keys[i]+shiftsSuffix)
 		}
@@ -96,6 +100,19 @@ func (c *call) add(verb store.Verb, keys []string, ops []store.Op) (first int) {
 	return first
 }
 
+// appendShortcutTerms appends the limit, or 0 for another algorithm; the interval,
+// or 0 if only the long way can open a window; and the end that a window must have, or 0.
+func appendShortcutTerms(b []byte, r *algorithm.Rule) []byte {
+	switch {
+	case r.Algorithm != algorithm.FixedWindow:
+		return appendNumbers(b, 0, 0, 0)
+	case r.Align != algorithm.AlignNone || r.Ends[0] != 0:
+		return appendNumbers(b, r.Limit, 0, r.Ends[1])
+	default:
+		return appendNumbers(b, r.Limit, r.Interval, 0)
+	}
+}
+
 func (c *call) spansSlots() bool {
 	keys := make([]string, c.ops)
 	for i := range keys {
@@ -106,9 +123,10 @@ func (c *call) spansSlots() bool {
 
 // seal completes the arguments.
 func (c *call) seal(s *script, now int64, writing func() bool) {
-	const headSize, ruleSize = 12, 36
-	text := appendNumbers(make([]byte, 0, headSize+ruleSize*len(c.rules)+len(c.runs)), now)
-	text = binary.BigEndian.AppendUint16(binary.BigEndian.AppendUint16(text, uint16(c.ops)), uint16(len(c.rules)))
+	const headSize, ruleSize = 14, 36
+	text := appendNumbers(slices.Grow(c.argument, headSize+ruleSize*len(c.rules)+len(c.runs)), now)
+	text = binary.BigEndian.AppendUint32(binary.BigEndian.AppendUint16(text, uint16(c.ops)), uint32(headSize+len(c.runs)+1)) // Lua counts from 1
+	text = append(text, c.runs...)
 	for i := range c.rules {
 		r := &c.rules[i]
 		text = binary.BigEndian.AppendUint16(text, uint16(slices.Index(s.algorithms, r.Algorithm)))
@@ -122,7 +140,7 @@ func (c *call) seal(s *script, now int64, writing func() bool) {
 			text = appendNumbers(text, ends[:]...)
 		}
 	}
-	c.argument, c.writing = append(text, c.runs...), writing
+	c.argument, c.writing = text, writing
 	c.args = append(append(c.args, c.shifts...), c)
 	c.args[firstKey-1] = c.ops + len(c.shifts)
 }
@@ -156,7 +174,7 @@ func (c *call) setReply(reply string, err error) {
 	if c.reply, c.err = reply, err; err != nil {
 		return
 	}
-	c.answers = make([]int, c.ops)
+	c.answers = slices.Grow(c.answers[:0], c.ops)[:c.ops]
 	at := 8
 	for i := range c.answers {
 		if c.answers[i] = at; at+3 > len(reply) {

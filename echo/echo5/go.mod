@@ -3,7 +3,7 @@ module github.com/ratelimit/ratelimit/echo/echo5
 go 1.26.0
 
 require (
-	github.com/labstack/echo/v5 v5.4.7
+	github.com/labstack/echo/v5 v5.0.0
 	github.com/ratelimit/ratelimit/core v0.0.0-00010101000000-000000000000
 	github.com/stretchr/testify v1.12.1
 )

@@ -2,6 +2,7 @@ package main
 
 import (
 	"fmt"
+	"hash/maphash"
 	"log/slog"
 	"math/rand/v2"
 	"net/http"
@@ -76,7 +77,12 @@ func (f feature) engine() *core.Engine {
 	return engine
 }
 
-var anchor = time.Date(2026, time.January, 31, 9, 0, 0, 0, must(time.LoadLocation("America/New_York")))
+var seed, newYork = maphash.MakeSeed(), must(time.LoadLocation("America/New_York"))
+
+// anchorOf gives each client its own.
+func anchorOf(client string) time.Time {
+	return time.Unix(1.7e9+int64(maphash.String(seed, client)%1e8), 0).In(newYork)
+}
 
 // through has each interface that users call. Each gives the after-auth middleware alone, which does both stages.
 var through = map[string]func(*core.Engine) decider{
@@ -91,7 +97,7 @@ var through = map[string]func(*core.Engine) decider{
 	},
 	"Take": func(e *core.Engine) decider {
 		return func(client string) bool {
-			d, err := e.Take(ctx, core.Subject{Identity: core.Identity{ID: client, Anchor: anchor}}, "p")
+			d, err := e.Take(ctx, core.Subject{Identity: core.Identity{ID: client, Anchor: anchorOf(client)}}, "p")
 			d.Release(ctx)
 			return err == nil && d.Allowed()
 		}
@@ -99,7 +105,7 @@ var through = map[string]func(*core.Engine) decider{
 }
 
 func identifyRequest(r *http.Request) core.Identity {
-	return core.Identity{ID: r.RemoteAddr, Anchor: anchor}
+	return core.Identity{ID: r.RemoteAddr, Anchor: anchorOf(r.RemoteAddr)}
 }
 
 // asBrowser sends requests with the headers and the query that real ones have.

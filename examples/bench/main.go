@@ -13,6 +13,8 @@ import (
 	"runtime"
 	"runtime/pprof"
 	"time"
+
+	"github.com/redis/go-redis/v9/logging"
 )
 
 var (
@@ -32,6 +34,7 @@ type section struct {
 
 func main() {
 	flag.Parse()
+	logging.Disable()
 	if !*child {
 		fmt.Printf("%s %s/%s, %d cores\n", runtime.Version(), runtime.GOOS, runtime.GOARCH, runtime.NumCPU())
 	}

@@ -4,7 +4,9 @@ import (
 	"bytes"
 	"fmt"
 	"io"
+	"maps"
 	"os"
+	"slices"
 	"time"
 
 	"github.com/schollz/progressbar/v3"
@@ -18,13 +20,20 @@ import (
 
 type replayCommand struct {
 	policyFile
-	Logs []string `arg:"" optional:"" name:"log" default:"-" help:"Access logs of nginx, Apache or Caddy, plain or gzipped, in any order. Default: - for stdin."`
+	Logs []string `arg:"" optional:"" name:"log" default:"-" help:"Access logs of nginx, Apache, Caddy, Traefik, Gin or Echo, plain or gzipped, in any order. Default: - for stdin."`
 	Plan string   `help:"The plan of every user."`
 	HTML string   `name:"html" placeholder:"FILE" help:"Also write the report, with charts, as one page."`
+
+	LogFormat string            `group:"Other formats" placeholder:"TEXT" help:"The log's format, as nginx's log_format has it. $$line stands for a line behind a prefix."`
+	Fields    map[string]string `group:"Other formats" mapsep:"," placeholder:"FIELD=NAME,..." help:"A JSON log's names for time, ip, forwarded, user, request or method and uri, query and status."`
 }
 
 func (c *replayCommand) Run(out output) error {
 	cfg, err := c.load(config.WithoutStore())
+	if err != nil {
+		return err
+	}
+	format, err := accesslog.NewFormat(c.LogFormat, c.Fields)
 	if err != nil {
 		return err
 	}
@@ -38,7 +47,7 @@ func (c *replayCommand) Run(out output) error {
 	for i := range sources {
 		sources[i].Reader = io.TeeReader(sources[i].Reader, progress{bar})
 	}
-	report, err := replay.Run(cfg, c.Plan, sources)
+	report, err := replay.Run(cfg, c.Plan, sources, format)
 	if _ = bar.Finish(); err != nil {
 		return err
 	}
@@ -93,10 +102,16 @@ func (c *replayCommand) openLogs() (sources []accesslog.Source, size int64, err 
 }
 
 func printReport(w io.Writer, r *replay.Report) {
+	for _, note := range r.Notes {
+		row(w, "Note: "+note)
+	}
 	fmt.Fprintf(w, "%d requests, from %s to %s UTC\n", r.Requests, r.From.Format(time.DateTime), r.To.Format(time.DateTime))
 	fmt.Fprintf(w, "%d rejected (%s); the log itself has %d with status 429\n", r.Rejected, r.Share(), r.Logged429)
 	if first := r.FirstUnreadable; first != nil {
 		fmt.Fprintf(w, "%d unreadable; the first is %s:%d: %s\n", r.Unreadable, first.File, first.Line, first.Text)
+	}
+	for _, reason := range slices.Sorted(maps.Keys(r.Reasons)) {
+		fmt.Fprintf(w, "  %d, as %s\n", r.Reasons[reason], reason)
 	}
 	fmt.Fprintln(w, "\nPOLICY\tRATE\tREQUESTS\tREJECTED\tCLIENTS\tPEAK PER CLIENT: MEDIAN\tP99\tMAX")
 	for _, p := range r.Policies {

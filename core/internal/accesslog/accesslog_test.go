@@ -21,32 +21,39 @@ var readable = map[string]Entry{
 	`10.0.0.1 - - [09/Mar/2030:07:00:00 -0500] "GET /\"q\x22 HTTP/1.1" 200 5 "-" "a \"b" "198.51.100.7, 10.0.0.2"`: {Peer: "10.0.0.1", Path: `/"q"`, Forwarded: "198.51.100.7, 10.0.0.2"},
 	`example.com:443 192.0.2.1 - "" [09/Mar/2030:12:00:00 +0000] "GET http://example.com/a HTTP/1.0" 200 5`:        {Peer: "192.0.2.1", Path: "/a"},
 	`192.0.2.1 - x [01/Jan/2001:00:00:00 +0000] \x22y [09/Mar/2030:12:00:00 +0000] "GET / HTTP/1.1" 200 5`:         {Peer: "192.0.2.1", Path: "/", User: `x [01/Jan/2001:00:00:00 +0000] "y`},
+	`10.0.0.1 - - [09/Mar/2030:12:00:00 +0000] "GET / HTTP/1.1" 200 5 "-" "curl" "10.0.0.2:8080"`:                  {Peer: "10.0.0.1", Path: "/"},
+	`10.0.0.1 ident ann [09/Mar/2030:12:00:00 +0000] "GET / HTTP/1.1" 200 5`:                                       {Peer: "10.0.0.1", Path: "/", User: "ann"},
+	`example.com host.example - - [09/Mar/2030:12:00:00 +0000] "GET / HTTP/1.1" 200 5`:                             {Peer: "host.example", Path: "/", Named: true},
+	`[GIN] 2030/03/09 - 12:00:02 | 200 | 2.5s | ::1 | GET "/a|%?b"`:                                                {Peer: "::1", Path: "/a|%", Query: "b", Zoneless: true},
 
 	`{"level":"info","ts":1899288000.5,"request":{"remote_ip":"10.0.0.1","client_ip":"192.0.2.1","method":"GET","uri":"/a?b=\u0063","headers":{"uri":["x"]}},"user_id":"ann","duration":0.5,"status":200}`: {Peer: "192.0.2.1", User: "ann", Path: "/a", Query: "b=c"},
 	`{"ts":"2030-03-09T13:00:00.000+0100","request":{"remote_addr":"[::1]:80","method":"GET","uri":"/"},"status":200}`:                                                                                     {Peer: "::1", Path: "/"},
 	`{"duration":1,"request":{"client_ip":"192.0.2.1","method":"GET","remote_ip":"10.0.0.1","uri":"/"},"status":200,"ts":1899288001000,"user_id":"ann"}`:                                                   {Peer: "192.0.2.1", User: "ann", Path: "/"},
 }
 
-var unreadable = []string{
-	`hello`,
-	`192.0.2.1 - - [09/Mar/2030:12:00:00 +0000] "\x16\x03\x01" 400 5`,
-	`192.0.2.1 - - [09/Mar/2030:12:00:00 +0000] "GET /cut`,
-	`192.0.2.1 - - [31/Feb/2030:12:00:00 +0000] "GET / HTTP/1.1" 200 5`,
-	`192.0.2.1 - - [09/Mar/9030:12:00:00 +0000] "GET / HTTP/1.1" 200 5`,
-	`host.example - - [09/Mar/2030:12:00:00 +0000] "GET / HTTP/1.1" 200 5`,
-	`{"level":"info","ts":1899288000,"msg":"serving"}`,
-	`{"ts":1899288000,"request":{"remote_ip":"10.0.0.1","method":"GET","uri":"/"},"status":200`,
+var unreadable = map[string]error{
+	`hello`: errFormat,
+	`192.0.2.1 - - [09/Mar/2030:12:00:00 +0000] "\x16\x03\x01" 400 5`:                           errRequest,
+	`192.0.2.1 - - [09/Mar/2030:12:00:00 +0000] "GET /cut`:                                      errCut,
+	`192.0.2.1 - - [31/Feb/2030:12:00:00 +0000] "GET / HTTP/1.1" 200 5`:                         errTime,
+	`192.0.2.1 - - [09/Mar/9030:12:00:00 +0000] "GET / HTTP/1.1" 200 5`:                         errTime,
+	`192.0.2.1 - - [09/Mar/2030:12:00:00 +0000] "GET / HTTP/1.1" 0.003 200`:                     errStatus,
+	`192.0.2.999 - - [09/Mar/2030:12:00:00 +0000] "GET / HTTP/1.1" 200 5`:                       errClient,
+	`web | 192.0.2.1 - - [09/Mar/2030:12:00:00 +0000] "GET / HTTP/1.1" 200 5`:                   errFormat,
+	`{"level":"info","ts":1899288000,"msg":"serving"}`:                                          errFields,
+	`{"ts":1899288000,"request":{"remote_ip":"10.0.0.1","method":"GET","uri":"/"},"status":200`: errCut,
+	`[GIN] 2030/03/09 - 12:00:00 | 200 | 1ms | 192.0.2.1 | GET "/cu`:                            errCut,
 }
 
 func TestFormats(t *testing.T) {
 	var got Entry
 	for line, want := range readable {
 		want.Time, want.Method, want.Status = noon, "GET", 200
-		assert.True(t, new(parser).parse(line, &got), line)
+		assert.NoError(t, new(parser).parse(line, &got), line)
 		assert.Equal(t, want, got, line)
 	}
-	for _, line := range unreadable {
-		assert.False(t, new(parser).parse(line, &got), line)
+	for line, want := range unreadable {
+		assert.Equal(t, want, new(parser).parse(line, &got), line)
 	}
 }
 
@@ -54,13 +61,16 @@ func FuzzLine(f *testing.F) {
 	for line := range readable {
 		f.Add(line)
 	}
-	for _, line := range unreadable {
+	for line := range unreadable {
 		f.Add(line)
 	}
+	combined, err := NewFormat(`$remote_addr $time_local $request "$http_user_agent" $status`, nil)
+	require.NoError(f, err)
 	f.Fuzz(func(t *testing.T, line string) {
 		var e Entry
-		if new(parser).parse(line, &e) {
-			require.True(t, isAddress(e.Peer))
+		_ = (&parser{Format: combined}).parse(line, &e)
+		if new(parser).parse(line, &e) == nil {
+			require.Equal(t, !e.Named, isAddress(e.Peer))
 			require.LessOrEqual(t, len(e.Path), 3*len(line))
 			require.Greater(t, e.Time, int64(0))
 		}
@@ -80,7 +90,7 @@ func read(logs ...string) (paths string, summary Summary, err error) {
 	for i, log := range logs {
 		sources = append(sources, Source{fmt.Sprint("log", i), strings.NewReader(log)})
 	}
-	summary, err = Read(sources, func(e *Entry) { paths += e.Path })
+	summary, err = Read(sources, Format{}, func(e *Entry) { paths += e.Path })
 	return paths, summary, err
 }
 
@@ -111,7 +121,7 @@ func TestOrder(t *testing.T) {
 
 	var last, count int64
 	log := at("future", 59) + strings.Repeat(at("a", 2), maxHeld/2) + at("late", 1) + strings.Repeat(at("a", 3), 2*maxHeld)
-	_, err = Read([]Source{{"log", strings.NewReader(log)}}, func(e *Entry) {
+	_, err = Read([]Source{{"log", strings.NewReader(log)}}, Format{}, func(e *Entry) {
 		require.GreaterOrEqual(t, e.Time, last)
 		last, count = e.Time, count+1
 	})
@@ -123,7 +133,7 @@ func TestUnreadableLines(t *testing.T) {
 	paths, summary, err := read(at("a", 1) + "\nhello\n" + at(strings.Repeat("x", 3*maxLine), 2) + at("b", 3))
 	require.NoError(t, err)
 	assert.Equal(t, "/a0/b0", paths)
-	assert.Equal(t, Summary{2, &Unreadable{"log0", 3, "hello"}}, summary)
+	assert.Equal(t, Summary{2, &Unreadable{"log0", 3, "hello", errFormat.Error()}, map[string]int{errFormat.Error(): 1, errTooLong.Error(): 1}}, summary)
 
 	for log, want := range map[string]string{"": "the log is empty", "hello": "log0 has no readable line", zipped(t, at("a", 1, 2))[:40]: "file is complete"} {
 		_, _, err = read(log)

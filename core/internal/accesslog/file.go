@@ -21,12 +21,13 @@ type Source struct {
 	io.Reader
 }
 
-// Unreadable is a line that is no request in any of the Formats.
+// Unreadable is a line that is no request that can be read.
 type Unreadable struct {
 	File string `json:"file"`
 	Line int    `json:"line"`
 	// Text is the line's start.
-	Text string `json:"text"`
+	Text   string `json:"text"`
+	Reason string `json:"reason"`
 }
 
 // file reads one Source, an entry ahead.
@@ -40,11 +41,12 @@ type file struct {
 	// size is the length of the line that head's strings keep in memory.
 	size int
 
-	readable, unreadable int
-	first                *Unreadable
+	// reasons counts the unreadable lines.
+	reasons map[string]int
+	first   *Unreadable
 }
 
-func open(s Source) (*file, error) {
+func open(s Source, format Format) (*file, error) {
 	raw := bufio.NewReaderSize(s, 1<<16)
 	var text io.Reader = raw
 	if magic, _ := raw.Peek(2); bytes.Equal(magic, []byte{0x1f, 0x8b}) {
@@ -54,7 +56,7 @@ func open(s Source) (*file, error) {
 		}
 	}
 	text = &newlines{Reader: transform.NewReader(text, unicode.BOMOverride(transform.Nop))}
-	return &file{name: s.Name, lines: bufio.NewReaderSize(text, maxLine+len("\r\n"))}, nil
+	return &file{name: s.Name, parser: parser{Format: format}, lines: bufio.NewReaderSize(text, maxLine+len("\r\n"))}, nil
 }
 
 // newlines turns CRLF and CR into LF. Servers escape a CR that is part of a line.
@@ -96,13 +98,24 @@ func (f *file) advance() error {
 		case line == "" && err != nil:
 			return io.EOF
 		case line == "":
-		case !tooLong && f.parse(line, &f.head):
-			f.readable, f.size = f.readable+1, len(raw)
-			return nil
+		case tooLong:
+			f.skip(line, errTooLong)
 		default:
-			if f.unreadable++; f.first == nil {
-				f.first = &Unreadable{File: f.name, Line: f.line, Text: strings.Clone(line[:min(len(line), 200)])}
+			if err = f.parse(line, &f.head); err == nil {
+				f.size = len(raw)
+				return nil
 			}
+			f.skip(line, err)
 		}
 	}
+}
+
+func (f *file) skip(line string, reason error) {
+	if errors.Is(reason, errNoRequest) {
+		return
+	}
+	if f.first == nil {
+		f.first, f.reasons = &Unreadable{f.name, f.line, strings.Clone(line[:min(len(line), 200)]), reason.Error()}, map[string]int{}
+	}
+	f.reasons[reason.Error()]++
 }

@@ -16,14 +16,15 @@ const maxHeld, maxHeldBytes = 1 << 15, 32 << 20
 type Summary struct {
 	Unreadable      int
 	FirstUnreadable *Unreadable
+	Reasons         map[string]int
 }
 
 // Read merges the logs by time and calls visit for each request. It corrects
 // lines that are slightly out of order. The entry is valid only during the call.
-func Read(sources []Source, visit func(*Entry)) (summary Summary, err error) {
+func Read(sources []Source, format Format, visit func(*Entry)) (summary Summary, err error) {
 	var files, active []*file
 	for _, s := range sources {
-		f, err := open(s)
+		f, err := open(s, format)
 		if err != nil {
 			return summary, err
 		}
@@ -33,7 +34,7 @@ func Read(sources []Source, visit func(*Entry)) (summary Summary, err error) {
 		case !errors.Is(err, io.EOF):
 			return summary, err
 		case f.first != nil:
-			return summary, fmt.Errorf("%s has no readable line; the formats are %s. Line %d is %q", f.name, Formats, f.first.Line, f.first.Text)
+			return summary, fmt.Errorf("%s has no readable line. Line %d is %q: %s. The formats are %s", f.name, f.first.Line, f.first.Text, f.first.Reason, Formats)
 		}
 		files = append(files, f)
 	}
@@ -44,7 +45,13 @@ func Read(sources []Source, visit func(*Entry)) (summary Summary, err error) {
 		return summary, err
 	}
 	for _, f := range files {
-		summary.Unreadable, summary.FirstUnreadable = summary.Unreadable+f.unreadable, cmp.Or(summary.FirstUnreadable, f.first)
+		summary.FirstUnreadable = cmp.Or(summary.FirstUnreadable, f.first)
+		for reason, n := range f.reasons {
+			if summary.Unreadable += n; summary.Reasons == nil {
+				summary.Reasons = map[string]int{}
+			}
+			summary.Reasons[reason] += n
+		}
 	}
 	return summary, nil
 }

@@ -1,121 +1,192 @@
 // Package accesslog reads web servers' access logs as a stream of requests in
-// the order of time.
+// the order of time. It guesses at no field: a line that it does not understand
+// is unreadable, with a reason.
 package accesslog
 
 import (
 	"cmp"
+	"errors"
 	"net/netip"
 	"net/url"
+	"regexp"
 	"strconv"
 	"strings"
 	"time"
-
-	"github.com/tidwall/gjson"
 )
 
 // Formats names what can be read, for messages.
-const Formats = "nginx's and Apache's common and combined formats, and Caddy's JSON lines"
+const Formats = "those of nginx, Apache, Caddy, Traefik, Gin and Echo; describe any other with --log-format or --fields"
 
 // Times outside 1971 to 2150 are damage, and beyond what the algorithms support.
 const earliest, latest = 365 * 86400e6, 180 * 365 * 86400e6
+
+// Why a line is unreadable.
+var (
+	errFormat  = errors.New("it is in no known format")
+	errCut     = errors.New("it is cut short")
+	errTooLong = errors.New("it is longer than 1 MiB")
+	errTime    = errors.New("its time is missing, or not one that can be read")
+	errClient  = errors.New("its client is missing, or neither an address nor a host's name")
+	errRequest = errors.New("its request is not a method and a path")
+	errStatus  = errors.New("its status is not a number from 100 to 999")
+	// errNoRequest is for a line that is understood, and is about something else.
+	errNoRequest = errors.New("it is no request")
+)
 
 // Entry is one request.
 type Entry struct {
 	// Time is in microseconds since the Unix epoch.
 	Time int64
-	// Peer is an address. Forwarded is X-Forwarded-For, where it was logged.
+	// Peer is an address, or with Named a host's name. Forwarded is X-Forwarded-For, where it was logged.
 	Peer, Forwarded string
 	User            string
 	// Path is decoded; RawPath and Query are as in url.URL.
 	Method, Path, RawPath, Query string
 	Status                       int
+	// Zoneless says that the time has no zone, and was read as UTC.
+	Named, Zoneless bool
 }
 
 // parser remembers the last timestamp, which the next line usually repeats.
 type parser struct {
+	Format
 	stamp string
 	time  int64
 }
 
-func (p *parser) parse(line string, e *Entry) bool {
+func (p *parser) parse(line string, e *Entry) (err error) {
 	*e = Entry{}
-	var ok bool
-	if strings.HasPrefix(line, "{") {
-		ok = parseCaddy(line, e)
+	if p.parts != nil {
+		err = p.parseByParts(line, e)
 	} else {
-		ok = p.parseCommon(line, e)
+		err = p.parseInner(line, e)
 	}
-	return ok && e.Method != "" && e.Status >= 100 && e.Status <= 999 && e.Time > earliest && e.Time < latest
+	switch {
+	case err != nil:
+		return err
+	case e.Time < earliest || e.Time > latest:
+		return errTime
+	case !e.checkPeer():
+		return errClient
+	case e.Method == "" || e.Method == "-" || e.Path == "":
+		return errRequest
+	case e.Status < 100 || e.Status > 999:
+		return errStatus
+	}
+	return nil
 }
 
-// parseCommon reads: [vhost] peer ident user [time] "request" status size
-// ["referer" "agent" ["forwarded"]]
-func (p *parser) parseCommon(line string, e *Entry) bool {
-	// A client chooses its user name, but cannot get a bare quote into it.
-	head, rest, found := strings.Cut(line, `] "`)
-	open := strings.LastIndex(head, " [")
-	if !found || open < 0 || !p.parseTime(head[open+2:]) {
-		return false
+// parseInner reads a line without its container's prefix.
+func (p *parser) parseInner(line string, e *Entry) error {
+	if p.fields != nil {
+		return p.parseByFields(line, e)
 	}
-	e.Time = p.time
-	e.Peer, head, _ = strings.Cut(head[:open], " ")
-	if !isAddress(e.Peer) {
-		if e.Peer, head, _ = strings.Cut(head, " "); !isAddress(e.Peer) {
-			return false
-		}
-	}
-	if _, user, _ := strings.Cut(head, " "); user != "-" && user != `""` {
-		e.User = unescape(user)
-	}
-
-	request, rest := cutQuoted(rest)
-	status, rest, _ := strings.Cut(strings.TrimLeft(rest, " "), " ")
-	e.Status, _ = strconv.Atoi(status)
-	var field string
-	for range 3 {
-		_, rest, _ = strings.Cut(rest, `"`)
-		field, rest = cutQuoted(rest)
-	}
-	if field != "-" {
-		e.Forwarded = field
-	}
-	e.Method, request, _ = strings.Cut(request, " ")
-	target, _, _ := strings.Cut(request, " ")
-	return e.setTarget(unescape(target))
+	return p.parseKnown(line, e)
 }
 
-func (p *parser) parseTime(stamp string) bool {
-	if stamp != p.stamp || p.time == 0 {
-		t, err := time.Parse("2/Jan/2006:15:04:05 -0700", stamp)
-		if err != nil {
-			return false
-		}
+func (p *parser) parseKnown(line string, e *Entry) error {
+	switch {
+	case strings.HasPrefix(line, "{"):
+		return parseJSON(line, e)
+	case strings.HasPrefix(line, "[GIN] "):
+		return p.parseGin(line, e)
+	case line == "", strings.HasPrefix(line, "[GIN-debug]"), strings.HasPrefix(line, "Error #"): // the latter follow a request of Gin's
+		return errNoRequest
+	case strings.HasPrefix(line, "time="), len(line) > 20 && line[4] == '/' && line[7] == '/':
+		return p.parseSlog(line, e)
+	default:
+		return p.parseCommon(line, e)
+	}
+}
+
+// setTime leaves it at zero if it cannot be read.
+func (p *parser) setTime(e *Entry, layout, stamp string) {
+	if stamp != p.stamp {
+		t, _ := time.Parse(layout, stamp)
 		p.stamp, p.time = stamp, t.UnixMicro()
 	}
-	return true
+	e.Time = p.time
 }
+
+const commonTime = "2/Jan/2006:15:04:05 -0700"
+
+// timeOf reads ISO 8601 with a zone, the common format's time, or a number since the
+// epoch. Within the years allowed, no number fits two units.
+func timeOf(text string) int64 {
+	for _, layout := range []string{time.RFC3339, "2006-01-02T15:04:05Z0700", commonTime} {
+		if !strings.Contains(text, ":") {
+			break
+		}
+		if t, err := time.Parse(layout, text); err == nil {
+			return t.UnixMicro()
+		}
+	}
+	n, _ := strconv.ParseFloat(text, 64)
+	for _, micros := range []float64{n * 1e6, n * 1e3, n, n / 1e3} {
+		if micros > earliest && micros < latest {
+			return int64(micros)
+		}
+	}
+	return 0
+}
+
+// began moves the time of a line that was stamped when its request ended.
+func (e *Entry) began(ago time.Duration) {
+	if ago > 0 && ago < time.Hour { // a larger number is in another unit
+		e.Time -= ago.Microseconds()
+	}
+}
+
+// checkPeer splits a list of hops, of which the last is the peer, and drops a port.
+func (e *Entry) checkPeer() bool {
+	if e.Peer == "" {
+		e.Peer, e.Forwarded = e.Forwarded, ""
+	}
+	if i := strings.LastIndexByte(e.Peer, ','); i >= 0 {
+		e.Peer, e.Forwarded = strings.TrimSpace(e.Peer[i+1:]), e.Peer[:i]
+	}
+	if isAddress(e.Peer) {
+		return true
+	}
+	if peer, err := netip.ParseAddrPort(e.Peer); err == nil {
+		e.Peer = peer.Addr().String()
+		return true
+	}
+	e.Named = true
+	return hostName.MatchString(e.Peer)
+}
+
+var hostName = regexp.MustCompile(`^(?i:localhost|([a-z0-9_-]+\.)+[a-z][a-z0-9-]*)$`)
 
 func isAddress(text string) bool {
 	_, err := netip.ParseAddr(text)
 	return err == nil || text == "unix:"
 }
 
+// present returns "" for the ways in which a log says that it has no value.
+func present(text string) string {
+	if text == "-" || text == `""` {
+		return ""
+	}
+	return text
+}
+
 // cutQuoted cuts at the first quote that is not escaped.
-func cutQuoted(text string) (field, rest string) {
+func cutQuoted(text string) (field, rest string, found bool) {
 	for from := 0; ; {
 		at := strings.IndexByte(text[from:], '"')
 		if at < 0 {
-			return "", ""
+			return "", "", false
 		}
 		field = text[:from+at]
 		if slashes := len(field) - len(strings.TrimRight(field, `\`)); slashes%2 == 0 {
-			return field, text[len(field)+1:]
+			return field, text[len(field)+1:], true
 		}
 		from += at + 1
 	}
 }
 
-// unescape undoes \" and \xHH, which both servers write as Go does.
+// unescape undoes \" and \xHH, which servers write as Go does.
 func unescape(text string) string {
 	if strings.Contains(text, `\`) {
 		if plain, err := strconv.Unquote(`"` + text + `"`); err == nil {
@@ -125,76 +196,21 @@ func unescape(text string) string {
 	return text
 }
 
-func (e *Entry) setTarget(target string) bool {
+// setRequest reads "GET /path HTTP/1.1".
+func (e *Entry) setRequest(request string) {
+	e.Method, request, _ = strings.Cut(request, " ")
+	target, _, _ := strings.Cut(request, " ")
+	e.setTarget(target)
+}
+
+// setTarget leaves Path empty if it cannot be read.
+func (e *Entry) setTarget(target string) {
 	e.Path, e.Query, _ = strings.Cut(target, "?")
 	if strings.HasPrefix(e.Path, "/") && !strings.Contains(e.Path, "%") {
-		return true
+		return
 	}
-	u, err := url.ParseRequestURI(target)
-	if err == nil {
-		e.Path, e.RawPath = u.Path, u.RawPath
-	}
-	return err == nil
-}
-
-func parseCaddy(line string, e *Entry) (ok bool) {
-	var took float64
-	gjson.Parse(line).ForEach(func(key, value gjson.Result) bool {
-		switch key.Str {
-		case "ts":
-			e.Time = caddyTime(value)
-		case "duration":
-			took = value.Num
-		case "user_id":
-			e.User = value.Str
-		case "status":
-			e.Status = int(value.Num)
-		case "request":
-			ok = parseCaddyRequest(value, e)
-		}
-		return true
-	})
-	if took < time.Hour.Seconds() { // a larger number is in another unit
-		e.Time -= int64(took * 1e6) // the line is stamped when the request ends
-	}
-	return ok && strings.HasSuffix(line, "}")
-}
-
-func parseCaddyRequest(request gjson.Result, e *Entry) (ok bool) {
-	request.ForEach(func(key, value gjson.Result) bool {
-		switch key.Str {
-		case "client_ip": // it sees through Caddy's own trusted proxies
-			e.Peer = value.Str
-		case "remote_ip":
-			e.Peer = cmp.Or(e.Peer, value.Str)
-		case "remote_addr":
-			if peer, err := netip.ParseAddrPort(value.Str); err == nil {
-				e.Peer = peer.Addr().String()
-			}
-		case "method":
-			e.Method = value.Str
-		case "uri":
-			ok = e.setTarget(value.Str)
-		}
-		return !ok || e.Method == "" || e.Peer == "" // the request's headers follow
-	})
-	return ok && isAddress(e.Peer)
-}
-
-// caddyTime reads seconds, milliseconds or nanoseconds, or ISO 8601.
-func caddyTime(ts gjson.Result) int64 {
-	switch {
-	case ts.Type == gjson.String:
-		t, err := time.Parse(time.RFC3339, ts.Str)
-		if err != nil {
-			t, _ = time.Parse("2006-01-02T15:04:05Z0700", ts.Str)
-		}
-		return t.UnixMicro()
-	case ts.Num > 1e17:
-		return int64(ts.Num / 1e3)
-	case ts.Num > 1e11:
-		return int64(ts.Num * 1e3)
-	default:
-		return int64(ts.Num * 1e6)
+	e.Path = ""
+	if u, err := url.ParseRequestURI(target); err == nil {
+		e.Path, e.RawPath = cmp.Or(u.Path, "/"), u.RawPath
 	}
 }

@@ -1,7 +1,7 @@
 // Package batch gathers requests for a remote server into batches, and bounds how
 // long each waits. It knows nothing of what they hold.
 //
-// Only workers send, so that nothing which a client library does can hold up a
+// Workers send, so that nothing which a client library does can hold up a
 // caller. A worker whose batch is given up goes on waiting in the background: a
 // connection that is slow to open, or a server that stalls for a moment, costs a
 // few requests their answer, but never the connection.
@@ -49,15 +49,22 @@ type Batch[Load any] struct {
 	requests, size int
 	opened         time.Time
 	// ticks count from the launch, and again from when the batch was written.
-	ticks     int
-	seen      bool
-	landings  int // the Batcher's, at the launch
-	writtenAt atomic.Pointer[time.Time]
-	givenUp   atomic.Bool
+	ticks         int
+	seen, gathers bool
+	landings      int // the Batcher's, at the launch
+	writtenAt     atomic.Pointer[time.Time]
+	givenUp       atomic.Bool
+
+	// sender is set if the batch's one request sends it itself, by the deadline.
+	sender   *Batcher[Load]
+	deadline time.Time
 
 	done chan struct{}
 	err  error
 }
+
+// Deadline returns the time by which Send has to return, if there is one.
+func (b *Batch[Load]) Deadline() (time.Time, bool) { return b.deadline, b.sender != nil }
 
 // Writing is for the sender to call as the batch goes out on an open connection.
 // It reports false if nobody waits for it any more.
@@ -72,6 +79,9 @@ func (b *Batch[Load]) GivenUp() bool { return b.givenUp.Load() }
 
 // Wait returns nil once the batch has been sent and its Load may be read.
 func (b *Batch[Load]) Wait() error {
+	if b.sender != nil {
+		b.sender.sendAlone(b)
+	}
 	<-b.done
 	return b.err
 }
@@ -79,6 +89,9 @@ func (b *Batch[Load]) Wait() error {
 // WaitSince is Wait for a request that has been waiting for other batches since
 // some time, which counts towards its limit.
 func (b *Batch[Load]) WaitSince(began time.Time, timeout time.Duration) error {
+	if b.sender != nil {
+		return b.Wait()
+	}
 	limit := time.NewTimer(time.Until(began.Add(timeoutsPerRequest * timeout)))
 	defer limit.Stop()
 	select {
@@ -103,17 +116,26 @@ type Batcher[Load any] struct {
 	Timeout time.Duration
 	// MaxSize bounds the sum of the sizes in a batch.
 	MaxSize int
+	// KeepsDeadlines says that Send does, so that a lone request can call it itself.
+	KeepsDeadlines bool
 
 	mu            sync.Mutex
 	queue, flying []*Batch[Load]
-	waiting       int
-	idle          []chan *Batch[Load]
-	workers       int
-	landings      int
+	// gathering is launched, but takes requests until its worker starts. That is
+	// done while the batcher is crowded: the latest batch to land had company.
+	gathering *Batch[Load]
+	crowded   bool
+	waiting   int
+	idle      []chan *Batch[Load]
+	workers   int
+	landings  int
 	// stalled says that a batch was given up, and none has been answered since.
 	stalled bool
 	// trip is the shortest recent time of a lone request.
-	trip     time.Duration
+	trip time.Duration
+	// alone is when the latest of some requests that each had the server to themselves began, and lone their number.
+	alone    time.Time
+	lone     int
 	watchdog *time.Timer
 	watching bool
 	closed   bool
@@ -129,12 +151,23 @@ func (q *Batcher[Load]) Add(size int, fill func(*Load)) (*Batch[Load], error) {
 	case q.waiting >= maxWaiting:
 		return nil, store.ErrBusy
 	}
+	if b := q.gathering; b != nil && b.size+size <= q.MaxSize && !b.GivenUp() {
+		q.lone, b.requests, b.size = 0, b.requests+1, b.size+size
+		fill(&b.Load)
+		return b, nil
+	}
 	if n := len(q.queue); n == 0 || q.queue[n-1].size+size > q.MaxSize {
 		q.queue = append(q.queue, &Batch[Load]{opened: time.Now(), done: make(chan struct{})})
 	}
 	b := q.queue[len(q.queue)-1]
 	q.waiting, b.requests, b.size = q.waiting+1, b.requests+1, b.size+size
 	fill(&b.Load)
+	if len(q.flying)+len(q.queue) > 1 || b.requests > 1 {
+		q.lone = 0
+	} else if q.isAlone(b) {
+		b.sender, b.deadline = q, b.opened.Add(q.Timeout*3/2)
+		q.next()
+	}
 	q.launch()
 	if !q.watching {
 		q.watching, q.watchdog = true, time.AfterFunc(q.Timeout/ticksPerTimeout, q.tick)
@@ -142,15 +175,44 @@ func (q *Batcher[Load]) Add(size int, fill func(*Load)) (*Batch[Load], error) {
 	return b, nil
 }
 
+// isAlone reports whether a request should do without a worker, whose waking takes as
+// long as a near server does ("Redis, 1 at a time" in examples/bench). That is so in a
+// steady row of lone requests, which also shows that a connection is open.
+func (q *Batcher[Load]) isAlone(b *Batch[Load]) bool {
+	const row, gap = 8, 20 * time.Millisecond
+	if q.lone++; b.opened.Sub(q.alone) > gap || q.stalled {
+		q.lone = 0
+	}
+	q.alone = b.opened
+	return q.KeepsDeadlines && q.lone > row && q.trip <= farFrom
+}
+
+// sendAlone leaves it to the watchdog to call a silence an outage: its deadline may
+// have passed only because this process was starved.
+func (q *Batcher[Load]) sendAlone(b *Batch[Load]) {
+	answered := q.Send(b)
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	if !answered && !b.GivenUp() && !time.Now().Before(b.deadline) {
+		b.err = fmt.Errorf("%w: this process was too busy to read the answer", store.ErrBusy)
+	}
+	q.land(b, answered)
+	q.launch()
+}
+
 // launch hands the queue's batches to workers, as far as they may leave.
 func (q *Batcher[Load]) launch() {
 	for q.mayLeave() && (len(q.idle) > 0 || q.workers < maxWorkers) {
+		b := q.next()
+		if b.gathers = q.crowded && len(q.queue) == 0; b.gathers {
+			q.gathering = b
+		}
 		if last := len(q.idle) - 1; last >= 0 {
-			q.idle[last] <- q.next()
+			q.idle[last] <- b
 			q.idle = q.idle[:last]
 		} else {
 			q.workers++
-			go q.work(q.next())
+			go q.work(b)
 		}
 	}
 }
@@ -168,6 +230,9 @@ func (q *Batcher[Load]) next() *Batch[Load] {
 
 func (q *Batcher[Load]) work(b *Batch[Load]) {
 	for inbox := make(chan *Batch[Load], 1); b != nil; b = <-inbox {
+		if b.gathers {
+			q.gather(b)
+		}
 		answered := q.Send(b)
 		q.mu.Lock()
 		q.land(b, answered)
@@ -181,15 +246,29 @@ func (q *Batcher[Load]) work(b *Batch[Load]) {
 	}
 }
 
+// gather lets the requests that are ready to run join a batch. Under load, sending
+// costs more than all else that a request does ("Redis" in examples/bench).
+func (q *Batcher[Load]) gather(b *Batch[Load]) {
+	runtime.Gosched()
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	if q.gathering == b {
+		q.gathering = nil
+	}
+}
+
 func (q *Batcher[Load]) land(b *Batch[Load], answered bool) {
 	if answered {
 		q.stalled = false
 		q.landings++
+	} else {
+		q.lone = 0
 	}
 	if b.GivenUp() {
 		return
 	}
 	q.flying = slices.DeleteFunc(q.flying, func(other *Batch[Load]) bool { return other == b })
+	q.crowded = b.requests > 1 || len(q.flying)+len(q.queue) > 0
 	close(b.done)
 	if written := b.writtenAt.Load(); answered && written != nil && (b.requests == 1 || q.trip == 0) {
 		if trip := time.Since(*written); q.trip == 0 || trip < q.trip {
@@ -198,70 +277,6 @@ func (q *Batcher[Load]) land(b *Batch[Load], answered bool) {
 			q.trip += (trip - q.trip) / 16 // the server may have moved
 		}
 	}
-}
-
-// tick gives up the batches that have waited too long.
-func (q *Batcher[Load]) tick() {
-	runtime.Gosched()
-	q.mu.Lock()
-	defer q.mu.Unlock()
-	latest := time.Now().Add(q.Timeout/ticksPerTimeout - timeoutsPerRequest*q.Timeout)
-	var outage error
-	q.flying = slices.DeleteFunc(q.flying, func(b *Batch[Load]) bool {
-		err := q.overdue(b, b.opened.Before(latest))
-		if err != nil && !errors.Is(err, store.ErrBusy) && b.landings == q.landings {
-			q.stalled, outage = true, err
-		}
-		if err != nil {
-			b.giveUp(err)
-		}
-		return err != nil
-	})
-	q.queue = slices.DeleteFunc(q.queue, func(b *Batch[Load]) bool {
-		err := outage // behind a server that answers nothing, waiting is no use
-		switch {
-		case err != nil:
-		case q.stalled && time.Since(b.opened) > q.Timeout:
-			err = q.silence()
-		case b.opened.Before(latest):
-			err = busy(q.Timeout)
-		default:
-			return false
-		}
-		q.waiting -= b.requests
-		b.giveUp(err)
-		return true
-	})
-	q.launch()
-	if q.watching = len(q.flying)+len(q.queue) > 0; q.watching {
-		q.watchdog.Reset(q.Timeout / ticksPerTimeout)
-	}
-}
-
-// overdue counts a tick, and returns why a batch in flight has to be given up, or nil.
-func (q *Batcher[Load]) overdue(b *Batch[Load], tooOld bool) error {
-	written := b.writtenAt.Load() != nil
-	if written && !b.seen {
-		b.seen, b.ticks = true, 0
-	}
-	switch b.ticks++; {
-	case b.ticks > ticksPerTimeout && (written || q.stalled):
-		return q.silence()
-	case !tooOld:
-		return nil
-	case b.ticks > ticksPerTimeout && b.landings == q.landings:
-		return fmt.Errorf("no connection was ready within %v", timeoutsPerRequest*q.Timeout)
-	default:
-		return busy(q.Timeout)
-	}
-}
-
-func (q *Batcher[Load]) silence() error {
-	return fmt.Errorf("the server did not answer within %v", q.Timeout)
-}
-
-func busy(timeout time.Duration) error {
-	return fmt.Errorf("%w: one has waited for %v", store.ErrBusy, timeoutsPerRequest*timeout)
 }
 
 // Close fails all requests, and ends the workers as they become free.

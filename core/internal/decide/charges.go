@@ -3,7 +3,6 @@ package decide
 import (
 	"errors"
 	"log/slog"
-	"slices"
 
 	"github.com/ratelimit/ratelimit/core/internal/guard"
 	"github.com/ratelimit/ratelimit/core/internal/rules"
@@ -23,15 +22,19 @@ type charge struct {
 	// window of op.Stamp. Only that part can come back. told is the latest total asked for.
 	total, current, told         int64
 	provisional, settled, closed bool
+	keySpace                     [32]byte
 }
 
 func (r *Receipt) addCharge(ch *Check, op *store.Op, index int, provisional bool) {
-	if p := ch.Tier.Policy; ch.state == admitted && ch.Source != FromNobody {
-		r.charges = append(r.charges, &charge{
-			policy: p, tier: ch.Tier, line: ch.Hash, source: ch.Source, check: index, total: op.Cost, current: op.Cost, told: op.Cost, provisional: provisional,
-			op: store.Op{Counter: op.Counter, Key: slices.Clone(op.Key), Policy: op.Policy, Rule: op.Rule, Stamp: op.Outcome.Stamp, Shadow: op.Shadow},
-		})
+	if ch.state != admitted || ch.Source == FromNobody {
+		return
 	}
+	c := &charge{policy: ch.Tier.Policy, tier: ch.Tier, line: ch.Hash, source: ch.Source, check: index, total: op.Cost, current: op.Cost, told: op.Cost, provisional: provisional}
+	c.op = store.Op{Counter: op.Counter, Key: append(c.keySpace[:0], op.Key...), Policy: op.Policy, Rule: op.Rule, Stamp: op.Outcome.Stamp, Shadow: op.Shadow}
+	if r.charges == nil {
+		r.charges = r.chargeSpace[:0]
+	}
+	r.charges = append(r.charges, c)
 }
 
 // refund returns the matching charges for good.

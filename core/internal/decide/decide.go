@@ -3,6 +3,7 @@ package decide
 import (
 	"log/slog"
 	"slices"
+	"time"
 
 	"github.com/ratelimit/ratelimit/core/internal/key"
 	"github.com/ratelimit/ratelimit/core/internal/keyhash"
@@ -91,12 +92,17 @@ func (e *Engine) shortcut(c *Client, b *rules.Binding, lookup Lookup, d *Decisio
 	var space [key.MaxPartSize]byte
 	k, _ := appendKey(space[:0], c, b, lookup, e.log)
 	counter := counterOf(c, b, t, d, nil)
-	hash, started := keyhash.Of(counter, k), e.store.Started()
+	hash, started := keyhash.Of(counter, k), int64(0)
+	if e.store.Timed() {
+		started = e.now()
+	}
 	free, reset, wait, stamp, now, allowed, known := memory.TakeKnown(&b.Policy.Stored, hash, t.RuleFor(&c.Identity.Anchor, e.now), cost)
 	if !known {
 		return false
 	}
-	e.store.Finished(started)
+	if started != 0 { // the store reads the clock once it has its lock, and the rest takes no time
+		e.store.Took(time.Duration(max(now-started, 0)) * time.Microsecond)
+	}
 	ch := d.push()
 	ch.Tier, ch.counter, ch.Hash, ch.Source = t, counter, hash, FromStore
 	ch.Free, ch.Reset, ch.Wait, ch.Now, ch.Cost, ch.stamp = free, reset, wait, now, cost, stamp

@@ -29,8 +29,9 @@ type Receipt struct {
 	charges []*charge
 	holds   []hold
 	done    []func()
-	// holdSpace spares the usual lone slot an allocation.
-	holdSpace [1]hold
+	// These spare the usual receipt two allocations.
+	chargeSpace [2]*charge
+	holdSpace   [1]hold
 }
 
 // Part is something that a receipt can release.

@@ -18,7 +18,7 @@ const markedFor = time.Minute
 // ReleaseWith frees what a decision holds when its context ends.
 func ReleaseWith(ctx context.Context, d *Decision) {
 	r := d.receipt
-	if !r.Holds(Slots | Markers) {
+	if ctx.Done() == nil && !r.Holds(Markers) || !r.Holds(Slots|Markers) {
 		return
 	}
 	stop := context.AfterFunc(ctx, func() { r.Release(All) })

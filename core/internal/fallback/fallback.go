@@ -44,13 +44,26 @@ type Counters struct {
 	lastUsed, lastSeen atomic.Int64
 
 	// latest puts the answers to parallel requests back into the store's order.
-	latest [256]answer
+	latest [64]answer
 }
 
 type answer struct {
 	sync.Mutex
 	hash           uint64
 	now, remaining int64
+
+	// These are the call to change, which would otherwise cost each answer two allocations.
+	answered  store.Op
+	ops       [1]store.Op
+	keepLocal bool
+	compute   func(now int64)
+}
+
+func (a *answer) takeOver(now int64) {
+	op, r := &a.ops[0], a.answered.Rule
+	if op.Outcome = StateOf(&a.answered, now); a.keepLocal && r.Algorithm.Step(r, op.Loaded, now, 0).Remaining <= a.answered.Outcome.Remaining {
+		op.Outcome.Write = false
+	}
 }
 
 // New returns empty counters.
@@ -58,6 +71,9 @@ func New(env store.Env, log *logbook.Log) *Counters {
 	c := &Counters{engineNow: env.Now, log: log}
 	env.Now, env.Logger = func() int64 { return c.engineNow() + c.skew.Load() }, slog.New(slog.DiscardHandler)
 	c.Store, _ = guard.Open(memstore.Store{}, env, log, guard.Observer{}) // its defaults cannot fail
+	for i := range c.latest {
+		c.latest[i].compute = c.latest[i].takeOver
+	}
 	c.memory, _ = c.Counters.(changer)
 	return c
 }
@@ -97,13 +113,8 @@ func (c *Counters) remember(answered *store.Op, verb store.Verb, keepLocal bool)
 		latest.hash, latest.now, latest.remaining = hash, answered.Now, remaining
 	}
 
-	ops := [1]store.Op{*answered}
-	op, r := &ops[0], answered.Rule
-	c.memory.Change(ops[:], func(now int64) {
-		if op.Outcome = StateOf(answered, now); keepLocal && r.Algorithm.Step(r, op.Loaded, now, 0).Remaining <= remaining {
-			op.Outcome.Write = false
-		}
-	})
+	latest.answered, latest.ops[0], latest.keepLocal = *answered, *answered, keepLocal
+	c.memory.Change(latest.ops[:], latest.compute)
 }
 
 // StateOf returns an answer as an outcome to save. Where the store did not send

@@ -25,10 +25,27 @@ func Value(r *http.Request, part key.Part) string {
 	case part.Kind == key.Header:
 		return r.Header.Get(part.Name)
 	case part.Kind == key.Query:
-		return r.URL.Query().Get(part.Name)
+		return queryValue(r.URL.RawQuery, part.Name)
 	default:
 		return ""
 	}
+}
+
+// queryValue is URL.Query().Get that decodes only the pairs which can have the name.
+func queryValue(query, name string) string {
+	for pair := range strings.SplitSeq(query, "&") {
+		written, value, _ := strings.Cut(pair, "=")
+		if !strings.ContainsAny(pair, "%+;") {
+			if written == name {
+				return value
+			}
+		} else if written == name || strings.ContainsAny(written, "%+") {
+			if values, _ := url.ParseQuery(pair); values.Has(name) {
+				return values.Get(name)
+			}
+		}
+	}
+	return ""
 }
 
 // ValueByPath is Value that also reads a path parameter, as one has to in front

@@ -81,19 +81,20 @@ func (g *Store) Close() error {
 	return g.close()
 }
 
-// Started returns the time for Finished, if anybody observes calls.
-func (g *Store) Started() (t time.Time) {
-	if g.observer.Call != nil {
-		t = time.Now()
-	}
-	return t
-}
+// Timed reports whether anybody observes how long calls take.
+func (g *Store) Timed() bool { return g.observer.Call != nil }
 
-// Finished tells the observer of a call.
-func (g *Store) Finished(started time.Time) {
-	if g.observer.Call != nil {
-		logbook.Notify(g.log, g.observer.Call, time.Since(started))
+// Took tells the observer of a call.
+func (g *Store) Took(length time.Duration) { logbook.Notify(g.log, g.observer.Call, length) }
+
+// epoch lets a call be timed by the monotonic clock alone, at half the cost of time.Now.
+var epoch = time.Now()
+
+func (g *Store) call(ctx context.Context, verb store.Verb, ops []store.Op) error {
+	if g.Timed() {
+		defer func(started time.Duration) { g.Took(time.Since(epoch) - started) }(time.Since(epoch))
 	}
+	return protect(ctx, g.Counters, verb, ops)
 }
 
 // Apply calls the store, and reports whether all ops were answered. If not, those
@@ -110,9 +111,7 @@ func (g *Store) Apply(ctx context.Context, verb store.Verb, ops []store.Op) (ans
 	}
 	err := ErrClosed
 	if !g.closed.Load() {
-		started := g.Started()
-		err = protect(ctx, g.Counters, verb, ops)
-		g.Finished(started)
+		err = g.call(ctx, verb, ops)
 	}
 	if (err != nil || Failure(ops) != nil) && g.closed.Load() {
 		err = ErrClosed

@@ -2,6 +2,7 @@ package lease
 
 import (
 	"slices"
+	"time"
 
 	"github.com/ratelimit/ratelimit/core/store"
 )
@@ -89,8 +90,12 @@ func (t *Table) note(c *counter, sent change, op *store.Op) (more bool) {
 	least := sent.stored + sent.delta
 	most := least + sent.asking + c.asked - sent.asked
 	switch own := op.Outcome.Stamp; {
-	case sent.holder == c.abandoned:
-		c.abandoned = 0 // if that failed, it expires
+	case sent.holder == c.abandoned && sent.delta == -everything:
+		if op.Err == nil || !c.owed {
+			c.abandoned = 0
+		} else {
+			c.renewAt = t.clock.Now().Add(retryIn * time.Microsecond)
+		}
 	case sent.holder != c.holder:
 	case op.Err != nil || own < least || own > most: // after a restart of the store, for one
 		t.abandon(c)

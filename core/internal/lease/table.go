@@ -48,6 +48,8 @@ type counter struct {
 	op         store.Op
 	// abandoned is an earlier holder whose record has yet to be deleted, or zero.
 	holder, abandoned int64
+	// owed says that this record is known to hold units, and so is worth another try.
+	owed bool
 	// held is the truth, and stored what the holder's record has been told.
 	held, stored int64
 	// asking is the units of takes under way, and asked those of all takes so far.
@@ -83,7 +85,7 @@ func (t *Table) Begin(op *store.Op) Claim {
 	}
 	op.Rule = Shared(op.Rule, c.holder)
 	c.op.Rule, c.asking, c.asked = op.Rule, c.asking+op.Cost, c.asked+op.Cost
-	return Claim{t, c, c.holder, op.Cost, c.stored > c.held}
+	return Claim{t, c, c.holder, op.Cost, c.overstated()}
 }
 
 // End notes whether the request holds its units, whether the store has them, and
@@ -117,7 +119,12 @@ func (cl Claim) Free(line uint64) {
 	t, c := cl.table, cl.counter
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if c.held, c.line = c.held-cl.cost, line; c.sending == nil && !t.closed() {
+	c.held, c.line = c.held-cl.cost, line
+	t.startSending(c)
+}
+
+func (t *Table) startSending(c *counter) {
+	if c.sending == nil && !t.closed() {
 		c.sending = make(chan struct{})
 		t.work.Go(func() { t.send([]*counter{c}) })
 	}
@@ -126,10 +133,11 @@ func (cl Claim) Free(line uint64) {
 // AwaitFreed waits until the store knows of what this process has freed under an
 // op's counter.
 func (t *Table) AwaitFreed(op *store.Op) {
-	for range 2 { // the change under way, and the one that has gathered behind it
+	for range 3 { // the change under way, the one that has gathered behind it, and an abandoned record
 		t.mu.Lock()
 		var sending chan struct{}
-		if c := t.counters[keyhash.Of(op.Counter, op.Key)]; c != nil && c.stored > c.held {
+		if c := t.counters[keyhash.Of(op.Counter, op.Key)]; c != nil && c.overstated() {
+			t.startSending(c)
 			sending = c.sending
 		}
 		t.mu.Unlock()
@@ -177,7 +185,7 @@ func (t *Table) nextRenewal(c *counter) time.Time {
 // abandon moves a counter to a new holder.
 func (t *Table) abandon(c *counter) {
 	if c.abandoned == 0 || c.stored > 0 {
-		c.abandoned = c.holder
+		c.abandoned, c.owed = c.holder, c.stored > 0
 	}
 	t.holder++
 	c.holder, c.stored, c.renewAt = t.holder, 0, t.clock.Now().Add(lookEvery)
@@ -190,6 +198,9 @@ func (t *Table) dropIfIdle(c *counter) bool {
 	}
 	return idle
 }
+
+// overstated reports whether the store may have more than is held.
+func (c *counter) overstated() bool { return c.stored > c.held || c.abandoned != 0 }
 
 func (c *counter) change(holder, delta int64) store.Op {
 	op := c.op

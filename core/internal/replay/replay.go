@@ -48,13 +48,14 @@ type player struct {
 	judged  map[*rules.RouteLimits]stages
 	results *pipe[result]
 	result  *result // of the request under way
+	doubts  doubts
 	err     error
 }
 
 type stages struct{ before, after []rules.Binding }
 
 // Run replays the logs, with every user on one plan.
-func Run(cfg core.Config, plan string, logs []accesslog.Source) (*Report, error) {
+func Run(cfg core.Config, plan string, logs []accesslog.Source, format accesslog.Format) (*Report, error) {
 	p := &player{plan: plan, request: http.Request{URL: &url.URL{}, Header: http.Header{}}, judged: map[*rules.RouteLimits]stages{}}
 	cfg.Store, cfg.ClientIPHeader = memstore.Store{MaxKeys: maxKeys}, "X-Forwarded-For"
 	// The log has only X-Forwarded-For, in which not everyone can be trusted.
@@ -71,13 +72,15 @@ func Run(cfg core.Config, plan string, logs []accesslog.Source) (*Report, error)
 	tally := newTally(p.rules.Spec.IPv6Prefix)
 	p.results = newPipe(tally.add)
 	entries := newPipe(p.play)
-	summary, err := accesslog.Read(logs, func(e *accesslog.Entry) { *entries.next() = *e })
+	summary, err := accesslog.Read(logs, format, func(e *accesslog.Entry) { *entries.next() = *e })
 	entries.close()
 	p.results.close()
 	if err = errors.Join(err, p.err); err != nil {
 		return nil, err
 	}
-	return tally.report(summary, caveatsOf(p.rules)), nil
+	report := tally.report(summary, caveatsOf(p.rules))
+	report.Notes = p.doubts.notes(report.Requests, &summary)
+	return report, nil
 }
 
 func (p *player) play(e *accesslog.Entry) {
@@ -89,10 +92,18 @@ func (p *player) play(e *accesslog.Entry) {
 	}
 	limits := p.rules.ByPath(route.MethodOf(e.Method), "", r.URL, "")
 	c := decide.Client{Context: context.Background(), Rules: p.rules, HTTP: r, Endpoint: limits.Endpoint, Mode: decide.Replaying}
-	_ = fromhttp.Address(&c, p.engine.Log()) // a file has no ClientIP, which alone can fail
+	if e.Named {
+		c.Addr = addressFor(e.Peer)
+	} else {
+		_ = fromhttp.Address(&c, p.engine.Log()) // a file has no ClientIP, which alone can fail
+	}
+	p.doubts.add(e, c.Addr, &p.rules.Resolver.Proxies)
 
 	res := p.results.next()
-	p.result, *res = res, result{now: p.clock.now, status: e.Status, address: c.Addr, events: res.events[:0]}
+	p.result, *res = res, result{now: p.clock.now, status: e.Status, address: c.Addr, route: limits.Endpoint.Label, events: res.events[:0]}
+	if e.Named {
+		res.host = e.Peer
+	}
 	// Servers log the name in a request's credentials even if they were wrong.
 	if e.Status != http.StatusUnauthorized {
 		res.user = e.User
@@ -128,4 +139,4 @@ func (p *player) stagesOf(limits *rules.RouteLimits) stages {
 	return s
 }
 
-func (p *player) observe(e decide.Event) { p.result.events = append(p.result.events, e) }
+func (p *player) observe(e decide.Event) { p.result.events = append(p.result.events, e.Check) }

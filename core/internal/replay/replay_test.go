@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io"
 	"math/rand/v2"
+	"os"
 	"runtime"
 	"strings"
 	"testing"
@@ -27,7 +28,7 @@ func line(second int, client, user, request string, status int) string {
 func run(t testing.TB, file string, log io.Reader) *Report {
 	cfg, err := config.Parse("limits.yaml", []byte(file))
 	require.NoError(t, err)
-	report, err := Run(cfg, "", []accesslog.Source{{Name: "access.log", Reader: log}})
+	report, err := Run(cfg, "", []accesslog.Source{{Name: "access.log", Reader: log}}, accesslog.Format{})
 	require.NoError(t, err)
 	return report
 }
@@ -141,4 +142,34 @@ func (h *heapAtEOF) Read([]byte) (int, error) {
 	runtime.ReadMemStats(&stats)
 	h.bytes, h.took = stats.HeapAlloc, h.took+time.Since(began)
 	return 0, io.EOF
+}
+
+func TestLogsThatAreEasyToMisread(t *testing.T) {
+	for name, want := range map[string]struct {
+		requests, rejected, clients int
+		note                        string
+	}{
+		"gin": {3, 1, 2, "no zone"}, "echo": {2, 1, 1, ""}, "hostname": {3, 0, 3, "name a host"}, "off-route": {5, 1, 1, ""},
+		"traefik-behind-lb": {2, 0, 2, ""}, "caddy-xff": {2, 0, 2, ""}, "vhost-is-address": {2, 0, 2, ""},
+		"only-proxy-no-warning": {2, 1, 1, "Every client is a trusted proxy"},
+	} {
+		file, err := os.ReadFile("testdata/" + name + ".yaml")
+		if err != nil {
+			file, _ = os.ReadFile("testdata/limits.yaml")
+		}
+		log, err := os.ReadFile("testdata/" + name + ".log")
+		require.NoError(t, err)
+		r, inTables := run(t, string(file), bytes.NewReader(log)), 0
+		for _, route := range r.Routes {
+			inTables += route.Requests
+		}
+		assert.Equal(t, []int{want.requests, want.requests, want.rejected, want.clients, 0}, []int{r.Requests, inTables, r.Rejected, r.Policies[0].Clients, r.Unreadable}, name)
+		assert.Contains(t, strings.Join(r.Notes, ""), want.note, name)
+		assert.Equal(t, want.note == "", len(r.Notes) == 0, name)
+	}
+}
+
+func TestManyUnreadableLinesComeFirst(t *testing.T) {
+	r := run(t, "default: 1/minute", strings.NewReader("hello\nworld\n"+line(0, "192.0.2.1", "-", "GET /", 200)))
+	assert.Equal(t, []string{"2 of 3 lines are unreadable and left out of all figures, most often as it is in no known format."}, r.Notes)
 }

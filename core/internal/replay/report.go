@@ -16,13 +16,17 @@ const topClients = 10
 
 // Report is the result of a replay. Its text from the log is Printable.
 type Report struct {
+	// Notes are what puts the figures in doubt.
+	Notes []string `json:"notes"`
 	Count
 	// Logged429 is how many requests the log itself shows as rejected.
 	Logged429       int                   `json:"logged429"`
 	Unreadable      int                   `json:"unreadable"`
 	FirstUnreadable *accesslog.Unreadable `json:"firstUnreadable,omitempty"`
-	From            time.Time             `json:"from"`
-	To              time.Time             `json:"to"`
+	// Reasons counts the unreadable lines by why they are.
+	Reasons map[string]int `json:"unreadableReasons,omitempty"`
+	From    time.Time      `json:"from"`
+	To      time.Time      `json:"to"`
 
 	Policies []Policy `json:"policies"`
 	Routes   []Named  `json:"routes"`
@@ -65,7 +69,7 @@ type Peak struct {
 
 func (t *tally) report(summary accesslog.Summary, caveats []Caveat) *Report {
 	r := &Report{
-		Count: t.total, Logged429: t.logged429, Unreadable: summary.Unreadable, FirstUnreadable: summary.FirstUnreadable,
+		Count: t.total, Logged429: t.logged429, Unreadable: summary.Unreadable, FirstUnreadable: summary.FirstUnreadable, Reasons: summary.Reasons,
 		From: time.UnixMicro(t.from).UTC(), To: time.UnixMicro(t.now).UTC(), timeline: t.timeline,
 		Policies: []Policy{}, Routes: ranked(t.routes), Clients: t.mostAffected(),
 		NotJudged: slices.DeleteFunc(append([]Caveat{}, caveats...), func(d Caveat) bool { return d.needsUsers && t.sawUser }),
@@ -87,6 +91,11 @@ func (t *tally) mostAffected() []Named {
 	for user, count := range t.users {
 		if count.Rejected > 0 {
 			affected["user "+spell.Printable(fmt.Sprintf("%.80s", user))] = count
+		}
+	}
+	for host, count := range t.hosts {
+		if count.Rejected > 0 {
+			affected[host] = count
 		}
 	}
 	for address, count := range t.addresses {

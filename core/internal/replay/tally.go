@@ -28,15 +28,15 @@ func (c *Count) add(rejected bool) {
 type tally struct {
 	ipv6Prefix int
 
-	total     Count
-	logged429 int
-	from, now int64
-	sawUser   bool
-	timeline  timeline
-	policies  map[*rules.Policy]*policyTally
-	routes    map[string]*Count
-	users     map[string]*Count
-	addresses map[netip.Addr]*Count
+	total        Count
+	logged429    int
+	from, now    int64
+	sawUser      bool
+	timeline     timeline
+	policies     map[*rules.Policy]*policyTally
+	routes       map[string]*Count
+	users, hosts map[string]*Count
+	addresses    map[netip.Addr]*Count
 }
 
 // result is what became of one request.
@@ -44,10 +44,11 @@ type result struct {
 	now      int64
 	status   int
 	rejected bool
-	events   []decide.Event
-	// The client is the user, or else the address.
-	user    string
-	address netip.Addr
+	events   []decide.Check
+	route    string
+	// The client is the user, or else the host, or else the address.
+	user, host string
+	address    netip.Addr
 }
 
 type policyTally struct {
@@ -67,7 +68,7 @@ type demand struct {
 }
 
 func newTally(ipv6Prefix int) *tally {
-	return &tally{ipv6Prefix: ipv6Prefix, policies: map[*rules.Policy]*policyTally{}, routes: map[string]*Count{}, users: map[string]*Count{}, addresses: map[netip.Addr]*Count{}}
+	return &tally{ipv6Prefix: ipv6Prefix, policies: map[*rules.Policy]*policyTally{}, routes: map[string]*Count{}, users: map[string]*Count{}, hosts: map[string]*Count{}, addresses: map[netip.Addr]*Count{}}
 }
 
 // at returns the value for a key, which it adds if need be.
@@ -90,13 +91,10 @@ func (t *tally) add(r *result) {
 	t.total.add(r.rejected)
 	t.timeline.add(t.now/time.Second.Microseconds(), r.rejected)
 	t.sawUser = t.sawUser || r.user != ""
-	if len(r.events) == 0 {
-		return // no policy saw it
-	}
 	for i := range r.events {
-		t.addEvent(&r.events[i], r.status)
+		t.addEvent(&r.events[i], r.route, r.status)
 	}
-	at(t.routes, r.events[len(r.events)-1].Route).add(r.rejected)
+	at(t.routes, r.route).add(r.rejected)
 	t.client(r).add(r.rejected)
 }
 
@@ -106,6 +104,8 @@ func (t *tally) client(r *result) *Count {
 		return count
 	case r.user != "":
 		return at(t.users, strings.Clone(r.user)) // or the key keeps its whole line
+	case r.host != "":
+		return at(t.hosts, strings.Clone(r.host))
 	case r.address.Is6():
 		return at(t.addresses, netip.PrefixFrom(r.address, t.ipv6Prefix).Masked().Addr())
 	default:
@@ -113,13 +113,13 @@ func (t *tally) client(r *result) *Count {
 	}
 }
 
-func (t *tally) addEvent(e *decide.Event, status int) {
+func (t *tally) addEvent(e *decide.Check, route string, status int) {
 	p := t.policies[e.Tier.Policy]
 	if p == nil {
 		p = newPolicyTally(e)
 		t.policies[e.Tier.Policy] = p
 	}
-	at(p.routes, e.Route).add(e.Refuses())
+	at(p.routes, route).add(e.Refuses())
 	if e.Breach {
 		p.bans++
 	} else if e.Banned {
@@ -131,7 +131,7 @@ func (t *tally) addEvent(e *decide.Event, status int) {
 	}
 }
 
-func newPolicyTally(e *decide.Event) *policyTally {
+func newPolicyTally(e *decide.Check) *policyTally {
 	t := e.Tier
 	return &policyTally{
 		name: t.Policy.Name, limit: t.Rule.Limit, shadow: t.Policy.Shadow, routes: map[string]*Count{}, clients: map[uint64]*demand{},

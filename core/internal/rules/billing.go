@@ -23,28 +23,43 @@ const (
 type Calendar struct {
 	period.Period
 	Anchored bool
-	// current is the rule for the present window without an anchor.
-	current atomic.Pointer[algorithm.Rule]
+	// current is the latest rule without an anchor.
+	current atomic.Pointer[window]
 }
+
+// window is a calendar's rule for one anchor, until its period ends.
+type window struct {
+	calendar *Calendar
+	anchor   time.Time
+	rule     algorithm.Rule
+}
+
+// windows has the latest of many anchors, as a period's ends cost more than a decision.
+var windows [1 << 14]atomic.Pointer[window]
 
 // RuleFor returns the rule that a store counts by. now is called only for a calendar.
 func (t *Tier) RuleFor(anchor *time.Time, now func() int64) *algorithm.Rule {
-	c := t.Calendar
-	if c == nil {
+	if t.Calendar == nil {
 		return t.Counted
 	}
-	at, own := now(), c.Anchored && !anchor.IsZero()
-	if r := c.current.Load(); !own && r != nil && r.Ends[0] <= at && at < r.Ends[1] {
-		return r
-	}
-	r := *t.Counted
-	if own {
-		r.Ends = c.Ends(at, *anchor)
+	return t.ruleAt(*anchor, now())
+}
+
+func (t *Tier) ruleAt(anchor time.Time, now int64) *algorithm.Rule {
+	c := t.Calendar
+	latest := &c.current
+	if !c.Anchored || anchor.IsZero() {
+		anchor = time.Time{}
 	} else {
-		r.Ends = c.Ends(at, time.Time{})
-		c.current.Store(&r)
+		latest = &windows[(uint64(anchor.UnixMicro())+uint64(t.Rule.Limit)+t.Counter)*0x9e3779b97f4a7c15>>50]
 	}
-	return &r
+	w := latest.Load()
+	if w == nil || w.calendar != c || !w.anchor.Equal(anchor) || w.anchor.Location() != anchor.Location() || now < w.rule.Ends[0] || now >= w.rule.Ends[1] {
+		w = &window{c, anchor, *t.Counted}
+		w.rule.Ends = c.Ends(now, anchor)
+		latest.Store(w)
+	}
+	return &w.rule
 }
 
 // Crossed returns the percentages of notifyAt that a rise in use has reached.

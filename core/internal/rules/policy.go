@@ -130,9 +130,10 @@ func (p *Policy) Counts(status int) bool {
 	if len(p.Spec.CountStatus) == 0 {
 		return true
 	}
-	code := strconv.Itoa(status)
+	var space [20]byte
+	code := strconv.AppendInt(space[:0], int64(status), 10)
 	return slices.ContainsFunc(p.Spec.CountStatus, func(listed string) bool {
-		return listed == code || listed[0] == code[0] && listed[1] > '9' // a class, such as 4xx
+		return listed == string(code) || listed[0] == code[0] && listed[1] > '9' // a class, such as 4xx
 	})
 }
 
