@@ -76,14 +76,17 @@ soak: servers
 lint: $(LINT)
 	go vet -tags slow work
 	@set -e; for module in $(MODULES); do (cd $$module && GOWORK=off go mod tidy -diff); done
+	@before=$$(cksum go.work.sum); go doc core.Engine >/dev/null; go list -m all >/dev/null; \
+		[ "$$before" = "$$(cksum go.work.sum)" ] || { echo "go doc has changed go.work.sum; run make tidy" >&2; exit 1; }
 	$(LINT) run $(addsuffix /...,$(MODULES))
 
 $(LINT):
 	GOWORK=off GOBIN=$(dir $@) go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(GOLANGCI_LINT_VERSION)
 
-## tidy: bring every go.mod and go.sum up to date
+## tidy: bring every go.mod and go.sum up to date, and fill go.work.sum, so that no go command has to add to it
 tidy:
 	@set -e; for module in $(MODULES); do (cd $$module && GOWORK=off go mod tidy); done
+	rm -f go.work.sum && go mod download && go list -m all >/dev/null
 
 ## dist: the library's modules as a file proxy, at VERSION or else at one made of the time
 dist:

@@ -193,11 +193,14 @@ func TestALockFileDeletedInUse(t *testing.T) {
 	assert.Equal(t, []core.Outcome{core.Rejected}, first.outcomes(1, "ann", "p"))
 }
 
-// as runs a function with the rights of another user, who is in a further group.
-func as(t *testing.T, user, further int, run func()) {
+// common is a group that all users of a directory are in.
+const common = 61003
+
+// as runs a function with the rights of another user.
+func as(t *testing.T, user int, run func()) {
 	groups, err := syscall.Getgroups()
 	require.NoError(t, err)
-	require.NoError(t, errors.Join(syscall.Setgroups([]int{further}), syscall.Setegid(user), syscall.Seteuid(user)))
+	require.NoError(t, errors.Join(syscall.Setgroups([]int{common}), syscall.Setegid(user), syscall.Seteuid(user)))
 	defer func() {
 		require.NoError(t, errors.Join(syscall.Seteuid(0), syscall.Setegid(0), syscall.Setgroups(groups)))
 	}()
@@ -208,7 +211,7 @@ func TestTwoUsersShareALimitOrFailAtStartUp(t *testing.T) {
 	if os.Geteuid() != 0 {
 		t.Skip("only root can be two users")
 	}
-	const ann, bob, common = 61001, 61002, 61003
+	const ann, bob = 61001, 61002
 	defer syscall.Umask(syscall.Umask(0o007))
 	dir, err := os.MkdirTemp("", "kvstore") // t.TempDir is closed to other users
 	require.NoError(t, err)
@@ -217,21 +220,21 @@ func TestTwoUsersShareALimitOrFailAtStartUp(t *testing.T) {
 
 	var outcomes []core.Outcome
 	for _, user := range []int{ann, bob, ann, bob} {
-		as(t, user, common, func() { outcomes = append(outcomes, start(t, kvstore.Store{Dir: dir}).outcomes(1, "client", "p")...) })
+		as(t, user, func() { outcomes = append(outcomes, start(t, kvstore.Store{Dir: dir}).outcomes(1, "client", "p")...) })
 	}
 	assert.Equal(t, append(slices.Clip(twoThenRejected), core.Rejected), outcomes)
 
 	counter := glob(t, dir, "ratelimit-v1-*")[0]
 	var running service
-	as(t, ann, common, func() { running = start(t, kvstore.Store{Dir: dir}) })
+	as(t, ann, func() { running = start(t, kvstore.Store{Dir: dir}) })
 	require.NoError(t, os.Chown(counter, bob, bob)) // as the first release left it
-	as(t, ann, common, func() {
+	as(t, ann, func() {
 		assert.Equal(t, []core.Outcome{core.Unavailable}, running.outcomes(1, "client", "p"), "an unreadable counter is not an empty one")
 		_, err := core.New(core.Config{Default: core.Use("1/hour"), Store: kvstore.Store{Dir: dir}})
 		assert.ErrorContains(t, err, "start the service as the file's owner once")
 	})
 	for _, user := range []int{bob, ann} {
-		as(t, user, common, func() {
+		as(t, user, func() {
 			assert.Equal(t, []core.Outcome{core.Rejected}, start(t, kvstore.Store{Dir: dir}).outcomes(1, "client", "p"))
 		})
 	}

@@ -46,7 +46,7 @@ func TestPeriodsGoByRedissClock(t *testing.T) {
 		Now: func() int64 { return time.Now().UnixMicro() }, Logger: slog.New(slog.DiscardHandler), Algorithms: algorithm.Builtin(),
 	})
 	require.NoError(t, err)
-	defer counters.Close()
+	defer func() { require.NoError(t, counters.Close()) }()
 	const week = 7 * 24 * time.Hour
 	for counter, untilEnd := range []time.Duration{time.Minute, -time.Minute} {
 		anchor, p := time.Now().Add(untilEnd).UTC(), period.Period{Interval: week}

@@ -38,7 +38,7 @@ func TestThreeWorkersKeepToOneRate(t *testing.T) {
 	assert.EqualValues(t, 45, arrived.Load())
 
 	admin := redis.NewClient(&redis.Options{Addr: addr})
-	defer admin.Close()
+	defer func() { require.NoError(t, admin.Close()) }()
 	stats := regexp.MustCompile(`evalsha:calls=(\d+)`).FindStringSubmatch(admin.Info(t.Context(), "commandstats").Val())
 	require.NotNil(t, stats)
 	scripts, _ := strconv.Atoi(stats[1])

@@ -49,7 +49,7 @@ func (f policyFile) load(opts ...config.Option) (core.Config, error) {
 	cfg, err := config.Load(f.File, append(f.standIns(), opts...)...)
 	cfg.Logger = slog.New(slog.DiscardHandler)
 	if mistakes, ok := errors.AsType[core.Mistakes](err); ok && unknownName.MatchString(mistakes.Error()) {
-		err = errors.Join(err, errors.New(standInHint))
+		err = fmt.Errorf("%w\n%s", err, standInHint)
 	}
 	return cfg, err
 }

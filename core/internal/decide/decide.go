@@ -29,12 +29,7 @@ func (e *Engine) Decide(verb store.Verb, c *Client, limits []rules.Binding, look
 		}
 	}
 	call.complete(c.Mode)
-	var err error
-	if verb == store.Take && call.policies > 0 && (c.Mode == Waiting || c.Mode == InMiddleware && call.waits) {
-		err = takeInTurn(call, c.Mode)
-	} else {
-		err = call.attempt(verb)
-	}
+	err := call.run(verb, c.Mode)
 	if err == nil && call.formerly && verb == store.Take && migrate(e, c, limits, lookup, call) {
 		err = call.attempt(verb)
 	}
@@ -56,6 +51,14 @@ func (e *Engine) Decide(verb store.Verb, c *Client, limits []rules.Binding, look
 	}
 	report(e, c, d)
 	return nil
+}
+
+// run sends the call, through the queue if the request may wait.
+func (c *call) run(verb store.Verb, mode Mode) error {
+	if verb == store.Take && c.policies > 0 && (mode == Waiting || mode == InMiddleware && c.waits) {
+		return takeInTurn(c, mode)
+	}
+	return c.attempt(verb)
 }
 
 // prepare adds a policy's op to the call, unless the client skips the policy.

@@ -49,11 +49,12 @@ const (
 // may have to change.
 func keepOpen(d *Decision, c *Client, limits []rules.Binding, call *call) {
 	// Any charge of a Take may be cancelled. In memory, its check is enough for that.
-	all := (c.Mode == Taking || c.Mode == Waiting) && (d.engine.store.Memory == nil || call.failed || call.holds || d.engine.observer.Settlement != nil)
+	taken := c.Mode == Taking || c.Mode == Waiting
+	all := taken && (d.engine.store.Memory == nil || call.failed || call.holds || d.engine.observer.Settlement != nil)
 	for i := range limits {
 		if p := limits[i].Policy; p.Spec.Settle {
 			r := d.openReceipt(c.Context)
-			r.estimates, all = append(r.estimates, p), all || c.Mode == Taking || c.Mode == Waiting
+			r.estimates, all = append(r.estimates, p), all || taken
 		} else if p.Limiter != nil {
 			all = true
 		}
@@ -61,7 +62,7 @@ func keepOpen(d *Decision, c *Client, limits []rules.Binding, call *call) {
 	for i := range call.ops {
 		p := call.checks[i].Tier.Policy
 		forNow := provisional(c, p) && d.engine.mounts.AfterAuth.Load()
-		if all || p.Concurrent || forNow || p.Open && (c.Mode == InMiddleware || c.Mode == Replaying) {
+		if all || p.Concurrent || forNow || p.Open && !taken {
 			d.openReceipt(c.Context).add(call, i, d.Stage()+i, forNow)
 		}
 	}

@@ -209,8 +209,9 @@ func (w *waiter) join(asked bool) bool {
 	if asked {
 		first = w.forecast()
 	}
-	now, due := w.engine.now(), int64(0)
-	if w.place, due = w.engine.queue.Join(ch.Hash, w.ops[w.blocker].Rule, ch.Cost, now, w.deadlineOf(ch), first); w.place == nil {
+	now := w.engine.now()
+	place, due := w.engine.queue.Join(ch.Hash, w.ops[w.blocker].Rule, ch.Cost, now, w.deadlineOf(ch), first)
+	if w.place = place; place == nil {
 		w.turnAway(due - now)
 		w.allowForWaiting()
 	}

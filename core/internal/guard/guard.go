@@ -92,7 +92,8 @@ var epoch = time.Now()
 
 func (g *Store) call(ctx context.Context, verb store.Verb, ops []store.Op) error {
 	if g.Timed() {
-		defer func(started time.Duration) { g.Took(time.Since(epoch) - started) }(time.Since(epoch))
+		started := time.Since(epoch)
+		defer func() { g.Took(time.Since(epoch) - started) }()
 	}
 	return protect(ctx, g.Counters, verb, ops)
 }

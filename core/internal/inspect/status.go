@@ -102,7 +102,7 @@ func StatusOf(e *decide.Engine, c *decide.Client) (s Status, err error) {
 			s.Counters = append(s.Counters, CounterOf(c, u))
 		case !slices.Contains(shown, id):
 			counter := CounterOf(c, u)
-			err = counter.addPlans(e, *c, u)
+			err = addPlans(&counter, e, *c, u)
 			s.Counters, shown = append(s.Counters, counter), append(shown, id)
 		}
 	}
@@ -115,7 +115,7 @@ func CounterOf(c *decide.Client, u *Usage) Counter {
 }
 
 // addPlans reads the counter as each plan would.
-func (counter *Counter) addPlans(e *decide.Engine, c decide.Client, u *Usage) error {
+func addPlans(counter *Counter, e *decide.Engine, c decide.Client, u *Usage) error {
 	for _, plan := range append([]string{""}, slices.Sorted(maps.Keys(u.Tier.Policy.Spec.Plans))...) {
 		c.Identity.Plan = plan
 		counters, err := decide.CountersOf(e, &c, &u.binding, fromhttp.Lookup(c.HTTP))

@@ -172,11 +172,11 @@ func (t *Table) List(ctx context.Context) (all []*Override, err error) {
 // change gets there first, it calls edit again.
 func (t *Table) Change(ctx context.Context, edit func() ([]Override, error)) error {
 	return t.inTurn(ctx, func() error {
-		for attempt := time.Duration(1); ctx.Err() == nil; attempt++ {
+		for pause := time.Millisecond; ctx.Err() == nil; pause = min(2*pause, 50*time.Millisecond) {
 			if written, err := t.attempt(ctx, edit); written || err != nil {
 				return err
 			}
-			time.Sleep(rand.N(min(attempt, 50) * time.Millisecond))
+			time.Sleep(rand.N(pause))
 		}
 		return ctx.Err()
 	})

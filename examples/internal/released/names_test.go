@@ -118,7 +118,7 @@ var (
 		Collector(*core.Engine) prometheus.Collector
 	} = prommetrics.New()
 
-	_ func(legacy.RateLimit) core.Limiter                            = legacy.Adapt
+	_ func(legacy.RateLimit) core.Limiter                            = legacy.Adapt //nolint:staticcheck // it is released
 	_ func(legacy.EchoStore, func(core.Request) string) core.Limiter = legacy.FromEchoStore
 )
 
