@@ -154,8 +154,10 @@ func TestOpsSayWhetherARefundCanCome(t *testing.T) {
 	} {
 		var got []bool
 		cfg := parse(t, "default: "+c.list, c.opts...)
-		cfg.Logger, cfg.Store = new(testlog.Log).Logger(), hookedStore{hook: func(_ context.Context, _ store.Verb, ops []store.Op) error {
-			got = append(got, ops[0].Refundable)
+		cfg.Logger, cfg.Store = new(testlog.Log).Logger(), hookedStore{hook: func(_ context.Context, verb store.Verb, ops []store.Op) error {
+			if verb == store.Take {
+				got = append(got, ops[0].Refundable)
+			}
 			return nil
 		}}
 		if c.authenticated {

@@ -43,7 +43,7 @@ func eachBlock(t *testing.T, language string, visit func(t *testing.T, code stri
 func TestYAMLLoadsWithoutWarnings(t *testing.T) {
 	own := core.LimiterFunc(func(core.Request) (core.Verdict, error) { return core.Verdict{}, nil })
 	eachBlock(t, "yaml", func(t *testing.T, code string) {
-		cfg, err := config.Parse("limits.yaml", []byte(code), config.Offline(), config.WithLimiter("old", own), config.WithLimiter("inFlight", own))
+		cfg, err := config.Parse("limits.yaml", []byte(code), config.Offline(), config.WithLimiter("old", own), config.WithLimiter("backlog", own))
 		require.NoError(t, err)
 		warnings, _ := cfg.Check()
 		assert.Empty(t, warnings)

@@ -27,6 +27,9 @@ import (
 	_ "github.com/go-chi/chi/v5"
 	_ "github.com/labstack/echo-jwt/v4"
 
+	_ "go.opentelemetry.io/otel"
+
+	_ "github.com/ratelimit/ratelimit/core/admin"
 	_ "github.com/ratelimit/ratelimit/core/limittest"
 	_ "github.com/ratelimit/ratelimit/core/otelmetrics"
 	_ "github.com/ratelimit/ratelimit/core/prommetrics"

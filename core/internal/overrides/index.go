@@ -10,8 +10,8 @@ import (
 	"sync/atomic"
 )
 
-// bitsPerTarget makes about one look-up in this many take the lock in vain.
-const bitsPerTarget = 64
+// bitsPerTarget makes at most one look-up in this many take the lock in vain. More would not fit the cache.
+const bitsPerTarget = 16
 
 var seed = maphash.MakeSeed()
 
