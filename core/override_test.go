@@ -24,6 +24,7 @@ policies:
   monthly: {rate: 9/month, key: "attr:org", anchored: true}
   bucket: {rate: 1/second, key: identity, algorithm: token-bucket}
   streams: {concurrent: 1, key: identity}
+  tokens: {rate: 600/hour, key: identity, cost: 100}
   all: {rate: 1/hour, key: global}`
 
 func TestChangesThatAreRefused(t *testing.T) {
@@ -37,6 +38,8 @@ func TestChangesThatAreRefused(t *testing.T) {
 		"no client was named":    {e.Block, core.Override{For: time.Hour}},
 		"more than one client":   {e.Block, core.Override{Identity: "ann", Attr: "org=acme", For: time.Hour}},
 		"say how long it lasts":  {e.Block, core.Override{Identity: "ann"}},
+		`did you mean "org"?`:    {e.Block, core.Override{Attr: "orgg=acme", For: time.Hour}},
+		"could never fit":        {e.Override, core.Override{Policy: "tokens", Identity: "ann", Rate: "50/hour", For: time.Hour}},
 		"as in org=acme":         {e.Block, core.Override{Attr: "acme", For: time.Hour}},
 		`did you mean "daily"?`:  {e.Override, core.Override{Policy: "dayly", Identity: "ann", Rate: "5/day", For: time.Hour}},
 		"no such interval":       {e.Override, core.Override{Policy: "daily", Identity: "ann", Rate: "5/hour", For: time.Hour}},
@@ -83,11 +86,14 @@ func TestAGrantEndsWithItsAnchoredPeriod(t *testing.T) {
 	s := serve(t, parse(t, operated))
 	acme := core.Subject{Identity: core.Identity{Attrs: map[string]string{"org": "acme"}, Anchor: s.Clock.Now().Add(8 * time.Hour)}}
 	s.Exhaust(acme, "monthly")
-	o, err := s.Engine.Grant(t.Context(), core.Override{Policy: "monthly", Attr: "org=acme", Units: 500})
+	o, err := s.Engine.Grant(t.Context(), core.Override{Policy: "monthly", Attr: "org=acme", Units: 500, Anchor: s.Clock.Now().Add(time.Hour)}) // a wrong one
 	require.NoError(t, err)
 	assert.Equal(t, 8*time.Hour, o.Until.Sub(o.Since))
 	assert.EqualValues(t, 500, left(t, s.Engine, acme, "monthly"))
-	s.Clock.Advance(8 * time.Hour)
+	s.Clock.Advance(time.Hour)
+	acme.Identity.Anchor = s.Clock.Now()
+	assert.EqualValues(t, 500, left(t, s.Engine, acme, "monthly"), "an upgrade leaves the window open")
+	s.Clock.Advance(7 * time.Hour)
 	assert.EqualValues(t, 9, left(t, s.Engine, acme, "monthly"))
 }
 
@@ -104,6 +110,32 @@ func TestOpenChargesAreNoBreach(t *testing.T) {
 	close(leave)
 	wg.Wait()
 	assert.Equal(t, 200, get(s, "/").Code)
+}
+
+func TestAChargeThatOutlastsItsWindowStopsNoBan(t *testing.T) {
+	s := serve(t, parse(t, "default: [{rate: 2/minute, countStatus: 401, wait: 1ms, ban: 1h}]"))
+	s.handle(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if w.WriteHeader(http.StatusUnauthorized); r.URL.Path == "/stalls" {
+			s.Clock.Advance(time.Minute)
+			assert.Equal(t, []int{401, 401}, codes(s, 2, "/"))
+			assert.Eventually(t, func() bool { return get(s, "/").Header().Get("Retry-After") == "3600" }, 20*time.Second, time.Millisecond)
+		}
+	}))
+	get(s, "/stalls")
+}
+
+func TestABlockReachesAWaiter(t *testing.T) {
+	s, blocked := serve(t, parse(t, operated)), make(chan bool)
+	s.Exhaust(user("ann"), "bucket")
+	go func() {
+		d, _ := s.Engine.Wait(t.Context(), user("ann"), "bucket")
+		blocked <- d.Blocked()
+	}()
+	s.asleep(t, 1)
+	_, err := s.Engine.Block(t.Context(), core.Override{Identity: "ann", For: time.Hour})
+	require.NoError(t, err)
+	s.Clock.Advance(time.Second)
+	assert.True(t, <-blocked)
 }
 
 func TestABanOutlastsAnOutage(t *testing.T) {

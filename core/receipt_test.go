@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"net/http"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -119,20 +120,21 @@ func TestAFailedAdjustment(t *testing.T) {
 		{core.FailAllow, errors.New("down"), 30, 0},
 		{core.FailAllow, store.ErrFull, 30, 20},
 	} {
-		var failure error
+		var failure atomic.Pointer[error] // open charges are released in the background
+		failure.Store(new(error))
 		var log testlog.Log
 		cfg := parse(t, "{policies: {p: {rate: 100/hour, key: global, cost: 10, settle: true, countStatus: 401}}, default: p}")
 		cfg.OnStoreFailure, cfg.Logger = c.mode, log.Logger()
-		cfg.Store = hookedStore{hook: func(context.Context, store.Verb, []store.Op) error { return failure }}
+		cfg.Store = hookedStore{hook: func(context.Context, store.Verb, []store.Op) error { return *failure.Load() }}
 		e := start(t, cfg)
 		get(before(e, http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) {
-			failure = c.cause
+			failure.Store(&c.cause)
 			assert.Error(t, adapter.Settle(r, c.total))
 		})), "/")
 		assert.Equal(t, c.total > 0, log.Count("a refund failed") == 1)
-		failure = store.ErrFull
+		failure.Store(&store.ErrFull)
 		assert.Equal(t, 90-c.local, left(t, e, everyone, "p"), "%+v", c)
-		failure = nil
+		failure.Store(new(error))
 		assert.EqualValues(t, 90, left(t, e, everyone, "p"), "the estimate stands")
 	}
 }

@@ -117,6 +117,7 @@ func TestWaitingExtendsNoElasticWindow(t *testing.T) {
 	s.asleep(t, 1)
 	s.Clock.Advance(6 * time.Second)
 	assert.Equal(t, 200, <-code)
+	assert.Equal(t, "2", get(s, "/").Header().Get("Retry-After"), "from then on a retry would be held")
 }
 
 func TestAWaiterGetsAFreedSlot(t *testing.T) {

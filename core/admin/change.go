@@ -90,6 +90,9 @@ func (req *request) override() (o overrides.Override, err error) {
 		o.Identity = value
 	case "attr":
 		o.Attr = value
+	case "":
+	default:
+		err = fmt.Errorf("%.80q is not a client; write ip=198.51.100.7, identity=ann or attr=org=acme", by)
 	}
 	if text := get("for"); text != "" && err == nil {
 		o.For, err = rate.ParseInterval(text)

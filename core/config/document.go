@@ -30,7 +30,7 @@ func (d *decoder) document(data []byte) (root value, ok bool) {
 			break
 		}
 		if syntax, ok := errors.AsType[*yaml.LoadError](err); ok {
-			return refuse(syntax.Mark.Line, "not valid YAML: "+syntax.Message+"; check the indentation (spaces only), and quote text that has {, : or #")
+			return refuse(syntax.Mark.Line, "not valid YAML: "+syntax.Message+"; check the indentation (spaces only), and quote text that has {, : or #, as in \"${URL}\"")
 		}
 		if err != nil {
 			return refuse(0, "not valid YAML: "+err.Error())

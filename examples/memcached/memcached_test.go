@@ -50,7 +50,6 @@ func TestAQuotaOfNinetyDaysAcrossProcesses(t *testing.T) {
 	assert.Len(t, responses[429], 37)
 
 	daemon.Kill()
-	res := e2e.Get(t, urls[0])
-	assert.Equal(t, 200, res.Status)
-	assert.Empty(t, res.Header.Get("RateLimit"), "the cache's error is an outage")
+	assert.Equal(t, 429, e2e.Get(t, urls[0]).Status, "an outage earns no fresh quota")
+	assert.Equal(t, 200, e2e.Get(t, e2e.Start(t, program, args...)).Status, "a process that knows nothing counts by itself")
 }

@@ -49,8 +49,13 @@ func run() error {
 	if err != nil {
 		return err
 	}
-	return demo.Run(cfg, a.routes, fmt.Sprintf("TOKEN=%s\n", token)+`curl -i -H "Authorization: Bearer $TOKEN" %[1]s/api/items
+	other, err := a.sign(core.Identity{ID: "bob", Plan: "enterprise", Attrs: map[string]string{"org": "globex"}})
+	if err != nil {
+		return err
+	}
+	return demo.Run(cfg, a.routes, fmt.Sprintf("TOKEN=%s\nENTERPRISE=%s\n", token, other)+`curl -i -H "Authorization: Bearer $TOKEN" %[1]s/api/items
 curl -H "Authorization: Bearer $TOKEN" %[1]s/usage
+curl -H "Authorization: Bearer $ENTERPRISE" %[1]s/usage
 curl %[1]s/metrics`)
 }
 

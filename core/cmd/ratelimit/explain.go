@@ -42,7 +42,14 @@ func (c *explainCommand) Run(out output) error {
 	if err != nil {
 		return err
 	}
-	return show(out, x, func(w io.Writer) { printExplanation(w, &x) })
+	return show(out, x, func(w io.Writer) {
+		printExplanation(w, &x)
+		row(w)
+		if note := inspect.UnknownPlan((*decide.Engine)(engine).Rules(), c.Plan); note != "" {
+			row(w, note)
+		}
+		row(w, "This is the file alone; status shows a client's use, blocks, overrides and bans.")
+	})
 }
 
 func printExplanation(w io.Writer, x *inspect.Explanation) {

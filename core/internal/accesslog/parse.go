@@ -90,7 +90,7 @@ func (p *parser) parseKnown(line string, e *Entry) error {
 		return parseJSON(line, e)
 	case strings.HasPrefix(line, "[GIN] "):
 		return p.parseGin(line, e)
-	case line == "", strings.HasPrefix(line, "[GIN-debug]"), strings.HasPrefix(line, "Error #"): // the latter follow a request of Gin's
+	case line == "", line[0] > ':' && ginsOther.MatchString(line), strings.HasPrefix(line, "- using "):
 		return errNoRequest
 	case strings.HasPrefix(line, "time="), len(line) > 20 && line[4] == '/' && line[7] == '/':
 		return p.parseSlog(line, e)
@@ -155,6 +155,9 @@ func (e *Entry) checkPeer() bool {
 	e.Named = true
 	return hostName.MatchString(e.Peer)
 }
+
+// ginsOther is what else Gin writes: at start-up, and the errors of a request.
+var ginsOther = regexp.MustCompile(`^(\[GIN-debug\]|Error #|Please check https://)`)
 
 var hostName = regexp.MustCompile(`^(?i:localhost|([a-z0-9_-]+\.)+[a-z][a-z0-9-]*)$`)
 

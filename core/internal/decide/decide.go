@@ -1,6 +1,7 @@
 package decide
 
 import (
+	"errors"
 	"log/slog"
 	"slices"
 	"time"
@@ -29,34 +30,45 @@ func (e *Engine) Decide(verb store.Verb, c *Client, limits []rules.Binding, look
 		}
 	}
 	call.complete(c.Mode)
-	err := call.run(verb, c.Mode)
+	err := call.run(verb, c)
+	if errors.Is(err, errOverridden) {
+		if e.Screen(verb, c, d) {
+			return nil
+		}
+		return e.Decide(verb, c, limits, lookup, d)
+	}
 	if err == nil && call.formerly && verb == store.Take && migrate(e, c, limits, lookup, call) {
 		err = call.attempt(verb)
 	}
 	if err != nil {
 		return err
 	}
-	if verb == store.Take && c.Mode != Waiting {
-		call.punish()
+	return call.finish(verb, c, limits, d)
+}
+
+// finish makes a decision of the store's answers.
+func (c *call) finish(verb store.Verb, client *Client, limits []rules.Binding, d *Decision) error {
+	if verb == store.Take && client.Mode != Waiting {
+		c.punish()
 	}
-	call.record(d)
+	c.record(d)
 	if d.conclude(); verb == store.Peek {
 		return nil
 	}
 	if d.Allows() {
-		keepOpen(d, c, limits, call)
-		if err := askLimiters(e, c, limits, d); err != nil {
+		keepOpen(d, client, limits, c)
+		if err := askLimiters(c.engine, client, limits, d); err != nil {
 			return err
 		}
 	}
-	report(e, c, d)
+	report(c.engine, client, d)
 	return nil
 }
 
 // run sends the call, through the queue if the request may wait.
-func (c *call) run(verb store.Verb, mode Mode) error {
-	if verb == store.Take && c.policies > 0 && (mode == Waiting || mode == InMiddleware && c.waits) {
-		return takeInTurn(c, mode)
+func (c *call) run(verb store.Verb, client *Client) error {
+	if verb == store.Take && c.policies > 0 && (client.Mode == Waiting || client.Mode == InMiddleware && c.waits) {
+		return takeInTurn(c, client)
 	}
 	return c.attempt(verb)
 }

@@ -2,7 +2,10 @@ package decide
 
 import (
 	"context"
+	"slices"
 	"time"
+
+	"github.com/jonboulle/clockwork"
 
 	"github.com/ratelimit/ratelimit/core/algorithm"
 	"github.com/ratelimit/ratelimit/core/internal/guard"
@@ -32,6 +35,8 @@ type hold struct {
 	source     Source
 	marker     bool
 	claim      lease.Claim
+	// expiry frees a marker whose charge can no longer come back. It may be nil.
+	expiry clockwork.Timer
 }
 
 func (c *call) addMarker(of int) {
@@ -49,7 +54,7 @@ func (c *call) attempt(verb store.Verb) error {
 		return c.send(verb)
 	}
 	err := c.sendHolding(verb)
-	if err == nil && c.engine.store.Memory == nil && !c.failed && c.awaitFreed() {
+	if err == nil && c.engine.store.Memory == nil && c.awaitFreed() {
 		err = c.sendHolding(verb)
 	}
 	return err
@@ -68,7 +73,7 @@ func (c *call) sendHolding(verb store.Verb) error {
 	for i := range c.ops {
 		if ch := &c.checks[i]; shared && c.isHeld(i) {
 			held := charged && ch.state == admitted
-			if c.claims[i].End(held, ch.Source == FromStore, c.failed && verb == store.Take); held && ch.Source == FromStore {
+			if c.claims[i].End(held, ch.Source == FromStore); held && ch.Source == FromStore {
 				c.holdAt(i).count(c.ctx, e.local.Store, 1) // an outage starts from what this process holds
 			}
 		}
@@ -84,7 +89,7 @@ func (c *call) sendHolding(verb store.Verb) error {
 
 func (c *call) awaitFreed() (waited bool) {
 	for i := range c.ops {
-		if ch := &c.checks[c.owner(i)]; c.claims[i].Early && ch.Pending && ch.Violated() {
+		if ch := &c.checks[c.owner(i)]; c.claims[i].Early && ch.Source == FromStore && ch.Pending && ch.Violated() {
 			c.engine.leases.AwaitFreed(&c.ops[i])
 			waited = true
 		}
@@ -96,6 +101,27 @@ func (c *call) awaitFreed() (waited bool) {
 func (c *call) holdAt(i int) hold {
 	op, ch := &c.ops[i], &c.checks[i]
 	return hold{tier: ch.Tier, hash: keyhash.Of(op.Counter, op.Key), cost: op.Cost, line: c.checks[c.owner(i)].Hash, source: ch.Source, marker: i >= c.firstMarker, claim: c.claims[i]}
+}
+
+// expireMarkers ends each marker with its charge's window. A request that outlasts that
+// must not make others in later windows hope for its units.
+func (r *Receipt) expireMarkers(c *call) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	for i := range r.holds {
+		h := &r.holds[i]
+		of := slices.IndexFunc(c.checks[:c.policies], func(ch Check) bool { return ch.Hash == h.line })
+		if !h.marker || of < 0 || h.tier.Rule.Algorithm.HasBurst { // a bucket takes tokens back at any time
+			continue
+		}
+		hash, lasts := h.hash, h.tier.Rule.Interval
+		if a := h.tier.Rule.Algorithm; a == algorithm.FixedWindow || a.HasLockout {
+			lasts = c.checks[of].Reset
+		}
+		h.expiry = r.engine.clock.AfterFunc(time.Duration(lasts)*time.Microsecond, func() {
+			r.free(func(h hold) bool { return h.hash == hash })
+		})
+	}
 }
 
 func (h hold) part() Part {
@@ -118,6 +144,9 @@ func (h hold) count(ctx context.Context, in *guard.Store, sign int64) {
 
 // free gives a hold back, without waiting for a shared store.
 func (h hold) free(ctx context.Context, e *Engine) {
+	if h.expiry != nil {
+		h.expiry.Stop()
+	}
 	shared := e.store.Memory == nil
 	if shared || h.source == FromLocal || !e.store.Healthy() {
 		h.count(ctx, e.local.Store, -1)

@@ -22,9 +22,11 @@ func (c *call) storeFailed(verb store.Verb) error {
 			return err
 		}
 		if verb == store.Take && len(remote) > 0 && c.ask(FromLocal, store.Peek, local) && c.violated(local) {
-			verb = store.Peek
-			c.ask(FromLocal, store.Take, local) // for its penalties
-			local = local[:0]
+			if c.ask(FromLocal, store.Take, local); c.violated(local) { // for its penalties
+				verb, local = store.Peek, local[:0]
+			} else {
+				c.undo(local) // there is room by now
+			}
 		}
 	}
 	if c.violated(remote) {
@@ -44,6 +46,9 @@ func (c *call) storeFailed(verb store.Verb) error {
 func (c *call) sortOut(remote, local []int) (_, _ []int, err error) {
 	failed := slices.DeleteFunc(slices.Clone(remote), func(i int) bool { return c.ops[i].Err == nil })
 	cause := c.ops[failed[0]].Err
+	for i := 0; len(c.claims) > 0 && i < len(failed); i++ {
+		c.claims[failed[i]].Doubtful = true
+	}
 	switch {
 	case errors.Is(cause, store.ErrBug):
 		// A bug changes no counter, so we can see whether a shadow was to blame.

@@ -5,6 +5,7 @@ import (
 	"log/slog"
 	"os"
 	"slices"
+	"time"
 
 	"github.com/ratelimit/ratelimit/core/internal/overrides"
 	"github.com/ratelimit/ratelimit/core/internal/rules"
@@ -81,8 +82,7 @@ func (e *Engine) tierOf(c *Client, b *rules.Binding) (t *rules.Tier, err error) 
 	}
 	var units int64
 	for _, o := range c.overrides {
-		if t != nil && o.Kind == overrides.Grant && o.Policy == p.Name && o.Interval.Microseconds() == t.Rule.Interval &&
-			(c.Identity.Anchor.IsZero() || t.RuleFor(&c.Identity.Anchor, e.now).Ends[0] <= o.Since.UnixMicro()) { // a new anchor may have ended its window early
+		if t != nil && o.Kind == overrides.Grant && o.Policy == p.Name && o.Interval.Microseconds() == t.Rule.Interval && !e.outlived(o, t, &c.Identity.Anchor) {
 			units += o.Units
 		}
 	}
@@ -90,4 +90,14 @@ func (e *Engine) tierOf(c *Client, b *rules.Binding) (t *rules.Tier, err error) 
 		t = t.Plus(units)
 	}
 	return t, nil
+}
+
+// outlived reports whether a new anchor has ended a grant's window early. One that
+// was set to the present, as at an upgrade, leaves the window open.
+func (e *Engine) outlived(grant *overrides.Override, t *rules.Tier, anchor *time.Time) bool {
+	if anchor.IsZero() {
+		return false
+	}
+	began := t.RuleFor(anchor, e.now).Ends[0]
+	return began > grant.Since.UnixMicro() && began != anchor.UnixMicro()
 }

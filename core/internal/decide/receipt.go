@@ -66,6 +66,9 @@ func keepOpen(d *Decision, c *Client, limits []rules.Binding, call *call) {
 			d.openReceipt(c.Context).add(call, i, d.Stage()+i, forNow)
 		}
 	}
+	if d.receipt != nil && len(call.ops) > call.firstMarker {
+		d.receipt.expireMarkers(call)
+	}
 	if o := &d.engine.observer; d.receipt != nil && (o.Settlement != nil || o.Threshold != nil) {
 		origin := c.origin()
 		d.receipt.origin = &origin

@@ -1,6 +1,7 @@
 package decide
 
 import (
+	"errors"
 	"math"
 	"slices"
 	"time"
@@ -25,6 +26,9 @@ const (
 	farStore = 5 * time.Millisecond
 )
 
+// errOverridden says that a request has to start again, as its terms changed while it waited.
+var errOverridden = errors.New("the overrides have changed")
+
 // waiter takes a call through the queue.
 type waiter struct {
 	*call
@@ -42,8 +46,8 @@ type waiter struct {
 }
 
 // takeInTurn is attempt for a request that may wait.
-func takeInTurn(c *call, mode Mode) error {
-	w := waiter{call: c, mode: mode, began: c.engine.now(), beganReally: time.Now(), limit: math.MaxInt64, poll: firstPoll}
+func takeInTurn(c *call, client *Client) error {
+	w := waiter{call: c, mode: client.Mode, began: c.engine.now(), beganReally: time.Now(), limit: math.MaxInt64, poll: firstPoll}
 	if deadline, ok := c.ctx.Deadline(); ok {
 		w.limit = w.began + time.Until(deadline).Microseconds()
 	}
@@ -60,6 +64,10 @@ func takeInTurn(c *call, mode Mode) error {
 		if !w.join(asks) || !w.sleep() {
 			return nil
 		}
+		if known := client.overrides; !slices.Equal(known, c.engine.FindOverrides(client)) {
+			w.leave(1)
+			return errOverridden
+		}
 		asks = true
 	}
 	if err != nil || !stretches || w.passed() || w.ctx.Err() != nil {
@@ -68,7 +76,9 @@ func takeInTurn(c *call, mode Mode) error {
 	for i := range w.policies { // this one is a rejection
 		w.ops[i].Rule = w.checks[i].Tier.RuleFor(&w.anchor, w.engine.now)
 	}
-	return w.attempt(store.Take)
+	err = w.attempt(store.Take)
+	w.allowForWaiting()
+	return err
 }
 
 // withoutPenalties keeps asking from stretching a window, and reports whether one could be.

@@ -82,15 +82,7 @@ func StatusOf(e *decide.Engine, c *decide.Client) (s Status, err error) {
 	for _, p := range unknown {
 		s.LeftOut[p.Name] = keyOf(p)
 	}
-	plans := map[string]bool{}
-	for p := range c.Rules.Policies() {
-		for plan := range p.Spec.Plans {
-			plans[plan] = true
-		}
-	}
-	if plan := c.Identity.Plan; plan != "" && !plans[plan] && len(plans) > 0 {
-		s.Note = fmt.Sprintf("No policy names the plan %.80q, so each is shown; %s", plan, spell.Fix(plan, slices.Collect(maps.Keys(plans))))
-	}
+	s.Note = UnknownPlan(c.Rules, c.Identity.Plan)
 	var shown []string
 	for i := 0; err == nil && i < len(found); i++ {
 		u := &found[i]
@@ -98,7 +90,7 @@ func StatusOf(e *decide.Engine, c *decide.Client) (s Status, err error) {
 		case u.standIn && !u.InUse():
 			s.LeftOut[p.Name] = keyOf(p)
 		case !u.InUse() && !u.expected:
-		case len(p.Spec.Plans) == 0 || plans[c.Identity.Plan]:
+		case len(p.Spec.Plans) == 0 || c.Identity.Plan != "" && s.Note == "":
 			s.Counters = append(s.Counters, CounterOf(c, u))
 		case !slices.Contains(shown, id):
 			counter := CounterOf(c, u)
@@ -107,6 +99,14 @@ func StatusOf(e *decide.Engine, c *decide.Client) (s Status, err error) {
 		}
 	}
 	return s, err
+}
+
+// UnknownPlan returns a note if the rules have plans, and not this one.
+func UnknownPlan(set *rules.Set, plan string) string {
+	if plans := set.Plans(); plan != "" && len(plans) > 0 && !slices.Contains(plans, plan) {
+		return fmt.Sprintf("No policy names the plan %.80q, so such a client has each policy's own rate; if it is misspelt, %s", plan, spell.Fix(plan, plans))
+	}
+	return ""
 }
 
 // CounterOf describes a counter on the plan that it was read by.

@@ -39,6 +39,8 @@ func ParsePart(text string) (Part, error) {
 	kind, name, _ := strings.Cut(text, ":")
 	i := slices.Index(kinds, strings.ToLower(strings.TrimSpace(kind)))
 	switch p := (Part{Kind(i), strings.TrimSpace(name)}); {
+	case i < 0 && spell.Nearest(kind, kinds) == "":
+		return Part{}, fmt.Errorf("unknown key %.80q; for an attribute of the identity write attr:name, or %s", text, spell.Fix(kind, kinds))
 	case i < 0:
 		return Part{}, fmt.Errorf("unknown key %.80q; %s", text, spell.Fix(kind, kinds))
 	case p.Kind >= Attr && p.Name == "":

@@ -66,6 +66,8 @@ type Claim struct {
 	holder, cost int64
 	// Early says that the store had yet to learn of something that this process had freed.
 	Early bool
+	// Doubtful is for the caller to set if the op failed, as the store may have its units all the same.
+	Doubtful bool
 }
 
 // NewTable returns an empty table, which runs no goroutine until something is held.
@@ -85,12 +87,11 @@ func (t *Table) Begin(op *store.Op) Claim {
 	}
 	op.Rule = Shared(op.Rule, c.holder)
 	c.op.Rule, c.asking, c.asked = op.Rule, c.asking+op.Cost, c.asked+op.Cost
-	return Claim{t, c, c.holder, op.Cost, c.overstated()}
+	return Claim{t, c, c.holder, op.Cost, c.overstated(), false}
 }
 
-// End notes whether the request holds its units, whether the store has them, and
-// whether it may have them unknown to us.
-func (cl Claim) End(held, stored, doubtful bool) {
+// End notes whether the request holds its units, and whether the store has them.
+func (cl Claim) End(held, stored bool) {
 	t, c := cl.table, cl.counter
 	t.mu.Lock()
 	defer t.mu.Unlock()
@@ -102,7 +103,7 @@ func (cl Claim) End(held, stored, doubtful bool) {
 	}
 	switch {
 	case cl.holder != c.holder:
-	case doubtful:
+	case cl.Doubtful:
 		t.abandon(c)
 	case held && stored:
 		c.stored += cl.cost
@@ -188,7 +189,10 @@ func (t *Table) abandon(c *counter) {
 		c.abandoned, c.owed = c.holder, c.stored > 0
 	}
 	t.holder++
-	c.holder, c.stored, c.renewAt = t.holder, 0, t.clock.Now().Add(lookEvery)
+	c.holder, c.stored = t.holder, 0
+	if soon := t.clock.Now().Add(lookEvery); c.renewAt.After(soon) || c.sending != nil { // else requests could put it off for good
+		c.renewAt = soon
+	}
 }
 
 func (t *Table) dropIfIdle(c *counter) bool {

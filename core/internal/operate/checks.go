@@ -57,7 +57,7 @@ func checkBlock(set *rules.Set, o *overrides.Override) error {
 	case o.Target() == overrides.Target{}:
 		return errNoClient
 	case !o.IP.IsValid():
-		return nil
+		return checkAttr(set, o)
 	case o.IP.Bits() < widestIPv4 || o.IP.Addr().Is6() && o.IP.Bits() < widestIPv6:
 		return fmt.Errorf("%s is much of the internet; block at most a /%d, or in IPv6 a /%d", o.IP, widestIPv4, widestIPv6)
 	case set.Resolver.Proxies.Overlaps(o.IP):
@@ -93,8 +93,31 @@ func checkRate(set *rules.Set, o *overrides.Override) error {
 	case strings.TrimSpace(o.Rate) == "":
 		return errors.New("the rate is missing; give one, as in 5000/day, or off")
 	}
-	_, err = set.Overridden(p, o.Rate, false)
-	return err
+	t, err := set.Overridden(p, o.Rate, false)
+	if t != nil && err == nil && t.Counted.Capacity < p.Spec.Cost {
+		return fmt.Errorf("a request costs %d under %q, and so could never fit in %s; use a higher rate, or block the client", p.Spec.Cost, p.Name, o.Rate)
+	}
+	if err != nil {
+		return err
+	}
+	return checkAttr(set, o)
+}
+
+// checkAttr catches a misspelt name. Any other may be one that only the application knows.
+func checkAttr(set *rules.Set, o *overrides.Override) error {
+	var known []string
+	for p := range set.Policies() {
+		for _, part := range p.Key {
+			if part.Kind == key.Attr {
+				known = append(known, part.Name)
+			}
+		}
+	}
+	name := o.Target().Attr
+	if nearest := spell.Nearest(name, known); name != "" && nearest != "" && !slices.Contains(known, name) && strings.EqualFold(name[:1], nearest[:1]) {
+		return fmt.Errorf("no policy counts by the attribute %.80q; did you mean %q?", name, nearest)
+	}
+	return nil
 }
 
 // ownsCounter reports whether the target is exactly those who spend one counter.
@@ -132,11 +155,14 @@ func prepareGrant(ctx context.Context, e *decide.Engine, o *overrides.Override) 
 	}
 	c := decide.Client{
 		Context: ctx, Rules: set, Endpoint: rules.NoEndpoint, Addr: t.IP.Addr(), Identified: true,
-		Identity: rules.Identity{ID: t.Identity, Attrs: map[string]string{t.Attr: t.AttrValue}, Plan: o.Plan, Anchor: o.Anchor},
+		Identity: rules.Identity{ID: t.Identity, Attrs: map[string]string{t.Attr: t.AttrValue}, Plan: o.Plan},
 	}
 	window, err := currentWindow(e, &c, p)
 	if err != nil {
 		return err
+	}
+	if window.Used() == 0 { // else the store knows best when it ends
+		c.Identity.Anchor = o.Anchor
 	}
 	o.Interval, o.Until = time.Duration(window.Tier.Rule.Interval)*time.Microsecond, o.Since.Add(time.Duration(window.Reset)*time.Microsecond)
 	if end := decide.PeriodEnd(&c, &window); !end.IsZero() {

@@ -80,6 +80,12 @@ func Run(cfg core.Config, plan string, logs []accesslog.Source, format accesslog
 	}
 	report := tally.report(summary, caveatsOf(p.rules))
 	report.Notes = p.doubts.notes(report.Requests, &summary)
+	for policy := range p.rules.Policies() {
+		if len(policy.Spec.CountStatus) > 0 && report.Logged429 > 0 && !policy.Counts(http.StatusTooManyRequests) {
+			report.NotJudged = append(report.NotJudged, Caveat{Policy: policy.Name,
+				Reason: "in part: a log does not show what its requests with status 429 would have got, so they are not counted"})
+		}
+	}
 	return report, nil
 }
 

@@ -98,6 +98,15 @@ func (s *Set) Policies() iter.Seq[*Policy] {
 	}
 }
 
+// Plans returns the names of all plans, in order.
+func (s *Set) Plans() (names []string) {
+	for p := range s.Policies() {
+		names = slices.AppendSeq(names, maps.Keys(p.Spec.Plans))
+	}
+	slices.Sort(names)
+	return slices.Compact(names)
+}
+
 // LimitList compiles the arguments of Limit.
 func (s *Set) LimitList(entries []string) ([]Binding, error) {
 	return s.listInCode("Limit", entries, site{id: "Limit", perEndpoint: true})

@@ -58,6 +58,13 @@ func (s *Set) Warnings() (ms Mistakes) {
 	if s.Spec.ClientIPHeader != "" && len(s.Spec.TrustedProxies) == 0 {
 		ms.add(place{"clientIPHeader"}, "the header is never read, as no proxy is trusted; list yours in trustedProxies")
 	}
+	spellings := map[string]string{}
+	for _, plan := range s.Plans() {
+		if other, taken := spellings[strings.ToLower(plan)]; taken {
+			ms.add(place{"policies"}, "the plans %q and %q differ only in case, and a client is on one at most; spell them alike", other, plan)
+		}
+		spellings[strings.ToLower(plan)] = plan
+	}
 	for p := range s.Policies() {
 		warnOfPolicy(&ms, p)
 	}
