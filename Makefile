@@ -76,7 +76,7 @@ soak: servers
 lint: $(LINT)
 	go vet -tags slow work
 	@set -e; for module in $(MODULES); do (cd $$module && GOWORK=off go mod tidy -diff); done
-	@before=$$(cksum go.work.sum); go doc core.Engine >/dev/null; go list -m all >/dev/null; \
+	@before=$$(cksum go.work.sum); go doc ./core Engine >/dev/null; go list -m all >/dev/null; \
 		[ "$$before" = "$$(cksum go.work.sum)" ] || { echo "go doc has changed go.work.sum; run make tidy" >&2; exit 1; }
 	$(LINT) run $(addsuffix /...,$(MODULES))
 

@@ -26,16 +26,18 @@ func testPeriods(t *testing.T, newStore NewStore) {
 			if random.IntN(3) > 0 {
 				s.Identity.Anchor = time.Date(2020+random.IntN(20), time.March, 28+random.IntN(4), 2, 30, 0, 0, zone)
 			}
-			engine, clock := engineOn(t, newStore, core.Policy{Rate: rate, Anchored: true, Timezone: name})
-			for clock.Now().Year() == start.Year() {
-				end := time.UnixMicro(p.Ends(clock.Now().UnixMicro(), s.Identity.Anchor)[1])
-				d, _ := engine.Take(t.Context(), s, "p")
-				require.True(t, d.Allowed(), "%s in %s at %v", rate, name, clock.Now())
-				clock.Advance(end.Sub(clock.Now()) - time.Second)
-				d, _ = engine.Take(t.Context(), s, "p")
-				require.Equal(t, time.Second, d.RetryAfter, "%s in %s at %v", rate, name, clock.Now())
-				clock.Advance(time.Second)
-			}
+			t.Run(rate+" in "+name, func(t *testing.T) {
+				engine, clock := engineOn(t, newStore, core.Policy{Rate: rate, Anchored: true, Timezone: name})
+				for clock.Now().Year() == start.Year() {
+					end := time.UnixMicro(p.Ends(clock.Now().UnixMicro(), s.Identity.Anchor)[1])
+					d, _ := engine.Take(t.Context(), s, "p")
+					require.True(t, d.Allowed(), "%s in %s at %v", rate, name, clock.Now())
+					clock.Advance(end.Sub(clock.Now()) - time.Second)
+					d, _ = engine.Take(t.Context(), s, "p")
+					require.Equal(t, time.Second, d.RetryAfter, "%s in %s at %v", rate, name, clock.Now())
+					clock.Advance(time.Second)
+				}
+			})
 		}
 	}
 }
@@ -59,16 +61,18 @@ func testChangedAnchor(t *testing.T, newStore NewStore) {
 
 func testSoft(t *testing.T, newStore NewStore) {
 	for _, a := range []string{"fixed-window", "sliding-window"} {
-		engine, _ := engineOn(t, newStore, core.Policy{Rate: "1000/day", Algorithm: a, Plans: map[string]core.Plan{"big": {Soft: true}}})
-		var d core.Decision
-		for _, cost := range []int64{900, 1200, 300} {
-			d, _ = engine.Take(t.Context(), core.Subject{Identity: core.Identity{Plan: "big"}, Cost: cost}, "p")
-			require.Equal(t, core.Allowed, d.Outcome, a)
-		}
-		q := slices.Collect(d.Quotas())[0]
-		assert.Equal(t, []int64{1000, 2400, 0}, []int64{q.Limit, q.Used, q.Remaining}, a)
-		d, _ = engine.Take(t.Context(), core.Subject{}, "p")
-		assert.Equal(t, core.Rejected, d.Outcome, "a hard plan sees the same use")
+		t.Run(a, func(t *testing.T) {
+			engine, _ := engineOn(t, newStore, core.Policy{Rate: "1000/day", Algorithm: a, Plans: map[string]core.Plan{"big": {Soft: true}}})
+			var d core.Decision
+			for _, cost := range []int64{900, 1200, 300} {
+				d, _ = engine.Take(t.Context(), core.Subject{Identity: core.Identity{Plan: "big"}, Cost: cost}, "p")
+				require.Equal(t, core.Allowed, d.Outcome, a)
+			}
+			q := slices.Collect(d.Quotas())[0]
+			assert.Equal(t, []int64{1000, 2400, 0}, []int64{q.Limit, q.Used, q.Remaining}, a)
+			d, _ = engine.Take(t.Context(), core.Subject{}, "p")
+			assert.Equal(t, core.Rejected, d.Outcome, "a hard plan sees the same use")
+		})
 	}
 }
 

@@ -27,9 +27,6 @@ import (
 // a service on the store and to one in memory. Both must say the same, and each
 // rejection must be fair and its wait true.
 func testCombinations(t *testing.T, newStore NewStore) {
-	if _, ok := newStore(t).(store.Leaser); !ok {
-		t.Skip("the store keeps no slots")
-	}
 	for seed, loaded := uint64(0), 0; loaded < 25; seed++ {
 		file := model{rand.New(rand.NewPCG(seed, 4))}.combination()
 		cfg, err := config.Parse("limits.yaml", []byte(file))
@@ -37,15 +34,16 @@ func testCombinations(t *testing.T, newStore NewStore) {
 			continue
 		}
 		loaded++
-		got, want := newWorld(t, cfg, newStore(t), seed), newWorld(t, cfg, memstore.Store{}, seed)
-		want.operated = got.operated
-		var history strings.Builder
-		for range 40 {
-			event := want.next(t, file)
-			fmt.Fprintln(&history, event)
-			require.Equal(t, event, got.next(t, file), "seed %d\n%s%s", seed, file, &history)
-		}
-		require.NoError(t, errors.Join(got.engine.Close(), want.engine.Close()))
+		t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
+			got, want := newWorld(t, cfg, newStore(t), seed), newWorld(t, cfg, memstore.Store{}, seed)
+			want.operated = got.operated
+			var history strings.Builder
+			for range 40 {
+				event := want.next(t, file)
+				fmt.Fprintln(&history, event)
+				require.Equal(t, event, got.next(t, file), "%s%s", file, &history)
+			}
+		})
 	}
 }
 

@@ -15,7 +15,6 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/ratelimit/ratelimit/core"
-	"github.com/ratelimit/ratelimit/core/store"
 )
 
 // This file checks what stays open while a request runs: slots, and charges that may come back.
@@ -55,9 +54,7 @@ func testParallelLogins(t *testing.T, newStore NewStore) {
 		time.Sleep(10 * time.Millisecond)
 		replyAsTold(x)
 	}))
-	if _, ok := newStore(t).(store.Leaser); ok {
-		assert.Equal(t, map[int]int{200: 30}, inParallel(handler, step{}, 30))
-	}
+	assert.Equal(t, map[int]int{200: 30}, inParallel(handler, step{}, 30))
 	assert.Equal(t, map[int]int{401: 10, 429: 190}, inParallel(handler, step{Reply: "401"}, 200))
 }
 

@@ -32,14 +32,23 @@ func TestStore(t *testing.T, newStore NewStore) {
 	t.Run("bans", func(t *testing.T) { testBans(t, newStore) })
 	t.Run("a ban and a longer window", func(t *testing.T) { testBanAndWindow(t, newStore) })
 	t.Run("overrides", func(t *testing.T) { testOverrides(t, newStore) })
-	t.Run("features combined", func(t *testing.T) { testCombinations(t, newStore) })
-	t.Run("parallel logins", func(t *testing.T) { testParallelLogins(t, newStore) })
+	t.Run("features combined", func(t *testing.T) { testCombinations(t, withLeases(newStore)) })
+	t.Run("parallel logins", func(t *testing.T) { testParallelLogins(t, withLeases(newStore)) })
 	t.Run("a refunded window", func(t *testing.T) { testRefundedWindow(t, newStore) })
-	if _, ok := newStore(t).(store.Leaser); ok {
-		t.Run("slots", func(t *testing.T) { testSlots(t, newStore) })
-		t.Run("slots and rates", func(t *testing.T) { testSlotsAndRates(t, newStore) })
-	}
+	t.Run("slots", func(t *testing.T) { testSlots(t, withLeases(newStore)) })
+	t.Run("slots and rates", func(t *testing.T) { testSlotsAndRates(t, withLeases(newStore)) })
 	t.Run("a new algorithm starts afresh", func(t *testing.T) { testSwitch(t, newStore) })
+}
+
+// withLeases skips a test on a store that keeps none.
+func withLeases(newStore NewStore) NewStore {
+	return func(t *testing.T) store.Store {
+		s := newStore(t)
+		if _, ok := s.(store.Leaser); !ok {
+			t.Skip("the store is no store.Leaser")
+		}
+		return s
+	}
 }
 
 func engineOn(t *testing.T, newStore NewStore, p core.Policy) (*core.Engine, *clockwork.FakeClock) {

@@ -66,12 +66,19 @@ func keepOpen(d *Decision, c *Client, limits []rules.Binding, call *call) {
 			d.openReceipt(c.Context).add(call, i, d.Stage()+i, forNow)
 		}
 	}
-	if d.receipt != nil && len(call.ops) > call.firstMarker {
-		d.receipt.expireMarkers(call)
+	if d.receipt != nil {
+		d.receipt.complete(c, call)
 	}
-	if o := &d.engine.observer; d.receipt != nil && (o.Settlement != nil || o.Threshold != nil) {
+}
+
+// complete follows the last add.
+func (r *Receipt) complete(c *Client, call *call) {
+	if o := &r.engine.observer; o.Settlement != nil || o.Threshold != nil {
 		origin := c.origin()
-		d.receipt.origin = &origin
+		r.origin = &origin
+	}
+	if len(call.ops) > call.firstMarker {
+		r.expireMarkers(call)
 	}
 }
 
