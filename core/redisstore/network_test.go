@@ -63,7 +63,7 @@ func TestAFarServerIsExactFromTheFirstRequest(t *testing.T) {
 		proxy.SetRoundTrip(100 * time.Millisecond)
 		s.awaitRecovery()
 		assert.Equal(t, 5, admitted(s.outcomes(20, "bob")))
-		assert.LessOrEqual(t, proxy.Connections(), 3, "a blip costs no connection")
+		assert.LessOrEqual(t, proxy.Connections(), 4, "a blip costs no connection; one is for reading the overrides")
 
 		proxy.DropConnections()
 		assert.Equal(t, 5, admitted(s.outcomes(20, "cy")))
