@@ -82,3 +82,13 @@ func TestNoClientAddsALabelValue(t *testing.T) {
 	assert.Contains(t, text, "ratelimit_store_keys 10\n")
 	assert.Contains(t, text, "ratelimit_store_evictions_total 90\n")
 }
+
+func TestSlotsAreCountedToo(t *testing.T) {
+	cfg, metrics := observed(t, "{policies: {streams: {concurrent: 2, key: global}}, default: streams}")
+	rig := limittest.FromConfig(t, cfg)
+	rig.Exhaust(core.Subject{}, "streams")
+	send(rig.Engine, "GET", "/")
+	text := scrape(metrics.Collector(rig.Engine))
+	assert.Contains(t, text, `ratelimit_decisions_total{outcome="allowed",policy="streams",route=""} 2`)
+	assert.Contains(t, text, `ratelimit_decisions_total{outcome="rejected",policy="streams",route="unmatched"} 1`)
+}

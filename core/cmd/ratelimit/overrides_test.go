@@ -78,3 +78,14 @@ func TestReplayShowsBans(t *testing.T) {
 	out := run(t, log, "replay", file(t, "limits.yaml", "{policies: {p: {rate: 2/minute, ban: [5m, 1h]}}, default: p}"), "-")
 	assert.Contains(t, out.stdout, "Bans under p: 2, which rejected 2 more requests.")
 }
+
+func TestTheCommandKnowsSlotsAndWaiting(t *testing.T) {
+	limits := file(t, "limits.yaml", "{policies: {streams: {concurrent: 3}, paced: {rate: 9/second, wait: 2s}}, default: [streams, paced]}")
+	assert.Contains(t, run(t, "", "check", limits, "--strict").stdout, ": ok")
+	explained := words(run(t, "", "explain", limits, "GET", "/").stdout)
+	assert.Contains(t, explained, "streams before-auth 3 concurrent")
+	assert.Contains(t, explained, "9/second, waits up to 2s")
+	replayed := words(run(t, `192.0.2.1 - - [01/Jan/2030:10:00:00 +0000] "GET / HTTP/1.1" 200 1`, "replay", limits).stdout)
+	assert.Contains(t, replayed, "streams left out: a log does not show which requests ran at the same time")
+	assert.Contains(t, replayed, "paced in part: a replay holds no request up")
+}
