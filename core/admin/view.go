@@ -6,7 +6,6 @@ import (
 	"net/netip"
 	"net/url"
 	"os"
-	"slices"
 	"strings"
 	"time"
 
@@ -103,11 +102,7 @@ func (h *handler) view(ctx context.Context, query url.Values, who string, access
 	if outage := e.Store().Outage(); outage != nil {
 		v.Process.StoreUp, v.Process.Down, v.Process.Cause = false, outage.Since, message(outage.Cause)
 	}
-	for p := range e.Rules().Policies() {
-		if p.Limiter == nil && !slices.Contains(v.Policies, p.Name) {
-			v.Policies = append(v.Policies, p.Name)
-		}
-	}
+	v.Policies = e.Rules().Names()
 	all, err := operate.List(ctx, e)
 	if v.Overrides, v.OverrideCount = all[:min(len(all), shownOverrides)], len(all); err != nil {
 		v.StoreError = message(err)

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"io"
-	"net/netip"
 	"os/user"
 	"time"
 
@@ -97,7 +96,7 @@ func (c *overridesCommand) Run(out output) error {
 }
 
 func (t target) fill(o *overrides.Override) (err error) {
-	if o.Identity, o.Attr, o.IP = t.Identity, t.Attr, (netip.Prefix{}); t.IP != "" {
+	if o.Identity, o.Attr = t.Identity, t.Attr; t.IP != "" {
 		o.IP, err = clientip.ParseRange(t.IP)
 	}
 	return err

@@ -113,13 +113,13 @@ const commonTime = "2/Jan/2006:15:04:05 -0700"
 // timeOf reads ISO 8601 with a zone, the common format's time, or a number since the
 // epoch. Within the years allowed, no number fits two units.
 func timeOf(text string) int64 {
-	for _, layout := range []string{time.RFC3339, "2006-01-02T15:04:05Z0700", commonTime} {
-		if !strings.Contains(text, ":") {
-			break
+	if strings.Contains(text, ":") {
+		for _, layout := range []string{time.RFC3339, "2006-01-02T15:04:05Z0700", commonTime} {
+			if t, err := time.Parse(layout, text); err == nil {
+				return t.UnixMicro()
+			}
 		}
-		if t, err := time.Parse(layout, text); err == nil {
-			return t.UnixMicro()
-		}
+		return 0
 	}
 	n, _ := strconv.ParseFloat(text, 64)
 	for _, micros := range []float64{n * 1e6, n * 1e3, n, n / 1e3} {

@@ -81,9 +81,8 @@ func (p *parser) parseGin(line string, e *Entry) error {
 		return errCut
 	}
 	p.setTime(e, "2006/01/02 - 15:04:05", fields[0])
-	if took, _ := time.ParseDuration(fields[2]); took >= time.Second { // the time is in whole seconds
-		e.began(took.Truncate(time.Second))
-	}
+	took, _ := time.ParseDuration(fields[2])
+	e.began(took.Truncate(time.Second)) // the time is in whole seconds
 	e.Status, _ = strconv.Atoi(fields[1])
 	e.Peer, e.Method, e.Zoneless = fields[3], fields[4], true
 	if e.Path, e.Query, _ = strings.Cut(unescape(target), "?"); !strings.HasPrefix(e.Path, "/") { // Gin has decoded it

@@ -99,7 +99,7 @@ func (c *call) complete(mode Mode) {
 func (c *call) send(verb store.Verb) (err error) {
 	var pending []int
 	if c.doomed {
-		verb, pending = store.Peek, c.where(func(ch *Check, _ *store.Op) bool { return ch.Source != FromNet })
+		verb, pending = store.Peek, c.stored()
 	}
 	if c.failed = len(c.ops) > 0 && !c.ask(FromStore, verb, pending); c.failed {
 		err = c.storeFailed(verb)
@@ -135,11 +135,11 @@ func (c *call) askSafetyNets() {
 	}
 }
 
-// where returns the indexes of the ops that match, and never nil.
-func (c *call) where(match func(*Check, *store.Op) bool) []int {
+// stored returns the indexes of the ops that are the store's to answer, and never nil.
+func (c *call) stored() []int {
 	indexes := make([]int, 0, len(c.ops))
 	for i := range c.ops {
-		if match(&c.checks[i], &c.ops[i]) {
+		if c.checks[i].Source != FromNet {
 			indexes = append(indexes, i)
 		}
 	}

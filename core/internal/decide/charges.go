@@ -11,7 +11,6 @@ import (
 
 // charge is what one policy was paid.
 type charge struct {
-	policy *rules.Policy
 	tier   *rules.Tier
 	line   uint64
 	op     store.Op
@@ -29,7 +28,7 @@ func (r *Receipt) addCharge(ch *Check, op *store.Op, index int, provisional bool
 	if ch.state != admitted || ch.Source == FromNobody {
 		return
 	}
-	c := &charge{policy: ch.Tier.Policy, tier: ch.Tier, line: ch.Hash, source: ch.Source, check: index, total: op.Cost, current: op.Cost, told: op.Cost, provisional: provisional}
+	c := &charge{tier: ch.Tier, line: ch.Hash, source: ch.Source, check: index, total: op.Cost, current: op.Cost, told: op.Cost, provisional: provisional}
 	c.op = store.Op{Counter: op.Counter, Key: append(c.keySpace[:0], op.Key...), Policy: op.Policy, Rule: op.Rule, Stamp: op.Outcome.Stamp, Shadow: op.Shadow}
 	if r.charges == nil {
 		r.charges = r.chargeSpace[:0]
@@ -65,7 +64,7 @@ func (r *Receipt) adjust(total int64, final bool, match func(*charge) bool) (err
 				r.engine.queue.Wake(ch.line)
 			}
 			// The next request is going to be counted locally, and should meet this debt.
-			if op := ops[i]; op.Err != nil && op.Cost > 0 && failureMode(ch.policy, op.Err) == rules.FailLocal {
+			if op := ops[i]; op.Err != nil && op.Cost > 0 && failureMode(ch.tier.Policy, op.Err) == rules.FailLocal {
 				r.engine.catchUp(r.ctx, []store.Op{op})
 				r.engine.apply(r.ctx, FromLocal, store.Adjust, []store.Op{op})
 			}
@@ -80,7 +79,7 @@ func (r *Receipt) change(total int64, final bool, match func(*charge) bool) (cha
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	for _, ch := range r.charges {
-		if ch.closed || ch.policy.Algorithm.Adjust == nil || !match(ch) {
+		if ch.closed || ch.tier.Policy.Algorithm.Adjust == nil || !match(ch) {
 			continue
 		}
 		op := ch.op

@@ -15,7 +15,7 @@ import (
 // storeFailed does what onStoreFailure says for the ops that failed, and asks the
 // store again for the others. The stage stays all or nothing.
 func (c *call) storeFailed(verb store.Verb) error {
-	remote, local := c.where(func(ch *Check, _ *store.Op) bool { return ch.Source != FromNet }), []int{}
+	remote, local := c.stored(), []int{}
 	for answered := false; !answered; answered = c.ask(FromStore, verb, remote) {
 		var err error
 		if remote, local, err = c.sortOut(remote, local); err != nil {

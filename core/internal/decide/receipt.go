@@ -111,7 +111,7 @@ func (r *Receipt) HasEstimates() bool { return r != nil && len(r.estimates) > 0 
 
 // NeedsStatus reports whether RefundByStatus has anything to do.
 func (r *Receipt) NeedsStatus() bool {
-	return r != nil && slices.ContainsFunc(r.charges, func(ch *charge) bool { return len(ch.policy.Spec.CountStatus) > 0 })
+	return r != nil && slices.ContainsFunc(r.charges, func(ch *charge) bool { return len(ch.tier.Policy.Spec.CountStatus) > 0 })
 }
 
 // Holds reports whether Release has slots or markers of these parts to free.
@@ -126,12 +126,12 @@ func (r *Receipt) Holds(parts Part) bool {
 
 // RefundByStatus returns the charges that a response with this status does not keep.
 func (r *Receipt) RefundByStatus(status int) {
-	r.refund(func(ch *charge) bool { return !ch.policy.Counts(status) })
+	r.refund(func(ch *charge) bool { return !ch.tier.Policy.Counts(status) })
 }
 
 // RefundEstimates is for a request whose handler will never run.
 func (r *Receipt) RefundEstimates() {
-	r.refund(func(ch *charge) bool { return ch.policy.Spec.Settle && !ch.settled })
+	r.refund(func(ch *charge) bool { return ch.tier.Policy.Spec.Settle && !ch.settled })
 }
 
 // Withdraw refunds what these policies were charged by address, so that they can
@@ -140,7 +140,7 @@ func (r *Receipt) Withdraw(limits []rules.Binding, d *Decision) {
 	listed := func(p *rules.Policy) bool {
 		return slices.ContainsFunc(limits, func(b rules.Binding) bool { return b.Policy == p })
 	}
-	r.refund(func(ch *charge) bool { return ch.provisional && listed(ch.policy) })
+	r.refund(func(ch *charge) bool { return ch.provisional && listed(ch.tier.Policy) })
 	r.free(func(h hold) bool { return listed(h.tier.Policy) })
 	for i := range d.Len() {
 		if ch := d.At(i); listed(ch.Tier.Policy) {
@@ -213,7 +213,7 @@ func Settle(receipts []*Receipt, total int64, names []string) (err error) {
 	}
 	for _, r := range receipts {
 		err = errors.Join(err, r.adjust(total, false, func(ch *charge) bool {
-			matches := ch.policy.Spec.Settle && (len(names) == 0 || slices.Contains(names, ch.policy.Name))
+			matches := ch.tier.Policy.Spec.Settle && (len(names) == 0 || slices.Contains(names, ch.tier.Policy.Name))
 			ch.settled = ch.settled || matches
 			return matches
 		}))

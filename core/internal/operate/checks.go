@@ -68,15 +68,12 @@ func checkBlock(set *rules.Set, o *overrides.Override) error {
 
 // PolicyNamed returns a policy by the name that logs and metrics have for it.
 func PolicyNamed(set *rules.Set, name string) (*rules.Policy, error) {
-	var names []string
 	for p := range set.Policies() {
 		if p.Limiter == nil && p.Name == name {
 			return p, nil
-		} else if p.Limiter == nil && !slices.Contains(names, p.Name) {
-			names = append(names, p.Name)
 		}
 	}
-	return nil, fmt.Errorf("there is no policy %.80q; %s", name, spell.Fix(name, names))
+	return nil, fmt.Errorf("there is no policy %.80q; %s", name, spell.Fix(name, set.Names()))
 }
 
 func isGlobal(p *rules.Policy) bool { return len(p.Key) == 1 && p.KeyedBy(key.Global) }

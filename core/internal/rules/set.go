@@ -98,6 +98,16 @@ func (s *Set) Policies() iter.Seq[*Policy] {
 	}
 }
 
+// Names returns those of the policies that have counters, each once, in the order of Policies.
+func (s *Set) Names() (names []string) {
+	for p := range s.Policies() {
+		if p.Limiter == nil && !slices.Contains(names, p.Name) {
+			names = append(names, p.Name)
+		}
+	}
+	return names
+}
+
 // Plans returns the names of all plans, in order.
 func (s *Set) Plans() (names []string) {
 	for p := range s.Policies() {
