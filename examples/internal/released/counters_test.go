@@ -1,40 +1,26 @@
 package released
 
 import (
-	"encoding/json"
 	"flag"
 	"fmt"
 	"net/http"
 	"net/http/httptest"
-	"os"
-	"path/filepath"
 	"regexp"
 	"strings"
 	"testing"
 	"time"
 
 	"github.com/jonboulle/clockwork"
-	"github.com/redis/go-redis/v9"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"github.com/ratelimit/ratelimit/core"
 	"github.com/ratelimit/ratelimit/core/config"
-	"github.com/ratelimit/ratelimit/core/kvstore"
-	"github.com/ratelimit/ratelimit/core/redisstore"
 	"github.com/ratelimit/ratelimit/core/store"
-	"github.com/ratelimit/ratelimit/examples/internal/e2e"
 	ratelimit "github.com/ratelimit/ratelimit/nethttp"
 )
 
 var record = flag.String("record", "", "write this version's counters to a new file, for a new format")
-
-// counters is what a release left in each store after three rounds of requests.
-type counters struct {
-	Files   map[string][]byte
-	Strings map[string][]byte
-	Lists   map[string][][]byte
-}
 
 var written = time.Date(2030, time.March, 10, 12, 0, 0, 0, time.UTC)
 
@@ -82,38 +68,8 @@ func round(t *testing.T, s store.Store, at time.Time) map[string]string {
 	return left
 }
 
-func stores(t *testing.T) (kvstore.Store, redisstore.Store, *redis.Client) {
-	addr := e2e.Redis(t).Addr
-	client := redis.NewClient(&redis.Options{Addr: addr})
-	t.Cleanup(func() { require.NoError(t, client.Close()) })
-	return kvstore.Store{Dir: t.TempDir()}, redisstore.Store{URL: "redis://" + addr, Timeout: 20 * time.Second}, client
-}
-
-// restore returns stores that hold what the first release wrote.
-func restore(t *testing.T) (kvstore.Store, redisstore.Store) {
-	data, err := os.ReadFile("testdata/format1.json")
-	require.NoError(t, err)
-	var old counters
-	require.NoError(t, json.Unmarshal(data, &old))
-
-	files, shared, client := stores(t)
-	for name, value := range old.Files {
-		require.NoError(t, os.WriteFile(filepath.Join(files.Dir, name), value, 0o600))
-	}
-	for key, value := range old.Strings {
-		require.NoError(t, client.Set(t.Context(), key, value, time.Hour).Err())
-	}
-	for key, records := range old.Lists {
-		for _, value := range records {
-			require.NoError(t, client.RPush(t.Context(), key, value).Err())
-		}
-	}
-	return files, shared
-}
-
 func TestCountersOfFormat1Open(t *testing.T) {
-	files, shared := restore(t)
-	for name, s := range map[string]store.Store{"file": files, "redis": shared} {
+	for name, s := range restore(t, "testdata/format1.json").both() {
 		for i, want := range []string{"6", "5"} {
 			left := round(t, s, written.Add(time.Duration(3+i)*time.Second))
 			assert.Len(t, left, 40)
@@ -126,8 +82,7 @@ func TestCountersOfFormat1Open(t *testing.T) {
 
 // The first release had a counter for each method where there is now one for all.
 func TestUseUnderOneMethodCountsForAll(t *testing.T) {
-	files, shared := restore(t)
-	for _, s := range []store.Store{files, shared} {
+	for _, s := range restore(t, "testdata/format1.json").both() {
 		clock := clockwork.NewFakeClockAt(written.Add(30 * time.Minute))
 		engine, err := core.New(core.Config{Routes: map[string]core.List{"/any": core.Use("3/hour")}, Store: s, Clock: clock, OnStoreFailure: core.FailDeny})
 		require.NoError(t, err)
@@ -151,27 +106,11 @@ func TestRecord(t *testing.T) {
 	if *record == "" {
 		t.Skip("-record names the file to write")
 	}
-	files, shared, client := stores(t)
-	for i := range 3 {
-		round(t, files, written.Add(time.Duration(i)*time.Second))
-		round(t, shared, written.Add(time.Duration(i)*time.Second))
-	}
-	now := counters{map[string][]byte{}, map[string][]byte{}, map[string][][]byte{}}
-	names, err := filepath.Glob(filepath.Join(files.Dir, "ratelimit-v*"))
-	require.NoError(t, err)
-	for _, name := range names {
-		now.Files[filepath.Base(name)], err = os.ReadFile(name)
-		require.NoError(t, err)
-	}
-	for _, key := range client.Keys(t.Context(), "*").Val() {
-		if value, err := client.Get(t.Context(), key).Bytes(); err == nil {
-			now.Strings[key] = value
-		}
-		for _, value := range client.LRange(t.Context(), key, 0, -1).Val() {
-			now.Lists[key] = append(now.Lists[key], []byte(value))
+	all := emptyStores(t)
+	for _, s := range all.both() {
+		for i := range 3 {
+			round(t, s, written.Add(time.Duration(i)*time.Second))
 		}
 	}
-	data, err := json.MarshalIndent(now, "", " ")
-	require.NoError(t, err)
-	require.NoError(t, os.WriteFile(*record, append(data, '\n'), 0o600))
+	all.record(t, *record)
 }
