@@ -60,7 +60,7 @@ test-modules: servers
 ## bench: this limiter beside its peers, then the replay; ARGS='-only Redis' picks sections
 bench: servers
 	go run ./examples/bench $(ARGS)
-	$(if $(ARGS),,go test -run '^$$' -bench Replay -benchtime 3x ./core/internal/replay)
+	$(if $(ARGS),,go test -run '^$$' -bench Replay -benchtime 3x ./core/cmd/ratelimit/internal/replay)
 
 ## fuzz: each fuzz target for FUZZTIME
 fuzz:

@@ -1,7 +1,7 @@
 package core
 
 import (
-	"github.com/ratelimit/ratelimit/core/internal/rules"
+	"github.com/ratelimit/ratelimit/core/internal/deciding/rules"
 	"github.com/ratelimit/ratelimit/core/memstore"
 )
 

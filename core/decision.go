@@ -6,7 +6,7 @@ import (
 	"net/http"
 	"time"
 
-	"github.com/ratelimit/ratelimit/core/internal/decide"
+	"github.com/ratelimit/ratelimit/core/internal/deciding/decide"
 )
 
 // Outcome is how a request, or one policy's check of it, ended. Its String is fit

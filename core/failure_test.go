@@ -17,7 +17,7 @@ import (
 	"github.com/ratelimit/ratelimit/core"
 	"github.com/ratelimit/ratelimit/core/algorithm"
 	"github.com/ratelimit/ratelimit/core/config"
-	"github.com/ratelimit/ratelimit/core/internal/testlog"
+	"github.com/ratelimit/ratelimit/core/internal/testsupport/testlog"
 	"github.com/ratelimit/ratelimit/core/store"
 )
 

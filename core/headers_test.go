@@ -12,7 +12,7 @@ import (
 
 	"github.com/ratelimit/ratelimit/core"
 	"github.com/ratelimit/ratelimit/core/algorithm"
-	"github.com/ratelimit/ratelimit/core/internal/randomrule"
+	"github.com/ratelimit/ratelimit/core/internal/testsupport/randomrule"
 )
 
 func verdict(v core.Verdict) core.Limiter {

@@ -3,7 +3,7 @@ package core
 import (
 	"errors"
 
-	"github.com/ratelimit/ratelimit/core/internal/rules"
+	"github.com/ratelimit/ratelimit/core/internal/deciding/rules"
 )
 
 // Mistake is one fault in a configuration.

@@ -5,7 +5,7 @@ import (
 	"net/netip"
 	"time"
 
-	"github.com/ratelimit/ratelimit/core/internal/decide"
+	"github.com/ratelimit/ratelimit/core/internal/deciding/decide"
 )
 
 // Observer is told what the engine does. A nil function costs nothing. The

@@ -5,8 +5,8 @@ import (
 	"net/netip"
 	"time"
 
-	"github.com/ratelimit/ratelimit/core/internal/operate"
-	"github.com/ratelimit/ratelimit/core/internal/overrides"
+	"github.com/ratelimit/ratelimit/core/internal/operating/operate"
+	"github.com/ratelimit/ratelimit/core/internal/operating/overrides"
 )
 
 // Override is an operator's change to how one client is limited. It lives in the

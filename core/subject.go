@@ -8,10 +8,10 @@ import (
 	"net/netip"
 	"slices"
 
-	"github.com/ratelimit/ratelimit/core/internal/clientip"
-	"github.com/ratelimit/ratelimit/core/internal/decide"
-	"github.com/ratelimit/ratelimit/core/internal/fromhttp"
-	"github.com/ratelimit/ratelimit/core/internal/rules"
+	"github.com/ratelimit/ratelimit/core/internal/deciding/clientip"
+	"github.com/ratelimit/ratelimit/core/internal/deciding/decide"
+	"github.com/ratelimit/ratelimit/core/internal/deciding/fromhttp"
+	"github.com/ratelimit/ratelimit/core/internal/deciding/rules"
 )
 
 // Subject is whom Take, Wait, Peek and Reset are about.

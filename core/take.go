@@ -4,10 +4,10 @@ import (
 	"context"
 	"fmt"
 
-	"github.com/ratelimit/ratelimit/core/internal/decide"
-	"github.com/ratelimit/ratelimit/core/internal/fromhttp"
-	"github.com/ratelimit/ratelimit/core/internal/guard"
-	"github.com/ratelimit/ratelimit/core/internal/rules"
+	"github.com/ratelimit/ratelimit/core/internal/counting/guard"
+	"github.com/ratelimit/ratelimit/core/internal/deciding/decide"
+	"github.com/ratelimit/ratelimit/core/internal/deciding/fromhttp"
+	"github.com/ratelimit/ratelimit/core/internal/deciding/rules"
 	"github.com/ratelimit/ratelimit/core/store"
 )
 

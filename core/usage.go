@@ -4,8 +4,8 @@ import (
 	"context"
 	"time"
 
-	"github.com/ratelimit/ratelimit/core/internal/decide"
-	"github.com/ratelimit/ratelimit/core/internal/inspect"
+	"github.com/ratelimit/ratelimit/core/internal/deciding/decide"
+	"github.com/ratelimit/ratelimit/core/internal/operating/inspect"
 )
 
 // Usage is one counter of a subject's.

@@ -4,7 +4,7 @@ import (
 	"context"
 	"net/http"
 
-	"github.com/ratelimit/ratelimit/core/internal/decide"
+	"github.com/ratelimit/ratelimit/core/internal/deciding/decide"
 )
 
 // carrier is the context that leads to a request's state. It holds the copy of

@@ -5,8 +5,8 @@ import (
 	"net/netip"
 
 	"github.com/ratelimit/ratelimit/core"
-	"github.com/ratelimit/ratelimit/core/internal/decide"
-	"github.com/ratelimit/ratelimit/core/internal/fromhttp"
+	"github.com/ratelimit/ratelimit/core/internal/deciding/decide"
+	"github.com/ratelimit/ratelimit/core/internal/deciding/fromhttp"
 )
 
 // Settle reports a request's real cost to its policies with settle, or to those

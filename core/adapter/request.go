@@ -5,9 +5,9 @@ import (
 	"slices"
 	"sync"
 
-	"github.com/ratelimit/ratelimit/core/internal/decide"
-	"github.com/ratelimit/ratelimit/core/internal/header"
-	"github.com/ratelimit/ratelimit/core/internal/rules"
+	"github.com/ratelimit/ratelimit/core/adapter/internal/header"
+	"github.com/ratelimit/ratelimit/core/internal/deciding/decide"
+	"github.com/ratelimit/ratelimit/core/internal/deciding/rules"
 )
 
 // request is the state of one request under one engine. Later middlewares find it

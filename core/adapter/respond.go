@@ -6,8 +6,8 @@ import (
 	"sync"
 
 	"github.com/ratelimit/ratelimit/core"
-	"github.com/ratelimit/ratelimit/core/internal/decide"
-	"github.com/ratelimit/ratelimit/core/internal/header"
+	"github.com/ratelimit/ratelimit/core/adapter/internal/header"
+	"github.com/ratelimit/ratelimit/core/internal/deciding/decide"
 )
 
 var bodies = sync.Pool{New: func() any { return new([]byte) }}

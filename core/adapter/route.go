@@ -4,10 +4,10 @@ import (
 	"net/http"
 
 	"github.com/ratelimit/ratelimit/core"
-	"github.com/ratelimit/ratelimit/core/internal/fromhttp"
-	"github.com/ratelimit/ratelimit/core/internal/key"
-	"github.com/ratelimit/ratelimit/core/internal/route"
-	"github.com/ratelimit/ratelimit/core/internal/rules"
+	"github.com/ratelimit/ratelimit/core/internal/counting/key"
+	"github.com/ratelimit/ratelimit/core/internal/deciding/fromhttp"
+	"github.com/ratelimit/ratelimit/core/internal/deciding/route"
+	"github.com/ratelimit/ratelimit/core/internal/deciding/rules"
 )
 
 // Route is what an adapter knows of a request. Begin calls the functions only if

@@ -9,7 +9,7 @@ import (
 	"log/slog"
 
 	"github.com/ratelimit/ratelimit/core"
-	"github.com/ratelimit/ratelimit/core/internal/decide"
+	"github.com/ratelimit/ratelimit/core/internal/deciding/decide"
 )
 
 type stageKind uint8

@@ -9,7 +9,7 @@ import (
 
 	"github.com/felixge/httpsnoop"
 
-	"github.com/ratelimit/ratelimit/core/internal/decide"
+	"github.com/ratelimit/ratelimit/core/internal/deciding/decide"
 )
 
 // Watch returns a writer with the same abilities as w that notes the status and

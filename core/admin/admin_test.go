@@ -16,9 +16,9 @@ import (
 	"github.com/ratelimit/ratelimit/core/adapter"
 	"github.com/ratelimit/ratelimit/core/admin"
 	"github.com/ratelimit/ratelimit/core/config"
-	"github.com/ratelimit/ratelimit/core/internal/journal"
-	"github.com/ratelimit/ratelimit/core/internal/refadapter"
-	"github.com/ratelimit/ratelimit/core/internal/testlog"
+	"github.com/ratelimit/ratelimit/core/internal/operating/journal"
+	"github.com/ratelimit/ratelimit/core/internal/testsupport/refadapter"
+	"github.com/ratelimit/ratelimit/core/internal/testsupport/testlog"
 	"github.com/ratelimit/ratelimit/core/limittest"
 )
 

@@ -12,12 +12,12 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/ratelimit/ratelimit/core/internal/clientip"
-	"github.com/ratelimit/ratelimit/core/internal/inspect"
-	"github.com/ratelimit/ratelimit/core/internal/operate"
-	"github.com/ratelimit/ratelimit/core/internal/overrides"
-	"github.com/ratelimit/ratelimit/core/internal/period"
-	"github.com/ratelimit/ratelimit/core/internal/rate"
+	"github.com/ratelimit/ratelimit/core/internal/deciding/clientip"
+	"github.com/ratelimit/ratelimit/core/internal/deciding/period"
+	"github.com/ratelimit/ratelimit/core/internal/deciding/rate"
+	"github.com/ratelimit/ratelimit/core/internal/operating/inspect"
+	"github.com/ratelimit/ratelimit/core/internal/operating/operate"
+	"github.com/ratelimit/ratelimit/core/internal/operating/overrides"
 )
 
 // request is a change that an operator asks for. The form has the change, and the

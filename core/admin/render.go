@@ -10,9 +10,9 @@ import (
 	"strings"
 	"time"
 
-	"github.com/ratelimit/ratelimit/core/internal/journal"
-	"github.com/ratelimit/ratelimit/core/internal/overrides"
-	"github.com/ratelimit/ratelimit/core/internal/spell"
+	"github.com/ratelimit/ratelimit/core/internal/operating/journal"
+	"github.com/ratelimit/ratelimit/core/internal/operating/overrides"
+	"github.com/ratelimit/ratelimit/core/internal/support/spell"
 )
 
 var (

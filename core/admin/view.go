@@ -9,14 +9,14 @@ import (
 	"strings"
 	"time"
 
-	"github.com/ratelimit/ratelimit/core/internal/clientip"
-	"github.com/ratelimit/ratelimit/core/internal/decide"
-	"github.com/ratelimit/ratelimit/core/internal/inspect"
-	"github.com/ratelimit/ratelimit/core/internal/journal"
-	"github.com/ratelimit/ratelimit/core/internal/operate"
-	"github.com/ratelimit/ratelimit/core/internal/overrides"
-	"github.com/ratelimit/ratelimit/core/internal/period"
-	"github.com/ratelimit/ratelimit/core/internal/rules"
+	"github.com/ratelimit/ratelimit/core/internal/deciding/clientip"
+	"github.com/ratelimit/ratelimit/core/internal/deciding/decide"
+	"github.com/ratelimit/ratelimit/core/internal/deciding/period"
+	"github.com/ratelimit/ratelimit/core/internal/deciding/rules"
+	"github.com/ratelimit/ratelimit/core/internal/operating/inspect"
+	"github.com/ratelimit/ratelimit/core/internal/operating/journal"
+	"github.com/ratelimit/ratelimit/core/internal/operating/operate"
+	"github.com/ratelimit/ratelimit/core/internal/operating/overrides"
 )
 
 const shownClients, shownOverrides = 15, 200

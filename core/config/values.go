@@ -9,7 +9,7 @@ import (
 
 	"go.yaml.in/yaml/v4"
 
-	"github.com/ratelimit/ratelimit/core/internal/rate"
+	"github.com/ratelimit/ratelimit/core/internal/deciding/rate"
 )
 
 var variable = regexp.MustCompile(`\$\{([A-Za-z_]\w*)(:-[^}]*)?\}`)

@@ -10,8 +10,8 @@ import (
 	"time"
 
 	"github.com/ratelimit/ratelimit/core"
-	"github.com/ratelimit/ratelimit/core/internal/decide"
-	"github.com/ratelimit/ratelimit/core/internal/logbook"
+	"github.com/ratelimit/ratelimit/core/internal/deciding/decide"
+	"github.com/ratelimit/ratelimit/core/internal/support/logbook"
 	"github.com/ratelimit/ratelimit/core/memstore"
 )
 

@@ -12,7 +12,7 @@ import (
 
 	"github.com/ratelimit/ratelimit/core"
 	"github.com/ratelimit/ratelimit/core/config"
-	"github.com/ratelimit/ratelimit/core/internal/testlog"
+	"github.com/ratelimit/ratelimit/core/internal/testsupport/testlog"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }

@@ -9,7 +9,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/ratelimit/ratelimit/core/algorithm"
-	"github.com/ratelimit/ratelimit/core/internal/randomrule"
+	"github.com/ratelimit/ratelimit/core/internal/testsupport/randomrule"
 	"github.com/ratelimit/ratelimit/core/store"
 )
 

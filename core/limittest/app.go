@@ -9,7 +9,7 @@ import (
 
 	"github.com/ratelimit/ratelimit/core"
 	"github.com/ratelimit/ratelimit/core/adapter"
-	"github.com/ratelimit/ratelimit/core/internal/refadapter"
+	"github.com/ratelimit/ratelimit/core/internal/testsupport/refadapter"
 )
 
 // Adapter builds an App on a framework. It returns the handler, and the result

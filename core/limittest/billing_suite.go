@@ -12,7 +12,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/ratelimit/ratelimit/core"
-	"github.com/ratelimit/ratelimit/core/internal/period"
+	"github.com/ratelimit/ratelimit/core/internal/deciding/period"
 )
 
 // testPeriods follows customers through the ends of periods, a year in all.

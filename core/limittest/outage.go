@@ -7,9 +7,9 @@ import (
 	"sync/atomic"
 
 	"github.com/ratelimit/ratelimit/core/algorithm"
-	"github.com/ratelimit/ratelimit/core/internal/guard"
-	"github.com/ratelimit/ratelimit/core/internal/keyhash"
-	"github.com/ratelimit/ratelimit/core/internal/lease"
+	"github.com/ratelimit/ratelimit/core/internal/counting/guard"
+	"github.com/ratelimit/ratelimit/core/internal/counting/keyhash"
+	"github.com/ratelimit/ratelimit/core/internal/counting/lease"
 	"github.com/ratelimit/ratelimit/core/memstore"
 	"github.com/ratelimit/ratelimit/core/store"
 )

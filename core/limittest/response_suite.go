@@ -9,8 +9,8 @@ import (
 
 	"github.com/ratelimit/ratelimit/core"
 	"github.com/ratelimit/ratelimit/core/adapter"
-	"github.com/ratelimit/ratelimit/core/internal/refadapter"
-	"github.com/ratelimit/ratelimit/core/internal/testlog"
+	"github.com/ratelimit/ratelimit/core/internal/testsupport/refadapter"
+	"github.com/ratelimit/ratelimit/core/internal/testsupport/testlog"
 )
 
 // This file tests what the middleware says, to clients and to the log.

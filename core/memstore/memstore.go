@@ -15,9 +15,9 @@ import (
 	"slices"
 
 	"github.com/ratelimit/ratelimit/core/algorithm"
-	"github.com/ratelimit/ratelimit/core/internal/keyhash"
-	"github.com/ratelimit/ratelimit/core/internal/logbook"
-	"github.com/ratelimit/ratelimit/core/internal/memo"
+	"github.com/ratelimit/ratelimit/core/internal/counting/keyhash"
+	"github.com/ratelimit/ratelimit/core/internal/support/logbook"
+	"github.com/ratelimit/ratelimit/core/internal/support/memo"
 	"github.com/ratelimit/ratelimit/core/store"
 )
 

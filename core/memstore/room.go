@@ -5,7 +5,7 @@ import (
 	"sync"
 	"sync/atomic"
 
-	"github.com/ratelimit/ratelimit/core/internal/logbook"
+	"github.com/ratelimit/ratelimit/core/internal/support/logbook"
 )
 
 // resource is something that the store has only so much of.

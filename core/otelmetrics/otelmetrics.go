@@ -16,7 +16,7 @@ import (
 	"go.opentelemetry.io/otel/trace"
 
 	"github.com/ratelimit/ratelimit/core"
-	"github.com/ratelimit/ratelimit/core/internal/series"
+	"github.com/ratelimit/ratelimit/core/internal/operating/series"
 )
 
 // Metrics counts what one engine does. Give the engine its Observer, and then Register the engine.

@@ -11,7 +11,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 
 	"github.com/ratelimit/ratelimit/core"
-	"github.com/ratelimit/ratelimit/core/internal/series"
+	"github.com/ratelimit/ratelimit/core/internal/operating/series"
 )
 
 // Metrics counts what one engine does. Give the engine its Observer, and then

@@ -16,9 +16,9 @@ import (
 
 	"github.com/ratelimit/ratelimit/core"
 	"github.com/ratelimit/ratelimit/core/adapter"
-	"github.com/ratelimit/ratelimit/core/internal/lease"
-	"github.com/ratelimit/ratelimit/core/internal/redistest"
-	"github.com/ratelimit/ratelimit/core/internal/refadapter"
+	"github.com/ratelimit/ratelimit/core/internal/counting/lease"
+	"github.com/ratelimit/ratelimit/core/internal/testsupport/redistest"
+	"github.com/ratelimit/ratelimit/core/internal/testsupport/refadapter"
 	"github.com/ratelimit/ratelimit/core/limittest"
 	"github.com/ratelimit/ratelimit/core/redisstore"
 )

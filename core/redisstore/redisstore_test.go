@@ -22,8 +22,8 @@ import (
 	"github.com/ratelimit/ratelimit/core/adapter"
 	"github.com/ratelimit/ratelimit/core/algorithm"
 	"github.com/ratelimit/ratelimit/core/config"
-	"github.com/ratelimit/ratelimit/core/internal/redistest"
-	"github.com/ratelimit/ratelimit/core/internal/refadapter"
+	"github.com/ratelimit/ratelimit/core/internal/testsupport/redistest"
+	"github.com/ratelimit/ratelimit/core/internal/testsupport/refadapter"
 	"github.com/ratelimit/ratelimit/core/limittest"
 	"github.com/ratelimit/ratelimit/core/redisstore"
 )

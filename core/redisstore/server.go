@@ -9,7 +9,7 @@ import (
 
 	"github.com/redis/go-redis/v9"
 
-	"github.com/ratelimit/ratelimit/core/internal/batch"
+	"github.com/ratelimit/ratelimit/core/internal/counting/batch"
 )
 
 const (

@@ -9,8 +9,8 @@ import (
 
 	"github.com/redis/go-redis/v9"
 
-	"github.com/ratelimit/ratelimit/core/internal/batch"
-	"github.com/ratelimit/ratelimit/core/internal/memo"
+	"github.com/ratelimit/ratelimit/core/internal/counting/batch"
+	"github.com/ratelimit/ratelimit/core/internal/support/memo"
 	"github.com/ratelimit/ratelimit/core/store"
 )
 

@@ -5,7 +5,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/ratelimit/ratelimit/core/internal/batch"
+	"github.com/ratelimit/ratelimit/core/internal/counting/batch"
 	"github.com/ratelimit/ratelimit/core/store"
 )
 

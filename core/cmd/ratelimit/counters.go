@@ -10,11 +10,11 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/ratelimit/ratelimit/core/internal/clientip"
-	"github.com/ratelimit/ratelimit/core/internal/decide"
-	"github.com/ratelimit/ratelimit/core/internal/inspect"
-	"github.com/ratelimit/ratelimit/core/internal/operate"
-	"github.com/ratelimit/ratelimit/core/internal/rules"
+	"github.com/ratelimit/ratelimit/core/internal/deciding/clientip"
+	"github.com/ratelimit/ratelimit/core/internal/deciding/decide"
+	"github.com/ratelimit/ratelimit/core/internal/deciding/rules"
+	"github.com/ratelimit/ratelimit/core/internal/operating/inspect"
+	"github.com/ratelimit/ratelimit/core/internal/operating/operate"
 )
 
 // countersCommand is what status and reset share.

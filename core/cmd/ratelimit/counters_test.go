@@ -12,9 +12,9 @@ import (
 	"github.com/ratelimit/ratelimit/core"
 	"github.com/ratelimit/ratelimit/core/adapter"
 	"github.com/ratelimit/ratelimit/core/config"
-	"github.com/ratelimit/ratelimit/core/internal/inspect"
-	"github.com/ratelimit/ratelimit/core/internal/redistest"
-	"github.com/ratelimit/ratelimit/core/internal/refadapter"
+	"github.com/ratelimit/ratelimit/core/internal/operating/inspect"
+	"github.com/ratelimit/ratelimit/core/internal/testsupport/redistest"
+	"github.com/ratelimit/ratelimit/core/internal/testsupport/refadapter"
 )
 
 const policies = `

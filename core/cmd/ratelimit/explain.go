@@ -11,9 +11,9 @@ import (
 
 	"github.com/ratelimit/ratelimit/core"
 	"github.com/ratelimit/ratelimit/core/config"
-	"github.com/ratelimit/ratelimit/core/internal/decide"
-	"github.com/ratelimit/ratelimit/core/internal/inspect"
-	"github.com/ratelimit/ratelimit/core/internal/rules"
+	"github.com/ratelimit/ratelimit/core/internal/deciding/decide"
+	"github.com/ratelimit/ratelimit/core/internal/deciding/rules"
+	"github.com/ratelimit/ratelimit/core/internal/operating/inspect"
 )
 
 type explainCommand struct {

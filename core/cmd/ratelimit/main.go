@@ -23,7 +23,7 @@ import (
 	"github.com/alecthomas/kong"
 	"github.com/redis/go-redis/v9/logging"
 
-	"github.com/ratelimit/ratelimit/core/internal/spell"
+	"github.com/ratelimit/ratelimit/core/internal/support/spell"
 )
 
 type commands struct {

@@ -7,12 +7,12 @@ import (
 	"os/user"
 	"time"
 
-	"github.com/ratelimit/ratelimit/core/internal/clientip"
-	"github.com/ratelimit/ratelimit/core/internal/decide"
-	"github.com/ratelimit/ratelimit/core/internal/inspect"
-	"github.com/ratelimit/ratelimit/core/internal/operate"
-	"github.com/ratelimit/ratelimit/core/internal/overrides"
-	"github.com/ratelimit/ratelimit/core/internal/rate"
+	"github.com/ratelimit/ratelimit/core/internal/deciding/clientip"
+	"github.com/ratelimit/ratelimit/core/internal/deciding/decide"
+	"github.com/ratelimit/ratelimit/core/internal/deciding/rate"
+	"github.com/ratelimit/ratelimit/core/internal/operating/inspect"
+	"github.com/ratelimit/ratelimit/core/internal/operating/operate"
+	"github.com/ratelimit/ratelimit/core/internal/operating/overrides"
 )
 
 // target is whom an override is about.

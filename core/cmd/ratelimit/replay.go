@@ -12,10 +12,10 @@ import (
 	"github.com/schollz/progressbar/v3"
 	"golang.org/x/term"
 
+	"github.com/ratelimit/ratelimit/core/cmd/ratelimit/internal/accesslog"
+	"github.com/ratelimit/ratelimit/core/cmd/ratelimit/internal/replay"
 	"github.com/ratelimit/ratelimit/core/config"
-	"github.com/ratelimit/ratelimit/core/internal/accesslog"
-	"github.com/ratelimit/ratelimit/core/internal/replay"
-	"github.com/ratelimit/ratelimit/core/internal/spell"
+	"github.com/ratelimit/ratelimit/core/internal/support/spell"
 )
 
 type replayCommand struct {

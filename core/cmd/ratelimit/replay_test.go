@@ -11,7 +11,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/ratelimit/ratelimit/core/internal/redistest"
+	"github.com/ratelimit/ratelimit/core/internal/testsupport/redistest"
 )
 
 const (

@@ -1,0 +1,144 @@
+package replay
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/ratelimit/ratelimit/core/cmd/ratelimit/internal/accesslog"
+	"github.com/ratelimit/ratelimit/core/internal/deciding/rate"
+	"github.com/ratelimit/ratelimit/core/internal/support/spell"
+)
+
+const topClients = 10
+
+// Report is the result of a replay. Its text from the log is Printable.
+type Report struct {
+	// Notes are what puts the figures in doubt.
+	Notes []string `json:"notes"`
+	Count
+	// Logged429 is how many requests the log itself shows as rejected.
+	Logged429       int                   `json:"logged429"`
+	Unreadable      int                   `json:"unreadable"`
+	FirstUnreadable *accesslog.Unreadable `json:"firstUnreadable,omitempty"`
+	// Reasons counts the unreadable lines by why they are.
+	Reasons map[string]int `json:"unreadableReasons,omitempty"`
+	From    time.Time      `json:"from"`
+	To      time.Time      `json:"to"`
+
+	Policies []Policy `json:"policies"`
+	Routes   []Named  `json:"routes"`
+	// Clients are those with the most rejections: users, or else addresses.
+	Clients   []Named  `json:"clients"`
+	NotJudged []Caveat `json:"notJudged"`
+
+	timeline timeline
+}
+
+// Named is the count of a route or a client.
+type Named struct {
+	Name string `json:"name"`
+	Count
+}
+
+// Policy is what one policy saw. A shadow's rejections are those it would make.
+type Policy struct {
+	Named
+	Shadow   bool    `json:"shadow"`
+	Limit    int64   `json:"limit"`
+	Interval string  `json:"interval"`
+	Routes   []Named `json:"routes"`
+	Clients  int     `json:"clients"`
+	Peak     Peak    `json:"peak"`
+	// Bans is how many began, and Banned the further requests that they rejected.
+	Bans   int `json:"bans"`
+	Banned int `json:"banned"`
+
+	peaks []int64 // one per client, ascending
+}
+
+// Peak sums up the clients' peaks. A client's peak is the most units that it
+// asked for in one window of the policy's interval, rejected ones included.
+type Peak struct {
+	Median int64 `json:"median"`
+	P99    int64 `json:"p99"`
+	Max    int64 `json:"max"`
+}
+
+func (t *tally) report(summary accesslog.Summary, caveats []Caveat) *Report {
+	r := &Report{
+		Count: t.total, Logged429: t.logged429, Unreadable: summary.Unreadable, FirstUnreadable: summary.FirstUnreadable, Reasons: summary.Reasons,
+		From: time.UnixMicro(t.from).UTC(), To: time.UnixMicro(t.now).UTC(), timeline: t.timeline,
+		Policies: []Policy{}, Routes: ranked(t.routes), Clients: t.mostAffected(),
+		NotJudged: slices.DeleteFunc(append([]Caveat{}, caveats...), func(d Caveat) bool { return d.needsUsers && t.sawUser }),
+	}
+	if first := r.FirstUnreadable; first != nil {
+		first.File, first.Text = spell.Printable(first.File), spell.Printable(first.Text)
+	}
+	for _, p := range t.policies {
+		r.Policies = append(r.Policies, p.report())
+	}
+	slices.SortFunc(r.Policies, func(a, b Policy) int {
+		return cmp.Or(worstFirst(a.Named, b.Named), worstFirst(a.Routes[0], b.Routes[0]))
+	})
+	return r
+}
+
+func (t *tally) mostAffected() []Named {
+	affected := map[string]*Count{}
+	for user, count := range t.users {
+		if count.Rejected > 0 {
+			affected["user "+spell.Printable(fmt.Sprintf("%.80s", user))] = count
+		}
+	}
+	for host, count := range t.hosts {
+		if count.Rejected > 0 {
+			affected[host] = count
+		}
+	}
+	for address, count := range t.addresses {
+		if count.Rejected > 0 && address.Is6() {
+			affected[fmt.Sprint(address, "/", t.ipv6Prefix)] = count
+		} else if count.Rejected > 0 {
+			affected[address.String()] = count
+		}
+	}
+	return ranked(affected)[:min(len(affected), topClients)]
+}
+
+func (p *policyTally) report() Policy {
+	interval := time.Duration(p.window.Interval) * time.Microsecond
+	r := Policy{Named: Named{Name: p.name}, Shadow: p.shadow, Limit: p.limit, Interval: rate.SpellInterval(interval), Routes: ranked(p.routes), Clients: len(p.clients), Bans: p.bans, Banned: p.banned}
+	for _, route := range r.Routes {
+		r.Requests, r.Rejected = r.Requests+route.Requests, r.Rejected+route.Rejected
+	}
+	for d := range maps.Values(p.clients) {
+		r.peaks = append(r.peaks, d.peak)
+	}
+	slices.Sort(r.peaks)
+	r.Peak = Peak{r.percentile(50), r.percentile(99), r.percentile(100)}
+	return r
+}
+
+// percentile goes by the nearest rank.
+func (p *Policy) percentile(n int) int64 { return p.peaks[max((len(p.peaks)*n+99)/100-1, 0)] }
+
+func ranked(counts map[string]*Count) []Named {
+	list := []Named{}
+	for name, count := range counts {
+		list = append(list, Named{name, *count})
+	}
+	slices.SortFunc(list, worstFirst)
+	return list
+}
+
+func worstFirst(a, b Named) int {
+	return cmp.Or(cmp.Compare(b.Rejected, a.Rejected), cmp.Compare(b.Requests, a.Requests), cmp.Compare(a.Name, b.Name))
+}
+
+// Share returns the rejected part, as a percentage.
+func (c Count) Share() string {
+	return fmt.Sprintf("%.2f%%", 100*float64(c.Rejected)/float64(max(c.Requests, 1)))
+}

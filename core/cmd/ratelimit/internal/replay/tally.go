@@ -1,0 +1,140 @@
+package replay
+
+import (
+	"net/http"
+	"net/netip"
+	"strings"
+	"time"
+
+	"github.com/ratelimit/ratelimit/core/algorithm"
+	"github.com/ratelimit/ratelimit/core/internal/deciding/decide"
+	"github.com/ratelimit/ratelimit/core/internal/deciding/rules"
+)
+
+// Count is a number of requests, and how many of them were rejected.
+type Count struct {
+	Requests int `json:"requests"`
+	Rejected int `json:"rejected"`
+}
+
+func (c *Count) add(rejected bool) {
+	if c.Requests++; rejected {
+		c.Rejected++
+	}
+}
+
+// tally adds up the engine's events. Its memory follows the clients and the
+// policies, and never the lines.
+type tally struct {
+	ipv6Prefix int
+
+	total        Count
+	logged429    int
+	from, now    int64
+	sawUser      bool
+	timeline     timeline
+	policies     map[*rules.Policy]*policyTally
+	routes       map[string]*Count
+	users, hosts map[string]*Count
+	addresses    map[netip.Addr]*Count
+}
+
+// result is what became of one request.
+type result struct {
+	now      int64
+	status   int
+	rejected bool
+	events   []decide.Check
+	route    string
+	// The client is the user, or else the host, or else the address.
+	user, host string
+	address    netip.Addr
+}
+
+type policyTally struct {
+	name   string
+	routes map[string]*Count
+	// window measures demand, with no limit to hold it back.
+	window       algorithm.Rule
+	limit        int64
+	shadow       bool
+	bans, banned int
+	clients      map[uint64]*demand
+}
+
+type demand struct {
+	window algorithm.Record
+	peak   int64
+}
+
+func newTally(ipv6Prefix int) *tally {
+	return &tally{ipv6Prefix: ipv6Prefix, policies: map[*rules.Policy]*policyTally{}, routes: map[string]*Count{}, users: map[string]*Count{}, hosts: map[string]*Count{}, addresses: map[netip.Addr]*Count{}}
+}
+
+// at returns the value for a key, which it adds if need be.
+func at[K comparable, V any](m map[K]*V, key K) *V {
+	value := m[key]
+	if value == nil {
+		value = new(V)
+		m[key] = value
+	}
+	return value
+}
+
+func (t *tally) add(r *result) {
+	if t.now = r.now; t.from == 0 {
+		t.from = r.now
+	}
+	if r.status == http.StatusTooManyRequests {
+		t.logged429++
+	}
+	t.total.add(r.rejected)
+	t.timeline.add(t.now/time.Second.Microseconds(), r.rejected)
+	t.sawUser = t.sawUser || r.user != ""
+	for i := range r.events {
+		t.addEvent(&r.events[i], r.route, r.status)
+	}
+	at(t.routes, r.route).add(r.rejected)
+	t.client(r).add(r.rejected)
+}
+
+func (t *tally) client(r *result) *Count {
+	switch count := t.users[r.user]; {
+	case count != nil:
+		return count
+	case r.user != "":
+		return at(t.users, strings.Clone(r.user)) // or the key keeps its whole line
+	case r.host != "":
+		return at(t.hosts, strings.Clone(r.host))
+	case r.address.Is6():
+		return at(t.addresses, netip.PrefixFrom(r.address, t.ipv6Prefix).Masked().Addr())
+	default:
+		return at(t.addresses, r.address)
+	}
+}
+
+func (t *tally) addEvent(e *decide.Check, route string, status int) {
+	p := t.policies[e.Tier.Policy]
+	if p == nil {
+		p = newPolicyTally(e)
+		t.policies[e.Tier.Policy] = p
+	}
+	at(p.routes, route).add(e.Refuses())
+	if e.Breach {
+		p.bans++
+	} else if e.Banned {
+		p.banned++
+	}
+	if d := at(p.clients, e.Hash); e.Tier.Policy.Counts(status) {
+		d.window = algorithm.FixedWindow.Step(&p.window, algorithm.State{Record: d.window}, t.now, e.Cost).State.Record
+		d.peak = max(d.peak, d.window.Count)
+	}
+}
+
+func newPolicyTally(e *decide.Check) *policyTally {
+	t := e.Tier
+	return &policyTally{
+		name: t.Policy.Name, limit: t.Rule.Limit, shadow: t.Policy.Shadow, routes: map[string]*Count{}, clients: map[uint64]*demand{},
+		window: algorithm.Rule{Limit: 1e15, Capacity: 1e15, Interval: t.Rule.Interval, Align: t.Rule.Align},
+	}
+}

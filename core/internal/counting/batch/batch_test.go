@@ -1,0 +1,105 @@
+package batch_test
+
+import (
+	"sync"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/ratelimit/ratelimit/core/internal/counting/batch"
+	"github.com/ratelimit/ratelimit/core/store"
+)
+
+const timeout = 250 * time.Millisecond
+
+// server takes some time to connect, and then to answer.
+func server(t *testing.T, connect, answer time.Duration) *batch.Batcher[int] {
+	q := &batch.Batcher[int]{Timeout: timeout, MaxSize: 10, Send: func(b *batch.Batch[int]) bool {
+		time.Sleep(connect)
+		b.Writing()
+		time.Sleep(answer)
+		return true
+	}}
+	t.Cleanup(func() { q.Close(); time.Sleep(connect + answer + timeout) })
+	return q
+}
+
+func ask(q *batch.Batcher[int]) (took time.Duration, err error) {
+	began := time.Now()
+	b, err := q.Add(1, func(n *int) { *n++ })
+	if err == nil {
+		err = b.Wait()
+	}
+	return time.Since(began), err
+}
+
+func TestConnectingDoesNotCountAgainstTheTimeout(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		_, err := ask(server(t, 2*timeout, timeout/2))
+		require.NoError(t, err)
+	})
+}
+
+func TestASilentServerCostsOneTimeout(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		took, err := ask(server(t, 0, time.Hour))
+		require.ErrorContains(t, err, "did not answer within 250ms")
+		assert.InDelta(t, timeout, took, float64(timeout/5))
+
+		q := server(t, time.Hour, 0)
+		took, err = ask(q)
+		require.ErrorContains(t, err, "no connection was ready within 1s")
+		assert.LessOrEqual(t, took, 4*timeout)
+		for range 100 { // more than there can be workers
+			took, err = ask(q)
+			require.ErrorContains(t, err, "did not answer")
+			assert.InDelta(t, timeout, took, float64(timeout/5))
+		}
+	})
+}
+
+func TestAQueueIsNoOutageAndEndsAfterFourTimeouts(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		q := server(t, 0, timeout*4/5)
+		answered, refusedAtOnce := 0, 0
+		var batches []*batch.Batch[int]
+		began := time.Now()
+		for range 60_000 {
+			if b, err := q.Add(1, func(*int) {}); err == nil {
+				batches = append(batches, b)
+			} else if assert.ErrorIs(t, err, store.ErrBusy) {
+				refusedAtOnce++
+			}
+		}
+		for _, b := range batches {
+			if err := b.Wait(); err == nil {
+				answered++
+			} else {
+				require.ErrorIs(t, err, store.ErrBusy)
+			}
+		}
+		assert.LessOrEqual(t, time.Since(began), 4*timeout)
+		assert.Greater(t, answered, 100)
+		assert.InDelta(t, 10_000, refusedAtOnce, 10)
+	})
+}
+
+func TestARequestToAFarServerWaitsOnlyForItsOwnTrip(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		const trip = 4 * time.Millisecond
+		q := server(t, 0, trip)
+		_, _ = ask(q)
+		var wg sync.WaitGroup
+		for range 100 {
+			wg.Go(func() {
+				took, _ := ask(q)
+				assert.Equal(t, trip, took)
+			})
+			time.Sleep(trip / 10)
+		}
+		wg.Wait()
+	})
+}

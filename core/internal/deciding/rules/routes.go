@@ -1,0 +1,210 @@
+package rules
+
+import (
+	"fmt"
+	"net/url"
+	"slices"
+	"strings"
+	"sync/atomic"
+
+	"github.com/ratelimit/ratelimit/core/internal/deciding/route"
+)
+
+// patternLimits holds the limits of one router pattern, made as methods are seen.
+type patternLimits struct {
+	pattern route.Pattern
+	// root is the path at which a catch-all starts.
+	root     string
+	byMethod [route.Methods]atomic.Pointer[RouteLimits]
+}
+
+func (s *Set) patternOf(text string) *patternLimits {
+	if known, ok := s.byPattern.Get(text); ok {
+		return known
+	}
+	pattern := route.Parse(route.AnyMethod, text)
+	return s.byPattern.Put(text, &patternLimits{pattern: pattern, root: strings.TrimSuffix(pattern.Path(), "*")})
+}
+
+// ByPattern returns the limits of a router's route, or nil if the router gave no
+// pattern or a catch-all.
+func (s *Set) ByPattern(method route.Method, pattern string) *RouteLimits {
+	if pattern == "" {
+		return nil
+	}
+	known := s.patternOf(pattern)
+	if known.pattern.Prefix {
+		return nil
+	}
+	limits := known.byMethod[method].Load()
+	if limits == nil {
+		limits = s.ByRoute(method, known.pattern)
+		known.byMethod[method].Store(limits)
+	}
+	return limits
+}
+
+// ByRoute is ByPattern for a pattern that has been read, without the cache.
+func (s *Set) ByRoute(method route.Method, pattern route.Pattern) *RouteLimits {
+	pattern.Method = method
+	limits := s.limitsOf(routedEndpoint(pattern), s.Match(method, pattern.Path()))
+
+	// Where the route takes any method, only a rule that names one tells them apart.
+	list, differs := slices.Clone(limits.All), false
+	for i, b := range list {
+		if b.Policy.ByEndpoint() && !b.InOwnRule() {
+			list[i].Endpoint, differs = limits.Endpoint.AllMethods, true
+		}
+	}
+	if differs {
+		limits.OnAnyMethod = newRouteLimits(limits.Endpoint, list)
+	}
+	return limits
+}
+
+// EndpointFor returns the endpoint at which a route's own rule counts.
+func (s *Set) EndpointFor(pattern route.Pattern) *Endpoint {
+	if r := s.table.Match(pattern.Method, pattern.Path(), nil); r != nil && r.Pattern.Method == route.AnyMethod && !pattern.Prefix {
+		return routedEndpoint(pattern).AllMethods
+	}
+	return EndpointOf(pattern)
+}
+
+// EndpointNamed returns the endpoint of a text such as "GET /users/{id}", or for "" none.
+func (s *Set) EndpointNamed(text string) (*Endpoint, error) {
+	if text == "" {
+		return NoEndpoint, nil
+	}
+	pattern, err := route.ParseRule(text)
+	if err != nil {
+		return nil, fmt.Errorf("ratelimit: the subject's endpoint: %w", err)
+	}
+	e := s.EndpointFor(pattern)
+	e.Label = "" // it may be a client's text, and labels reach metrics
+	return e, nil
+}
+
+// ByPath applies the rules of every spelling of a path, since we cannot know
+// which of them the handler will go by. prefix is what was stripped from it, and
+// catchAll the router's pattern, if it gave one.
+func (s *Set) ByPath(method route.Method, prefix string, u *url.URL, catchAll string) (merged *RouteLimits) {
+	if len(s.Rules) == 0 {
+		return s.Unmatched
+	}
+	var space [4]string
+	var rules [4]*Rule
+	subtree := s.subtreeRule(method, catchAll)
+	for _, path := range route.Spellings(space[:0], prefix, u) {
+		best := s.table.Match(method, path, nil)
+		also := s.Lookalikes(rules[:0], method, path, best)
+		if subtree != nil && (best == nil || best.Pattern.Prefix && len(best.Pattern.Segments) < len(subtree.Pattern.Segments)) {
+			// For the root and for off, taking the rule at its word could lift every limit.
+			if len(subtree.Pattern.Segments) == 0 || len(subtree.list) == 0 || subtree.Additive {
+				also = append(also, subtree)
+			} else {
+				best = subtree
+			}
+		}
+		merged = merge(merged, s.limitsByRule(best, method, path))
+		for _, r := range also {
+			merged = merge(merged, r.Limits)
+		}
+	}
+	return merged
+}
+
+func merge(a, b *RouteLimits) *RouteLimits {
+	switch {
+	case a == nil:
+		return b
+	case a == b || len(b.All) == 0 && (b.Off || !a.Off):
+		return a
+	default:
+		return newRouteLimits(a.Endpoint, union(a.All, b.All))
+	}
+}
+
+// Lookalikes appends the rules that match a path only to a router that ignores
+// letter case or a format. They apply beside best, the path's own.
+func (s *Set) Lookalikes(into []*Rule, method route.Method, path string, best *Rule) []*Rule {
+	lower := strings.ToLower(path)
+	for i, spelling := range [...]string{lower, route.Bare(lower)} {
+		if i == 0 && lower == path && !s.hasCapitals || i == 1 && spelling == lower {
+			continue
+		}
+		if r := s.folded.Match(method, spelling, nil); r != nil && r != best && !slices.Contains(into, r) && !r.Pattern.Matches(path) {
+			into = append(into, r)
+		}
+	}
+	return into
+}
+
+// subtreeRule returns the rule that names a ServeMux's catch-all as the mux does,
+// by a final slash, or nil.
+func (s *Set) subtreeRule(method route.Method, catchAll string) *Rule {
+	if catchAll == "" {
+		return nil
+	}
+	known := s.patternOf(catchAll)
+	if r := s.table.Match(method, known.root, nil); r != nil && r.Pattern.NamesSubtree(known.pattern) {
+		return r
+	}
+	return nil
+}
+
+func (s *Set) limitsByRule(best *Rule, method route.Method, path string) *RouteLimits {
+	if best == nil {
+		return s.Unmatched
+	}
+	if best.Additive {
+		// Shadows on top of a rule must not move its endpoint.
+		if matched := s.Match(method, path); len(matched) > 1 {
+			return s.limitsOf(matched[len(matched)-1].Limits.Endpoint, matched)
+		}
+	}
+	return best.Limits
+}
+
+// Match returns the most specific rule, and while that has only shadows, the next.
+func (s *Set) Match(method route.Method, path string) (rules []*Rule) {
+	for {
+		r := s.NextMatch(method, path, rules)
+		if r == nil {
+			return rules
+		}
+		if rules = append(rules, r); !r.Additive {
+			return rules
+		}
+	}
+}
+
+// NextMatch returns the most specific rule for a path other than those given, or nil.
+func (s *Set) NextMatch(method route.Method, path string, except []*Rule) *Rule {
+	return s.table.Match(method, path, except)
+}
+
+// limitsOf joins the lists of the rules that Match returned.
+func (s *Set) limitsOf(e *Endpoint, rules []*Rule) *RouteLimits {
+	var list []Binding
+	if len(rules) == 0 || rules[len(rules)-1].Additive {
+		list = slices.Clone(s.defaults)
+	}
+	for i := range list {
+		list[i].Endpoint = e
+		if len(rules) > 0 && !e.Routed {
+			list[i].Endpoint = s.Unmatched.Endpoint // as without the shadows
+		}
+	}
+	for _, r := range slices.Backward(rules) {
+		from := len(list)
+		list = union(list, r.list)
+		for i := from; i < len(list); i++ {
+			if list[i].Endpoint = e; e.Routed && list[i].InOwnRule() && r.Pattern.Method == route.AnyMethod {
+				list[i].Endpoint = e.AllMethods
+			}
+		}
+	}
+	limits := newRouteLimits(e, list)
+	limits.Off = len(list) == 0 && len(rules)+len(s.Spec.Default) > 0
+	return limits
+}

@@ -1,0 +1,171 @@
+// Package rules compiles a configuration into immutable rules, and tells which
+// limits a route has. It holds no counter and sees no traffic.
+package rules
+
+import (
+	"fmt"
+	"iter"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/ratelimit/ratelimit/core/algorithm"
+	"github.com/ratelimit/ratelimit/core/internal/deciding/clientip"
+	"github.com/ratelimit/ratelimit/core/internal/deciding/rate"
+	"github.com/ratelimit/ratelimit/core/internal/deciding/route"
+	"github.com/ratelimit/ratelimit/core/internal/support/memo"
+)
+
+// Set is one version of the configuration, checked and ready to run. Only its
+// caches change. It is safe for concurrent use.
+type Set struct {
+	// Spec has its defaults filled in.
+	Spec  Spec
+	Named map[string]*Policy
+	Rules []*Rule
+	// Unmatched is the limits of requests that match no route or rule.
+	Unmatched *RouteLimits
+
+	Resolver         clientip.Resolver
+	ExemptIPs        clientip.Ranges
+	ExemptIdentities map[string]bool
+
+	// NeedsRoute is false when the limits are the same on every route.
+	NeedsRoute bool
+	// Unlimited says that any name in code stands for no limit.
+	Unlimited bool
+
+	algorithms map[string]*algorithm.Algorithm
+	defaults   []Binding
+	// folded has the rules in lower case.
+	table, folded route.Table[*Rule]
+	hasCapitals   bool
+	byPattern     memo.Map[string, *patternLimits]
+	takeLists     memo.Map[string, []Binding]
+}
+
+// Rule is one entry under routes.
+type Rule struct {
+	Text    string
+	Pattern route.Pattern
+	// Additive says that the rule has only shadows, and so replaces nothing.
+	Additive bool
+	// Limits serves the requests that reach the rule by their path.
+	Limits *RouteLimits
+
+	list []Binding
+}
+
+// Unlimited returns rules that limit nothing.
+func Unlimited(spec Spec) *Set {
+	return &Set{Spec: spec, Unlimited: true, Unmatched: &RouteLimits{Endpoint: NewEndpoint(Unmatched), Off: true}}
+}
+
+// LimitsRoutes reports whether the middlewares have anything to charge.
+func (s *Set) LimitsRoutes() bool {
+	return len(s.defaults) > 0 || slices.ContainsFunc(s.Rules, func(r *Rule) bool { return len(r.list) > 0 })
+}
+
+// AlgorithmsInUse returns the default algorithm, and those that the policies name.
+func (s *Set) AlgorithmsInUse() []*algorithm.Algorithm {
+	used := []*algorithm.Algorithm{algorithm.FixedWindow}
+	for p := range s.Policies() {
+		if p.Algorithm != nil && !p.Concurrent && !slices.Contains(used, p.Algorithm) {
+			used = append(used, p.Algorithm)
+		}
+	}
+	return used
+}
+
+// Policies yields the named policies, and then the inline ones of the default and
+// of the rules.
+func (s *Set) Policies() iter.Seq[*Policy] {
+	return func(yield func(*Policy) bool) {
+		for _, name := range slices.Sorted(maps.Keys(s.Named)) {
+			if !yield(s.Named[name]) {
+				return
+			}
+		}
+		lists := [][]Binding{s.defaults}
+		for _, r := range s.Rules {
+			lists = append(lists, r.list)
+		}
+		for _, b := range slices.Concat(lists...) {
+			if !b.Policy.Named && !b.inherited && !yield(b.Policy) {
+				return
+			}
+		}
+	}
+}
+
+// Names returns those of the policies that have counters, each once, in the order of Policies.
+func (s *Set) Names() (names []string) {
+	for p := range s.Policies() {
+		if p.Limiter == nil && !slices.Contains(names, p.Name) {
+			names = append(names, p.Name)
+		}
+	}
+	return names
+}
+
+// Plans returns the names of all plans, in order.
+func (s *Set) Plans() (names []string) {
+	for p := range s.Policies() {
+		names = slices.AppendSeq(names, maps.Keys(p.Spec.Plans))
+	}
+	slices.Sort(names)
+	return slices.Compact(names)
+}
+
+// LimitList compiles the arguments of Limit.
+func (s *Set) LimitList(entries []string) ([]Binding, error) {
+	return s.listInCode("Limit", entries, site{id: "Limit", perEndpoint: true})
+}
+
+// TakeList returns the policies that one argument of Take stands for.
+func (s *Set) TakeList(entry string) ([]Binding, error) {
+	if list, ok := s.takeLists.Get(entry); ok {
+		return list, nil
+	}
+	name := strings.Clone(entry) // keeps the caller's arguments off the heap
+	list, err := s.listInCode("Take", []string{name}, site{id: "Take " + rate.Tidy(name)})
+	if err != nil {
+		return nil, err
+	}
+	if hasLimiter(list) {
+		return nil, fmt.Errorf("%q is an own limiter, which only middleware can ask; call it yourself", name)
+	}
+	return s.takeLists.Put(name, list), nil
+}
+
+func (s *Set) listInCode(function string, entries []string, where site) ([]Binding, error) {
+	if s.Unlimited {
+		return nil, nil
+	}
+	c, specs := compiler{Set: s}, make([]PolicySpec, len(entries))
+	for i, entry := range entries {
+		specs[i].Use = entry
+	}
+	where.at = place{function + "(" + strings.Join(entries, ", ") + ")"}
+	list := c.list(specs, where)
+	if len(list) == 0 && len(c.Mistakes) == 0 {
+		c.add(where.at, "this limits nothing; pass a rate or a policy's name")
+	}
+	for i := range c.Mistakes {
+		c.Mistakes[i].Path = where.at
+	}
+	return list, c.orNil()
+}
+
+// PlanTier returns a policy at the rate that its RateFunc gave, or nil for off.
+func (s *Set) PlanTier(p *Policy, plan Plan) (*Tier, error) {
+	if t, ok := p.dynamic.Get(plan); ok {
+		return t, nil
+	}
+	c := compiler{Set: s}
+	t := compileTier(&c.Mistakes, p.at.field("RateFunc"), p, plan)
+	if err := c.orNil(); err != nil {
+		return nil, err
+	}
+	return p.dynamic.Put(plan, t), nil
+}
