@@ -14,8 +14,8 @@ type Algorithm struct {
 	// counter's identity: change it when the meaning of the state changes.
 	Name string
 
-	// Step decides a request. A cost is never above r.Capacity, and a cost of
-	// zero only reports: it must not ask for a write.
+	// Step decides a request. A cost is never above r.Capacity, unless r is Soft.
+	// A cost of zero only reports: it must not ask for a write.
 	Step func(r *Rule, s State, now, cost int64) Outcome
 
 	// Adjust changes by delta the charge that Step marked with stamp. It never
@@ -26,14 +26,22 @@ type Algorithm struct {
 	// Lua is the same steps for Redis: a chunk that ends in
 	// "return step, adjust". Without it the algorithm is refused on Redis.
 	//
-	// The arguments are those of the Go steps, with field names in lower case and
-	// r.align one of "none", "clock" and "month", for which r.ends has the month's start and
-	// the next two. A step changes s in place and
-	// returns a table with allowed, remaining, reset, wait, stamp, write,
-	// expires and debt. With KeepsLog, s has length, get(i) from 1, append(record),
-	// drop(n) for the first n, and keep(n) to cut off all after them. For a log of
-	// running totals, change(i, n) adds n to a stored record's count and to the extra
-	// of all from it on, and has the record removed if its count is then zero.
+	// The arguments are those of the Go steps, with field names that start in lower
+	// case. r.align is "none", "clock", "month" or "other". For "month", r.ends has
+	// the start of this month and of the next two.
+	//
+	// A step changes s in place. It returns a table with allowed, remaining, reset,
+	// wait, stamp, write, expires and debt.
+	//
+	// With KeepsLog, s is a log with these members:
+	//
+	//	length          the number of records
+	//	get(i)          a record, counting from 1
+	//	append(record)  adds one at the end
+	//	drop(n)         removes the first n
+	//	keep(n)         removes all but the first n
+	//	change(i, n)    for running totals: adds n to a stored record's count, and to
+	//	                the extra of all from it on; a record left at zero is removed
 	Lua string
 
 	// KeepsLog says that the state is State.Log rather than State.Record.
@@ -67,9 +75,16 @@ type Rule struct {
 	Ends [3]int64
 	// Excess says what a token bucket does with missing tokens above its Capacity.
 	Excess Excess
+	// Soft admits every request, and goes on counting past the limit as Debt. Only
+	// FixedWindow, SlidingWindow and the engine's own counters are given it.
+	Soft bool
+	// Holder names the process that asks, for a counter in which each process
+	// keeps a lease of its own. It is zero for every other counter.
+	Holder int64
 }
 
-// Excess tells a smaller plan's excess, which is forgiven, from debt, which is paid.
+// Excess says why a token bucket can lack more tokens than it holds. After a move
+// to a smaller plan that is forgiven. After a settlement it is debt, and is paid.
 type Excess uint8
 
 // What an excess can be.
@@ -133,11 +148,12 @@ type Outcome struct {
 // report fills in the numbers of a Result, given the units that are free (below
 // zero in debt) and a function that tells when n units will be.
 func (res *Outcome) report(r *Rule, now, cost, free int64, freeAt func(n int64) int64) {
-	res.Remaining, res.Debt = max(free, 0), max(-free, 0)
+	res.Remaining = max(free, 0)
+	res.Debt = max(-free, 0)
 	if res.Remaining < r.Capacity {
 		res.Reset = freeAt(res.Remaining+1) - now
 	}
-	if free < cost {
+	if free < cost && !r.Soft {
 		res.Wait = freeAt(cost) - now
 	}
 }

@@ -1,26 +1,45 @@
--- What the built-in Lua steps share. Lua's numbers are doubles, exact up to 2^53.
+-- What the built-in Lua steps share. Each function is the twin of the Go function
+-- of its name, which says more. Lua's numbers are doubles, exact up to 2^53.
 
 local floor, min, max = math.floor, math.min, math.max
-local HORIZON, MAX_COUNT = 3e15, 1e15
+local HORIZON = 3e15
+local MAX_COUNT = 1e15
 
--- mulDiv is arithmetic.go's. A product too large for a double is built up one
--- bit of b at a time, as a quotient and a remainder.
-local function mulDiv(a, b, c)
+-- longMulDiv is for a product that is too large for a double. It builds the product
+-- one bit of b at a time, and keeps each term as a quotient and a remainder of c.
+local function longMulDiv(a, b, c)
   local quotient, remainder = 0, 0
-  if c == 0 then
-    return HORIZON, 0
-  elseif a * b < 2 ^ 52 then
-    quotient, remainder = floor(a * b / c), a * b % c
-  else
-    local whole, part = floor(a / c), a % c
-    while b > 0 do
-      if b % 2 == 1 then
-        quotient, remainder = quotient + whole, remainder + part
-        if remainder >= c then quotient, remainder = quotient + 1, remainder - c end
+  local termQuotient = floor(a / c)
+  local termRemainder = a % c
+  while b > 0 do
+    if b % 2 == 1 then
+      quotient = quotient + termQuotient
+      remainder = remainder + termRemainder
+      if remainder >= c then
+        quotient = quotient + 1
+        remainder = remainder - c
       end
-      whole, part, b = 2 * whole, 2 * part, floor(b / 2)
-      if part >= c then whole, part = whole + 1, part - c end
     end
+    b = floor(b / 2)
+    termQuotient = 2 * termQuotient
+    termRemainder = 2 * termRemainder
+    if termRemainder >= c then
+      termQuotient = termQuotient + 1
+      termRemainder = termRemainder - c
+    end
+  end
+  return quotient, remainder
+end
+
+-- mulDiv returns the quotient and the remainder of a * b / c.
+local function mulDiv(a, b, c)
+  if c == 0 then return HORIZON, 0 end
+  local quotient, remainder
+  if a * b < 2 ^ 52 then
+    quotient = floor(a * b / c)
+    remainder = a * b % c
+  else
+    quotient, remainder = longMulDiv(a, b, c)
   end
   if quotient >= HORIZON then return HORIZON, 0 end
   return quotient, remainder
@@ -30,12 +49,17 @@ local function addCount(count, delta)
   return min(max(count + delta, 0), MAX_COUNT)
 end
 
--- report is Outcome.report of algorithm.go. It calls freeAt(r, s, n).
+-- report fills in an outcome's numbers. freeAt(r, s, n) tells when n units are free.
 local function report(out, r, s, now, cost, free, freeAt)
   local remaining = free > 0 and free or 0
-  out.remaining, out.debt = remaining, remaining - free
-  out.reset = remaining < r.capacity and freeAt(r, s, remaining + 1) - now or 0
-  out.wait = free < cost and freeAt(r, s, cost) - now or 0
+  out.remaining = remaining
+  out.debt = remaining - free
+  if remaining < r.capacity then
+    out.reset = freeAt(r, s, remaining + 1) - now
+  end
+  if free < cost and not r.soft then
+    out.wait = freeAt(r, s, cost) - now
+  end
   return out
 end
 

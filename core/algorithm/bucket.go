@@ -14,9 +14,10 @@ var TokenBucket = &Algorithm{
 
 func bucketStep(r *Rule, s State, now, cost int64) (out Outcome) {
 	b := refill(r, unmark(r, s.Record), now)
-	if out.Allowed = b.Count+cost <= r.Capacity; out.Allowed && cost > 0 {
+	out.Allowed = b.Count+cost <= r.Capacity
+	out.Write = out.Allowed && cost > 0
+	if out.Write {
 		b.Count += cost
-		out.Write = true
 	}
 	out.Stamp = b.Time
 	out.endBucket(r, b, now, cost)
@@ -28,12 +29,17 @@ func bucketStep(r *Rule, s State, now, cost int64) (out Outcome) {
 func bucketAdjust(r *Rule, s State, now, stamp, delta int64) (out Outcome) {
 	b := refill(r, unmark(r, s.Record), now)
 	refilled, _ := mulDiv(max(b.Time-stamp, 0), r.Limit, r.Interval)
-	out.Allowed, out.Write, out.Stamp = true, true, stamp
-	if refilled >= r.Capacity {
-		out.Write, out.Stamp = delta > 0, b.Time
+	chargeIsOver := refilled >= r.Capacity
+
+	out.Allowed = true
+	out.Write = delta > 0 || !chargeIsOver
+	out.Stamp = stamp
+	if chargeIsOver {
+		out.Stamp = b.Time
 	}
 	if out.Write {
-		if b.Count = addCount(b.Count, delta); b.Count == 0 {
+		b.Count = addCount(b.Count, delta)
+		if b.Count == 0 {
 			b.Extra = 0
 		}
 	}
@@ -41,10 +47,12 @@ func bucketAdjust(r *Rule, s State, now, stamp, delta int64) (out Outcome) {
 	return out
 }
 
-// mark notes in a state how much of it is debt, for ExcessIsMarked. Extra is
-// otherwise below Interval. One interval more, with a token more missing, means no
-// debt. Two and more mean as much debt as is above two; the progress then goes
-// into Time. An unmarked state, which the first release wrote, is all debt.
+// mark notes in a state how much of it is debt, for ExcessIsMarked. A record has no
+// fourth number, so the note goes into Extra, which is otherwise below Interval:
+//
+//	below one Interval   unmarked, as the first release wrote it: any excess is debt
+//	one to two Intervals no debt; Count is one too high, and Extra one Interval
+//	two and above        the debt is Extra less two Intervals; the progress is in Time
 func mark(r *Rule, b Record) Record {
 	switch debt := b.Count - r.Capacity; {
 	case r.Excess != ExcessIsMarked:
@@ -62,9 +70,11 @@ func unmark(r *Rule, b Record) Record {
 	var debt int64
 	switch {
 	case b.Extra >= 2*r.Interval:
-		debt, b.Extra = b.Extra-2*r.Interval, 0
+		debt = b.Extra - 2*r.Interval
+		b.Extra = 0
 	case b.Extra >= r.Interval:
-		b.Count, b.Extra = max(b.Count-1, 0), b.Extra-r.Interval
+		b.Count = max(b.Count-1, 0)
+		b.Extra -= r.Interval
 	case r.Excess != ExcessIsPlan:
 		return b
 	}
@@ -72,13 +82,16 @@ func unmark(r *Rule, b Record) Record {
 	return b
 }
 
+// refill moves a bucket forward to now.
 func refill(r *Rule, b Record, now int64) Record {
 	if now <= b.Time {
 		return b
 	}
 	tokens, parts := mulDiv(now-b.Time, r.Limit, r.Interval)
-	if parts += b.Extra; parts >= r.Interval {
-		tokens, parts = tokens+1, parts-r.Interval
+	parts += b.Extra
+	if parts >= r.Interval {
+		tokens++
+		parts -= r.Interval
 	}
 	if tokens >= b.Count {
 		return Record{Time: now}
@@ -86,6 +99,7 @@ func refill(r *Rule, b Record, now int64) Record {
 	return Record{Time: now, Count: b.Count - tokens, Extra: parts}
 }
 
+// endBucket completes an outcome from the bucket as the step leaves it.
 func (out *Outcome) endBucket(r *Rule, b Record, now, cost int64) {
 	free := r.Capacity - b.Count
 	freeAt := func(n int64) int64 { // the missing parts ÷ Limit, rounded up
@@ -95,6 +109,7 @@ func (out *Outcome) endBucket(r *Rule, b Record, now, cost int64) {
 		}
 		return b.Time + wait - (b.Extra-parts)/r.Limit
 	}
-	out.State.Record, out.Expires = mark(r, b), freeAt(r.Capacity)
+	out.State.Record = mark(r, b)
+	out.Expires = freeAt(r.Capacity)
 	out.report(r, now, cost, free, freeAt)
 }

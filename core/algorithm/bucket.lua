@@ -1,24 +1,30 @@
--- mark and unmark are those of bucket.go.
-local IS_PLAN, IS_MARKED = 1, 2
+-- The twin of bucket.go. b.time is the last refill, b.count the tokens missing, and
+-- b.extra the progress towards the next one.
+
+local EXCESS_IS_PLAN = 1
+local EXCESS_IS_MARKED = 2
 
 local function mark(r, b)
+  if r.excess ~= EXCESS_IS_MARKED then return end
   local debt = b.count - r.capacity
-  if r.excess ~= IS_MARKED then
-    return
-  elseif debt <= 0 then
-    b.count, b.extra = b.count + 1, b.extra + r.interval
+  if debt <= 0 then
+    b.count = b.count + 1
+    b.extra = b.extra + r.interval
   else
-    b.time, b.extra = b.time - floor(b.extra / r.limit), 2 * r.interval + debt
+    b.time = b.time - floor(b.extra / r.limit)
+    b.extra = 2 * r.interval + debt
   end
 end
 
 local function unmark(r, b)
   local debt = 0
   if b.extra >= 2 * r.interval then
-    debt, b.extra = b.extra - 2 * r.interval, 0
+    debt = b.extra - 2 * r.interval
+    b.extra = 0
   elseif b.extra >= r.interval then
-    b.count, b.extra = max(b.count - 1, 0), b.extra - r.interval
-  elseif r.excess ~= IS_PLAN then
+    b.count = max(b.count - 1, 0)
+    b.extra = b.extra - r.interval
+  elseif r.excess ~= EXCESS_IS_PLAN then
     return
   end
   b.count = min(b.count, r.capacity + debt)
@@ -29,9 +35,18 @@ local function refill(r, b, now)
   if now <= b.time then return end
   local tokens, parts = mulDiv(now - b.time, r.limit, r.interval)
   parts = parts + b.extra
-  if parts >= r.interval then tokens, parts = tokens + 1, parts - r.interval end
-  if tokens >= b.count then tokens, parts = b.count, 0 end
-  b.time, b.count, b.extra = now, b.count - tokens, parts
+  if parts >= r.interval then
+    tokens = tokens + 1
+    parts = parts - r.interval
+  end
+  b.time = now
+  if tokens >= b.count then
+    b.count = 0
+    b.extra = 0
+  else
+    b.count = b.count - tokens
+    b.extra = parts
+  end
 end
 
 local function freeAt(r, b, n)
@@ -56,10 +71,10 @@ end
 
 local function adjust(r, b, now, stamp, delta)
   refill(r, b, now)
-  local write = true
-  if mulDiv(max(b.time - stamp, 0), r.limit, r.interval) >= r.capacity then
-    write, stamp = delta > 0, b.time
-  end
+  local refilled = mulDiv(max(b.time - stamp, 0), r.limit, r.interval)
+  local chargeIsOver = refilled >= r.capacity
+  local write = delta > 0 or not chargeIsOver
+  if chargeIsOver then stamp = b.time end
   if write then
     b.count = addCount(b.count, delta)
     if b.count == 0 then b.extra = 0 end

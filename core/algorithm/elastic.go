@@ -14,7 +14,8 @@ var ElasticWindow = &Algorithm{
 
 func elasticStep(r *Rule, s State, now, cost int64) (out Outcome) {
 	w := elasticWindow(r, s.Record, now)
-	out.Allowed, out.Write = w.Count+cost <= r.Limit, cost > 0
+	out.Allowed = w.Count+cost <= r.Limit
+	out.Write = cost > 0
 	if out.Allowed {
 		w.Count += cost
 	} else if out.Write {
@@ -26,7 +27,8 @@ func elasticStep(r *Rule, s State, now, cost int64) (out Outcome) {
 
 func elasticAdjust(r *Rule, s State, now, stamp, delta int64) (out Outcome) {
 	w := elasticWindow(r, s.Record, now)
-	if out.Write = delta > 0 || w.Extra == stamp; out.Write {
+	out.Write = delta > 0 || w.Extra == stamp // a refund counts only in its own window
+	if out.Write {
 		w.Count = addCount(w.Count, delta)
 	}
 	out.Allowed = true
@@ -34,6 +36,7 @@ func elasticAdjust(r *Rule, s State, now, stamp, delta int64) (out Outcome) {
 	return out
 }
 
+// elasticWindow returns the stored window, or an empty one if that is over or unused.
 func elasticWindow(r *Rule, w Record, now int64) Record {
 	if now < w.Time && w.Count > 0 {
 		return w

@@ -1,9 +1,17 @@
+-- The twin of elastic.go. w.time is the window's end, w.count the units used, and
+-- w.extra the window's start.
+
+-- open starts an empty window, unless one is in use.
 local function open(r, w, now)
-  if now >= w.time or w.count == 0 then w.time, w.count, w.extra = now + r.interval, 0, now end
+  if now < w.time and w.count > 0 then return end
+  w.time = now + r.interval
+  w.count = 0
+  w.extra = now
 end
 
 local function finish(r, w, now, cost, allowed, write)
-  local out = {allowed = allowed, write = write, stamp = w.extra, expires = w.count > 0 and w.time or 0}
+  local expires = w.count > 0 and w.time or 0
+  local out = {allowed = allowed, write = write, stamp = w.extra, expires = expires}
   return report(out, r, w, now, cost, r.limit - w.count, windowEnd)
 end
 

@@ -17,18 +17,21 @@ var FixedWindow = &Algorithm{
 
 func fixedStep(r *Rule, s State, now, cost int64) (out Outcome) {
 	w := fixedWindow(r, s.Record, now)
-	if out.Allowed = w.Count+cost <= r.Limit; out.Allowed {
-		w.Count += cost
+	out.Allowed = r.Soft || w.Count+cost <= r.Limit
+	if out.Allowed {
+		w.Count = addCount(w.Count, cost)
 	}
-	// A rejection saves an end that has moved, as its wait has promised that.
-	out.Write = cost > 0 && (out.Allowed || w.Time < s.Time)
+	// A rejection's wait goes by the window's new end, so that end is saved too.
+	cutShort := w.Time < s.Time
+	out.Write = cost > 0 && (out.Allowed || cutShort)
 	out.endWindow(r, w, now, cost, w.Time)
 	return out
 }
 
 func fixedAdjust(r *Rule, s State, now, stamp, delta int64) (out Outcome) {
 	w := fixedWindow(r, s.Record, now)
-	if out.Write = delta > 0 || w.Time == stamp; out.Write {
+	out.Write = delta > 0 || w.Time == stamp // a refund counts only in its own window
+	if out.Write {
 		w.Count = addCount(w.Count, delta)
 	}
 	out.Allowed = true
@@ -62,10 +65,11 @@ func windowByEnds(r *Rule, w Record, now int64) Record {
 	if i := slices.IndexFunc(r.Ends[:], func(end int64) bool { return end > now }); i >= 0 {
 		next = r.Ends[i]
 	}
-	switch {
-	case now >= w.Time || w.Count == 0:
+	if now >= w.Time || w.Count == 0 {
 		return Record{Time: next}
-	case w.Time != r.Ends[1] && (w.Time < r.Ends[2] || r.Ends[1]-now > maxSkew):
+	}
+	openedAhead := w.Time >= r.Ends[2] && r.Ends[1]-now <= maxSkew
+	if w.Time != r.Ends[1] && !openedAhead {
 		w.Time = min(w.Time, next)
 	}
 	return w
@@ -84,8 +88,11 @@ func MonthEnds(now int64) (ends [3]int64) {
 // endWindow completes the outcome for a window that frees all its Count at
 // once, at its Time.
 func (out *Outcome) endWindow(r *Rule, w Record, now, cost, stamp int64) {
-	if out.Stamp = stamp; w.Count > 0 { // one whose every charge was refunded has never opened
-		out.State.Record, out.Expires = w, w.Time
+	out.Stamp = stamp
+	// A window whose every charge was refunded is deleted, as if it had never opened.
+	if w.Count > 0 {
+		out.State.Record = w
+		out.Expires = w.Time
 	}
 	out.report(r, now, cost, r.Limit-w.Count, func(int64) int64 { return w.Time })
 }

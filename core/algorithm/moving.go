@@ -20,38 +20,55 @@ const maxEntry = 1_000_000
 
 func movingStep(r *Rule, s State, now, cost int64) (out Outcome) {
 	log, at := movingLog(r, s.Log, now)
-	if out.Allowed = logUsed(log)+cost <= r.Limit; out.Allowed && cost > 0 {
+	out.Allowed = logUsed(log)+cost <= r.Limit
+	out.Write = out.Allowed && cost > 0
+	if out.Write {
 		log = logAppend(log, at, cost)
-		out.Write = true
 	}
 	out.Stamp = at
 	out.endMoving(r, log, now, cost)
 	return out
 }
 
+// movingAdjust changes the records made at the time of stamp, the latest first:
+// requests of one instant are interchangeable. If they have left the window, an
+// extra charge becomes a new record.
 func movingAdjust(r *Rule, s State, now, stamp, delta int64) (out Outcome) {
-	old, at := movingLog(r, s.Log, now)
-	log := append(make([]Record, 0, len(old)+1), old...)
-	out.Allowed, out.Stamp = true, stamp
-	// Requests of one instant are interchangeable.
-	from := sort.Search(len(log), func(i int) bool { return log[i].Time > stamp })
-	for from > 0 && log[from-1].Time == stamp && (delta < 0 || !out.Write) {
-		from--
-		change := min(max(delta, -log[from].Count), maxEntry-log[from].Count)
-		log[from].Count, delta, out.Write = log[from].Count+change, min(delta-change, 0), true
-	}
-	later := log[from:]
-	log = log[:from]
-	for _, e := range later {
-		if e.Count > 0 {
-			log = logAppend(log, e.Time, e.Count)
+	live, at := movingLog(r, s.Log, now)
+	log := append(make([]Record, 0, len(live)+1), live...) // a step must not change the stored log
+	out.Allowed = true
+	out.Stamp = stamp
+
+	i := sort.Search(len(log), func(i int) bool { return log[i].Time > stamp })
+	for i > 0 && log[i-1].Time == stamp {
+		i--
+		change := min(max(delta, -log[i].Count), maxEntry-log[i].Count)
+		log[i].Count += change
+		out.Write = true
+		delta = min(delta-change, 0) // only a refund goes on to the record before
+		if delta == 0 {
+			break
 		}
 	}
+	log = logRecount(log, i)
 	if delta > 0 {
-		log, out.Stamp, out.Write = logAppend(log, at, min(delta, maxEntry)), at, true
+		log = logAppend(log, at, min(delta, maxEntry))
+		out.Stamp = at
+		out.Write = true
 	}
 	out.endMoving(r, log, now, 0)
 	return out
+}
+
+// logRecount renews the running totals from an index on, and drops empty records there.
+func logRecount(log []Record, from int) []Record {
+	recounted := log[:from]
+	for _, record := range log[from:] {
+		if record.Count > 0 {
+			recounted = logAppend(recounted, record.Time, record.Count)
+		}
+	}
+	return recounted
 }
 
 // movingLog returns the records still in the window, and the time for a new one.
@@ -59,7 +76,8 @@ func movingLog(r *Rule, log []Record, now int64) (live []Record, at int64) {
 	if len(log) > 0 {
 		now = max(now, log[len(log)-1].Time)
 	}
-	return log[sort.Search(len(log), func(i int) bool { return now < log[i].Time+r.Interval }):], now
+	first := sort.Search(len(log), func(i int) bool { return now < log[i].Time+r.Interval })
+	return log[first:], now
 }
 
 func logUsed(log []Record) int64 {
@@ -81,9 +99,11 @@ func (out *Outcome) endMoving(r *Rule, log []Record, now, cost int64) {
 	var last Record
 	if len(log) > 0 {
 		last = log[len(log)-1]
-		out.State.Log, out.Expires = log, last.Time+r.Interval
+		out.State.Log = log
+		out.Expires = last.Time + r.Interval
 	}
 	out.report(r, now, cost, r.Limit-logUsed(log), func(n int64) int64 {
+		// n units are free once the records up to i have left the window.
 		i := sort.Search(len(log)-1, func(i int) bool { return last.Extra-log[i].Extra+n <= r.Limit })
 		return log[i].Time + r.Interval
 	})

@@ -1,14 +1,25 @@
+-- The twin of moving.go. A record's time is when a request was admitted, its count
+-- the cost, and its extra the running total. Each record that is read costs a
+-- command, so the steps search the log and never walk it.
+
 local MAX_ENTRY = 1e6
 
 -- search returns the first index whose record matches, or length + 1. It looks
 -- near the front first, so its work follows the answer and not the log's length.
 local function search(log, matches)
   local low, high = 1, 1
-  while high <= log.length and not matches(log.get(high)) do low, high = high + 1, 2 * high end
+  while high <= log.length and not matches(log.get(high)) do
+    low = high + 1
+    high = 2 * high
+  end
   high = min(high, log.length + 1)
   while low < high do
     local middle = floor((low + high) / 2)
-    if matches(log.get(middle)) then high = middle else low = middle + 1 end
+    if matches(log.get(middle)) then
+      high = middle
+    else
+      low = middle + 1
+    end
   end
   return low
 end
@@ -16,7 +27,8 @@ end
 -- trim drops the records that have left the window, and returns the time for a new one.
 local function trim(r, log, now)
   if log.length > 0 then now = max(now, log.get(log.length).time) end
-  log.drop(search(log, function(e) return now < e.time + r.interval end) - 1)
+  local firstLive = search(log, function(record) return now < record.time + r.interval end)
+  log.drop(firstLive - 1)
   return now
 end
 
@@ -26,12 +38,16 @@ local function used(log)
 end
 
 local function append(log, at, cost)
-  log.append({time = at, count = cost, extra = cost + (log.length > 0 and log.get(log.length).extra or 0)})
+  local total = cost
+  if log.length > 0 then total = total + log.get(log.length).extra end
+  log.append({time = at, count = cost, extra = total})
 end
 
 local function freeAt(r, log, n)
   local total = log.get(log.length).extra
-  return log.get(min(search(log, function(e) return total - e.extra + n <= r.limit end), log.length)).time + r.interval
+  -- n units are free once the records up to i have left the window.
+  local i = search(log, function(record) return total - record.extra + n <= r.limit end)
+  return log.get(min(i, log.length)).time + r.interval
 end
 
 local function finish(r, log, now, cost, out)
@@ -42,16 +58,20 @@ end
 local function step(r, log, now, cost)
   local at = trim(r, log, now)
   local allowed = used(log) + cost <= r.limit
-  if allowed and cost > 0 then append(log, at, cost) end
-  return finish(r, log, now, cost, {allowed = allowed, write = allowed and cost > 0, stamp = at})
+  local write = allowed and cost > 0
+  if write then append(log, at, cost) end
+  return finish(r, log, now, cost, {allowed = allowed, write = write, stamp = at})
 end
 
 -- adjust takes the latest records of the stamp's instant first. The log removes
 -- those that it empties.
 local function adjust(r, log, now, stamp, delta)
-  local at, out = trim(r, log, now), {allowed = true, stamp = stamp}
+  local at = trim(r, log, now)
+  local out = {allowed = true, stamp = stamp}
   local i = log.length
-  if i > 0 and log.get(i).time > stamp then i = search(log, function(e) return e.time > stamp end) - 1 end
+  if i > 0 and log.get(i).time > stamp then
+    i = search(log, function(record) return record.time > stamp end) - 1
+  end
   while i > 0 and log.get(i).time == stamp do
     local count = log.get(i).count
     local change = min(max(delta, -count), MAX_ENTRY - count)
@@ -60,12 +80,15 @@ local function adjust(r, log, now, stamp, delta)
     elseif change ~= 0 then
       log.change(i, change)
     end
-    delta, out.write = min(delta - change, 0), true
-    i = delta < 0 and i - 1 or 0
+    out.write = true
+    delta = min(delta - change, 0) -- only a refund goes on to the record before
+    if delta == 0 then break end
+    i = i - 1
   end
   if delta > 0 then
     append(log, at, min(delta, MAX_ENTRY))
-    out.stamp, out.write = at, true
+    out.stamp = at
+    out.write = true
   end
   return finish(r, log, now, 0, out)
 end

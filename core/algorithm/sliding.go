@@ -14,10 +14,12 @@ var SlidingWindow = &Algorithm{
 func slidingStep(r *Rule, s State, now, cost int64) (out Outcome) {
 	w := slidingWindows(r, s.Record, now)
 	free := slidingFree(r, w, now)
-	if out.Allowed = cost <= free; out.Allowed && cost > 0 {
-		w.Count += cost
-		free -= cost
-		out.Write = true
+	out.Allowed = r.Soft || cost <= free
+	out.Write = out.Allowed && cost > 0
+	if out.Write {
+		counted := addCount(w.Count, cost)
+		free -= counted - w.Count
+		w.Count = counted
 	}
 	out.Stamp = w.Time
 	out.endSliding(r, w, now, cost, free)
@@ -26,12 +28,16 @@ func slidingStep(r *Rule, s State, now, cost int64) (out Outcome) {
 
 func slidingAdjust(r *Rule, s State, now, stamp, delta int64) (out Outcome) {
 	w := slidingWindows(r, s.Record, now)
-	out.Allowed, out.Stamp = true, w.Time
+	out.Allowed = true
+	out.Stamp = w.Time
 	switch {
-	case stamp == w.Time-r.Interval:
-		w.Extra, out.Stamp, out.Write = addCount(w.Extra, delta), stamp, true
+	case stamp == w.Time-r.Interval: // the charge is in the previous window by now
+		w.Extra = addCount(w.Extra, delta)
+		out.Stamp = stamp
+		out.Write = true
 	case stamp == w.Time || delta > 0:
-		w.Count, out.Write = addCount(w.Count, delta), true
+		w.Count = addCount(w.Count, delta)
+		out.Write = true
 	}
 	out.endSliding(r, w, now, 0, slidingFree(r, w, now))
 	return out
@@ -57,13 +63,22 @@ func slidingFree(r *Rule, w Record, now int64) int64 {
 }
 
 func (out *Outcome) endSliding(r *Rule, w Record, now, cost, free int64) {
-	out.State.Record, out.Expires = w, w.Time+2*r.Interval
-	out.report(r, now, cost, free, func(n int64) int64 {
-		end, room, fading := w.Time+r.Interval, r.Limit-w.Count-n, w.Extra
-		if room < 0 { // not in this window: the current one has to fade too
-			end, room, fading = end+r.Interval, r.Limit-n, w.Count
-		}
-		left, _ := mulDiv(room, r.Interval, fading)
-		return end - left
-	})
+	out.State.Record = w
+	out.Expires = w.Time + 2*r.Interval
+	out.report(r, now, cost, free, func(n int64) int64 { return slidingFreeAt(r, w, n) })
+}
+
+// slidingFreeAt returns when n units are free. A window's use fades evenly during
+// the next window, so that is when no more of it is left than there is room for.
+func slidingFreeAt(r *Rule, w Record, n int64) int64 {
+	end := w.Time + r.Interval
+	room := r.Limit - w.Count - n
+	fading := w.Extra
+	if room < 0 { // not in this window: the current one has to fade too
+		end += r.Interval
+		room = r.Limit - n
+		fading = w.Count
+	}
+	beforeEnd, _ := mulDiv(room, r.Interval, fading)
+	return end - beforeEnd
 }

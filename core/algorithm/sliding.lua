@@ -1,8 +1,15 @@
+-- The twin of sliding.go. w.time is the current window's start, w.count its use,
+-- and w.extra the previous window's use.
+
 local function slide(r, w, now)
   if now >= w.time + 2 * r.interval then
-    w.time, w.count, w.extra = now - now % r.interval, 0, 0
+    w.time = now - now % r.interval
+    w.extra = 0
+    w.count = 0
   elseif now >= w.time + r.interval then
-    w.time, w.count, w.extra = w.time + r.interval, 0, w.count
+    w.time = w.time + r.interval
+    w.extra = w.count
+    w.count = 0
   end
 end
 
@@ -12,27 +19,41 @@ local function freeNow(r, w, now)
 end
 
 local function freeAt(r, w, n)
-  local ends, room, fading = w.time + r.interval, r.limit - w.count - n, w.extra
-  if room < 0 then ends, room, fading = ends + r.interval, r.limit - n, w.count end
+  local ends = w.time + r.interval
+  local room = r.limit - w.count - n
+  local fading = w.extra
+  if room < 0 then -- not in this window: the current one has to fade too
+    ends = ends + r.interval
+    room = r.limit - n
+    fading = w.count
+  end
   return ends - mulDiv(room, r.interval, fading)
 end
 
 local function step(r, w, now, cost)
   slide(r, w, now)
   local free = freeNow(r, w, now)
-  local allowed = cost <= free
-  if allowed then w.count, free = w.count + cost, free - cost end
-  local out = {allowed = allowed, write = allowed and cost > 0, stamp = w.time, expires = w.time + 2 * r.interval}
+  local allowed = r.soft or cost <= free
+  local write = allowed and cost > 0
+  if write then
+    local counted = addCount(w.count, cost)
+    free = free - (counted - w.count)
+    w.count = counted
+  end
+  local out = {allowed = allowed, write = write, stamp = w.time, expires = w.time + 2 * r.interval}
   return report(out, r, w, now, cost, free, freeAt)
 end
 
 local function adjust(r, w, now, stamp, delta)
   slide(r, w, now)
   local out = {allowed = true, stamp = w.time, expires = w.time + 2 * r.interval}
-  if stamp == w.time - r.interval then
-    w.extra, out.stamp, out.write = addCount(w.extra, delta), stamp, true
+  if stamp == w.time - r.interval then -- the charge is in the previous window by now
+    w.extra = addCount(w.extra, delta)
+    out.stamp = stamp
+    out.write = true
   elseif stamp == w.time or delta > 0 then
-    w.count, out.write = addCount(w.count, delta), true
+    w.count = addCount(w.count, delta)
+    out.write = true
   end
   return report(out, r, w, now, 0, freeNow(r, w, now), freeAt)
 end

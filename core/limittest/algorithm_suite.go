@@ -9,6 +9,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/ratelimit/ratelimit/core/algorithm"
+	"github.com/ratelimit/ratelimit/core/internal/counting/lease"
 	"github.com/ratelimit/ratelimit/core/internal/testsupport/randomrule"
 	"github.com/ratelimit/ratelimit/core/store"
 )
@@ -82,6 +83,9 @@ func TestAgreement(t *testing.T, a *algorithm.Algorithm, s store.Store, steps in
 	}
 }
 
+// softAlgorithms are those that the engine gives a soft rule.
+var softAlgorithms = []*algorithm.Algorithm{algorithm.FixedWindow, algorithm.SlidingWindow, lease.Holders}
+
 // mirror applies each call to a store and to plain variables.
 type mirror struct {
 	t        *testing.T
@@ -130,6 +134,7 @@ func (m *mirror) runEpisode(a *algorithm.Algorithm, seed uint64) {
 			if random.IntN(50) == 0 { // a change of plan
 				changed := *random.Rule(a, c.rule.Interval)
 				changed.Interval, changed.Align = c.rule.Interval, c.rule.Align
+				changed.Soft = slices.Contains(softAlgorithms, a) && random.IntN(2) == 0
 				c.rule = &changed
 			}
 			ops[i] = store.Op{Cost: random.Cost(c.rule) * random.Pick(0, 1, 1, 1, 1, 1, 1, 1), Shadow: random.IntN(len(all)) > 0}

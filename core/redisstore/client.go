@@ -33,9 +33,14 @@ func (s Store) mode() Mode { return Mode(strings.ToLower(string(cmp.Or(s.Mode, S
 func (s Store) connector() (func() redis.UniversalClient, error) {
 	// The batcher enforces the timeout. This only frees a connection that it gave up.
 	patience := 4*s.timeout() + 5*time.Second
+	// go-redis has three types of options, with the same fields.
 	tune := func(dial, read, write *time.Duration, dials, protocol, pool *int, anonymous *bool) {
-		*dial, *read, *write = cmp.Or(*dial, patience), cmp.Or(*read, patience), cmp.Or(*write, patience)
-		*dials, *protocol, *pool = 1, resp2, cmp.Or(*pool, poolSize)
+		*dial = cmp.Or(*dial, patience)
+		*read = cmp.Or(*read, patience)
+		*write = cmp.Or(*write, patience)
+		*dials = 1
+		*protocol = resp2
+		*pool = cmp.Or(*pool, poolSize)
 		*anonymous = true // naming the library would cost each connection a round trip
 	}
 	switch s.mode() {
@@ -45,7 +50,8 @@ func (s Store) connector() (func() redis.UniversalClient, error) {
 			return nil, err
 		}
 		tune(&o.DialTimeout, &o.ReadTimeout, &o.WriteTimeout, &o.DialerRetries, &o.Protocol, &o.PoolSize, &o.DisableIdentity)
-		o.Dialer, o.ContextTimeoutEnabled = tlsDialer(o.TLSConfig, o.DialTimeout), true
+		o.Dialer = tlsDialer(o.TLSConfig, o.DialTimeout)
+		o.ContextTimeoutEnabled = true
 		return func() redis.UniversalClient { return redis.NewClient(o) }, nil
 	case Sentinel:
 		o, err := readURL(s.URL, redis.ParseFailoverURL, "redis://sentinel1:26379?master_name=name&addr=sentinel2:26379&password=password")

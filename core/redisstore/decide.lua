@@ -1,81 +1,137 @@
--- Decides one request, atomically and as store.Compute does.
+-- The long way, part 3 of 3: deciding one request, as store.Compute does. All of it
+-- is computed before anything is written, since a script that fails is not rolled back.
 
-local PEEK, ADJUST, RESET = 1, 2, 3 -- and 4, wire.go's refuse
+-- The verbs after TAKE. A fifth, wire.go's refuse, is a Take that must not charge.
+local PEEK, ADJUST, RESET = 1, 2, 3
+-- The forms of an answer.
 local REJECTED, ALLOWED, PENALISED, FAILED = 2, 3, 4, 5
-local ANSWER, NO_RECORD = '>Bi8i8i8i8i8i8i8i8i8', {time = 0, count = 0, extra = 0}
+local ANSWER = '>Bi8i8i8i8i8i8i8i8i8'
+local NO_RECORD = {time = 0, count = 0, extra = 0}
 
+-- load gives an op its counter's state, fresh from Redis.
 local function load(op)
   if op.rule.keepsLog then
-    op.state, op.saveLog = openLog(op.key)
+    op.list = openList(op.key)
+    op.state = viewOf(op.list)
   else
     op.state = decode(written[op.key] or op.stored) or {time = 0, count = 0, extra = 0}
   end
   return op.state
 end
 
+local function outcomeOf(verb, op)
+  local rule = op.rule
+  if not rule.step then
+    rule.keepsLog, rule.step, rule.adjust = algorithms(rule.algorithm)
+  end
+  if verb == RESET then return {write = true, expires = 0} end
+  if verb == ADJUST then return rule.adjust(rule, load(op), now, op.stamp, op.cost) end
+  return rule.step(rule, load(op), now, op.cost)
+end
+
+local function formOf(out)
+  if out.allowed then return ALLOWED end
+  if out.write then return PENALISED end
+  return REJECTED
+end
+
+-- withdraw returns an outcome that writes nothing, and reports the counter as it stands.
+local function withdraw(op)
+  local out = op.rule.step(op.rule, load(op), now, 0)
+  out.write = false
+  if not op.out.allowed then out.wait = out.reset end
+  return out
+end
+
+local function packAnswer(form, out, record)
+  return pack(ANSWER, form, out.remaining or 0, out.reset or 0, out.wait or 0, out.stamp or 0,
+    out.expires or 0, record.time, record.count, record.extra, out.debt or 0)
+end
+
 -- compute sets each op's outcome and answer. It writes nothing.
-local function compute(verb, ops, count, before)
+local function compute(verb, ops, first)
   local commit = verb == TAKE or verb == ADJUST
-  for i = 1, count do
-    local op = ops[i]
-    local rule = op.rule
-    op.key, op.stored = KEYS[before + i], stored[before + i]
-    if not rule.step then rule.keepsLog, rule.step, rule.adjust = algorithms(rule.algorithm) end
-    if verb == RESET then
-      op.out = {write = true, expires = 0}
-    elseif verb == ADJUST then
-      op.out = rule.adjust(rule, load(op), now, op.stamp, op.cost)
-    else
-      op.out = rule.step(rule, load(op), now, op.cost)
-      commit = commit and (op.out.allowed or op.shadow == 1)
-    end
+  for n = 1, #ops do
+    local op = ops[n]
+    op.key = KEYS[first + n - 1]
+    op.stored = stored[first + n - 1]
+    op.out = outcomeOf(verb, op)
+    if verb == TAKE and not op.out.allowed and not op.shadow then commit = false end
   end
-  for i = 1, count do
-    local op = ops[i]
-    local out = op.out
-    local form = out.allowed and ALLOWED or out.write and PENALISED or REJECTED
-    if not commit and out.write and (out.allowed or verb == PEEK) then
-      out = op.rule.step(op.rule, load(op), now, 0)
-      if form ~= ALLOWED then out.wait = out.reset end
-      op.out, out.write = out, false
+
+  for n = 1, #ops do
+    local op = ops[n]
+    local form = formOf(op.out)
+    -- A penalty stands when its stage fails; a charge does not.
+    if not commit and op.out.write and (op.out.allowed or verb == PEEK) then
+      op.out = withdraw(op)
     end
-    op.value = out.write and out.expires > now and (op.rule.keepsLog or encode(op.state))
-    local record = (verb == RESET or op.rule.keepsLog) and NO_RECORD or op.state
-    answers[before + i + 1] = pack(ANSWER, form, out.remaining or 0, out.reset or 0, out.wait or 0, out.stamp or 0, out.expires or 0, record.time, record.count, record.extra, out.debt or 0)
+    local hasRecord = verb ~= RESET and not op.rule.keepsLog
+    answers[first + n] = packAnswer(form, op.out, hasRecord and op.state or NO_RECORD)
   end
 end
 
-local function decide(verb, ops, count, before)
-  compute(verb, ops, count, before)
-  for i = 1, count do
-    local op = ops[i]
-    if op.value == true then
-      op.saveLog(lifetime(op.out.expires))
-    elseif op.value then
-      call('SET', op.key, op.value, 'PX', lifetime(op.out.expires))
-      written[op.key] = op.value
-    elseif op.out.write then
-      call('DEL', op.key)
-      written[op.key] = ''
-    elseif not op.out.allowed and verb ~= PEEK and call('PTTL', op.key) == -1 then
-      call('PEXPIRE', op.key, lifetime(op.out.expires or now + op.rule.interval))
+local function save(op)
+  local expires = op.out.expires
+  if expires <= now then
+    call('DEL', op.key)
+    written[op.key] = ''
+  elseif op.rule.keepsLog then
+    saveList(op.list, lifetime(expires))
+  else
+    local value = encode(op.state)
+    call('SET', op.key, value, 'PX', lifetime(expires))
+    written[op.key] = value
+  end
+end
+
+-- A key that rejects is not written, so one that has lost its expiry would stay for good.
+local function restoreExpiry(op)
+  if call('PTTL', op.key) == -1 then
+    call('PEXPIRE', op.key, lifetime(op.out.expires or now + op.rule.interval))
+  end
+end
+
+local function decide(verb, ops, first)
+  compute(verb, ops, first)
+  for n = 1, #ops do
+    local op = ops[n]
+    if op.out.write then
+      save(op)
+    elseif not op.out.allowed and verb ~= PEEK then
+      restoreExpiry(op)
     end
   end
 end
 
--- The long way returns a reply only if the whole call has to fail.
-return function(verb, opsAt, count, before)
-  local ops = readOps(opsAt, count)
-  local ok, failure = pcall(decide, verb, ops, count, before)
-  while not ok and type(failure) == 'table' and failure.foreign and redis.pcall('DEL', failure.foreign) == 1 do
-    ok, failure = pcall(decide, verb, ops, count, before)
+-- deletesForeignValue reports whether a failure was a value that we did not write,
+-- and that value is now gone.
+local function deletesForeignValue(failure)
+  return type(failure) == 'table' and failure.foreign and try('DEL', failure.foreign) == 1
+end
+
+local function messageOf(failure)
+  if type(failure) ~= 'table' then return tostring(failure) end
+  return failure.err or 'redis refused: a foreign value cannot be deleted'
+end
+
+-- This is the long way. A failure becomes the answer to its own request, so that the
+-- rest of the batch goes on. It returns a reply only if the whole call has to fail.
+return function(verb, opsAt, first, last)
+  local ops = readOps(opsAt, last - first + 1)
+  local ok, failure = pcall(decide, verb, ops, first)
+  while not ok and deletesForeignValue(failure) do
+    ok, failure = pcall(decide, verb, ops, first)
   end
   if ok then return nil end
-  failure = type(failure) == 'table' and (failure.err or 'redis refused: a foreign value cannot be deleted') or tostring(failure)
+
+  local message = messageOf(failure)
   -- Only an error of the whole call makes go-redis leave a demoted primary.
-  if string.find(failure, '^redis refused: .*READONLY') then
+  if string.find(message, '^redis refused: .*READONLY') then
     return redis.error_reply('READONLY this server is a read-only replica; point the store at the primary')
   end
-  failure = string.sub(failure, 1, 500)
-  for i = 1, count do answers[before + i + 1] = pack('>BH', FAILED, #failure) .. failure end
+  message = string.sub(message, 1, 500)
+  for i = first, last do
+    answers[i + 1] = pack('>BH', FAILED, #message) .. message
+  end
 end

@@ -1,20 +1,29 @@
--- The overrides are one list. Each element starts with its position and a space.
+-- Reads or appends to the overrides, which are one list. Each element starts with its
+-- position and a space, so that positions stay the same when the list's start is cut off.
+--
+--   read  from                                  the lines, and then "first from end"
+--   write end keepFrom keepFor line [line ...]  1, or 0 if the list does not end there
+
+local PAGE_SIZE = 1000
 local key, verb = KEYS[1], ARGV[1]
+
 local head = redis.call('LINDEX', key, 0)
 local first = head and tonumber(string.match(head, '^%d+')) or 0
-local last = first + redis.call('LLEN', key)
+local ends = first + redis.call('LLEN', key)
 
 if verb == 'read' then
   local from = tonumber(ARGV[2])
-  if from < first or from > last then from = first end
-  local lines = redis.call('LRANGE', key, from - first, from - first + 999)
-  table.insert(lines, string.format('%.0f %.0f %.0f', first, from, last))
+  if from < first or from > ends then from = first end
+  local lines = redis.call('LRANGE', key, from - first, from - first + PAGE_SIZE - 1)
+  table.insert(lines, string.format('%.0f %.0f %.0f', first, from, ends))
   return lines
 end
 
-local expected, keepFrom, keepFor = tonumber(ARGV[2]), tonumber(ARGV[3]), tonumber(ARGV[4])
-if last ~= expected then return 0 end
+local expectedEnd = tonumber(ARGV[2])
+local keepFrom = tonumber(ARGV[3])
+local keepFor = ARGV[4]
+if ends ~= expectedEnd then return 0 end
 redis.call('RPUSH', key, unpack(ARGV, 5))
 if keepFrom > first then redis.call('LTRIM', key, keepFrom - first, -1) end
-if redis.call('PTTL', key) < keepFor then redis.call('PEXPIRE', key, ARGV[4]) end
+if redis.call('PTTL', key) < tonumber(keepFor) then redis.call('PEXPIRE', key, keepFor) end
 return 1

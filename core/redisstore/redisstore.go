@@ -3,6 +3,9 @@
 //
 // One script call decides a whole stage, and requests that arrive while calls
 // are in flight share the next. No script is sent again after an unknown outcome.
+//
+// A request goes through rejections.go, which may know the answer already, trips.go,
+// which puts it into a batch, and server.go, which sends that. Redis runs script.lua.
 package redisstore
 
 import (
@@ -44,7 +47,8 @@ func (s Store) timeout() time.Duration { return cmp.Or(s.Timeout, 250*time.Milli
 
 // Validate reports a setting that cannot work. It connects to nothing.
 func (s Store) Validate() (err error) {
-	switch _, ring := s.Client.(*redis.Ring); {
+	_, ring := s.Client.(*redis.Ring)
+	switch {
 	case ring:
 		return errors.New("a Ring moves keys between shards, which resets and splits counters; use one server, Sentinel or Cluster")
 	case s.URL == "" && s.Client == nil:
@@ -102,13 +106,11 @@ type counters struct {
 func (c *counters) Apply(_ context.Context, verb store.Verb, ops []store.Op) error {
 	var request uint64
 	sent := c.now()
-	switch verb {
-	case store.Take:
-		if request = c.rejections.identify(ops); c.rejections.recall(request, ops, sent) {
+	if verb == store.Take {
+		request = c.rejections.identify(ops)
+		if c.rejections.recall(request, ops, sent) {
 			return nil
 		}
-	case store.Reset:
-		defer c.rejections.forget()
 	}
 
 	var space [4]string
@@ -118,16 +120,20 @@ func (c *counters) Apply(_ context.Context, verb store.Verb, ops []store.Op) err
 	}
 	t := trips{servers: c.servers}
 	refunded, err := t.apply(verb, keys, ops)
+
+	rejected := err == nil && verb == store.Take && rejects(ops) && !penalises(ops)
 	switch {
 	case err != nil && !errors.Is(err, store.ErrBusy):
-		c.rejections.forget() // or an answer from memory would pass for a recovery
+		c.rejections.forgetAll() // or an answer from memory would pass for a recovery
 	case refunded:
-		c.rejections.forget() // the charge may have caused one
-	case err == nil && request != 0 && rejects(ops) && !penalises(ops):
+		c.rejections.forgetAll() // the charge may have caused one
+	case rejected && request != 0:
 		c.rejections.remember(request, ops, sent, c.now())
+	case !rejected && verb != store.Peek:
+		c.rejections.forget(verb, ops)
 	}
 	if errors.Is(err, errSomeFailed) {
-		return nil
+		return nil // each op that failed has its Err
 	}
 	return err
 }

@@ -5,22 +5,29 @@ import (
 	"sync/atomic"
 
 	"github.com/ratelimit/ratelimit/core/algorithm"
+	"github.com/ratelimit/ratelimit/core/internal/counting/keyhash"
 	"github.com/ratelimit/ratelimit/core/store"
 )
 
 const (
-	// rememberFor bounds, in microseconds, how long a reset by another process
-	// goes unseen.
-	rememberFor    = 1_000_000
-	rejectionSlots = 1 << 14
+	// rememberFor bounds, in microseconds, how long another process's reset or
+	// cancellation goes unseen.
+	rememberFor = 1_000_000
+	cacheSize   = 1 << 14
 )
 
-// rejections answers a blocked client's repeated requests without Redis. Each
-// request has one slot, and a newer rejection takes it over.
+// rejections answers a blocked client's repeated requests without Redis.
+//
+// A rejection is remembered under a hash of all that decided it, which includes a
+// version of each of its counters. Whatever this process does to a counter raises
+// that version, so the rejection is no longer found. Both tables are of fixed size:
+// a collision only costs a call to Redis.
 type rejections struct {
-	seed  maphash.Seed
-	era   atomic.Uint64
-	slots [rejectionSlots]atomic.Pointer[rejection]
+	seed maphash.Seed
+	// era is a version of all counters at once.
+	era      atomic.Uint64
+	versions [cacheSize]atomic.Uint32
+	cache    [cacheSize]atomic.Pointer[rejection]
 }
 
 type rejection struct {
@@ -30,13 +37,14 @@ type rejection struct {
 	answered, received, until int64
 }
 
-// identify hashes all that decides a request. It returns 0 if a refund could
-// change the answer.
+// identify hashes all that decides a request. It returns 0 if another process's
+// refund is likely to change the answer.
 func (r *rejections) identify(ops []store.Op) uint64 {
 	type terms struct {
-		before, counter, key       uint64
+		earlierOps, counter        uint64
 		limit, capacity, end, cost int64
-		shadow                     bool
+		version                    uint32
+		cannotReject               bool
 	}
 	request := r.era.Load()
 	for i := range ops {
@@ -44,24 +52,51 @@ func (r *rejections) identify(ops []store.Op) uint64 {
 		if op.Refundable {
 			return 0
 		}
-		request = maphash.Comparable(r.seed, terms{request, op.Counter, maphash.Bytes(r.seed, op.Key), op.Rule.Limit, op.Rule.Capacity, op.Rule.Ends[1], op.Cost, op.Shadow})
+		counter := keyhash.Of(op.Counter, op.Key)
+		request = maphash.Comparable(r.seed, terms{
+			earlierOps:   request,
+			counter:      counter,
+			limit:        op.Rule.Limit,
+			capacity:     op.Rule.Capacity,
+			end:          op.Rule.Ends[1],
+			cost:         op.Cost,
+			version:      r.versions[counter%cacheSize].Load(),
+			cannotReject: op.Shadow || op.Rule.Soft,
+		})
 	}
 	return request
 }
 
-// forget drops all rejections, including those of requests under way.
-func (r *rejections) forget() { r.era.Add(1) }
+// forgetAll drops all rejections, including those of requests under way.
+func (r *rejections) forgetAll() { r.era.Add(1) }
+
+// forget drops the rejections that a call has made untrue. A Take of a counter that
+// clients share is left out: others' traffic would send every blocked client to Redis.
+func (r *rejections) forget(verb store.Verb, ops []store.Op) {
+	for i := range ops {
+		op := &ops[i]
+		shared := op.Policy != nil && op.Policy.Breadth != store.OneClient
+		if verb != store.Take || !shared {
+			r.versions[keyhash.Of(op.Counter, op.Key)%cacheSize].Add(1)
+		}
+	}
+}
 
 // recall fills in the ops, if the request's rejection still holds.
 func (r *rejections) recall(request uint64, ops []store.Op, now int64) bool {
-	known := r.slots[request%rejectionSlots].Load()
-	if known == nil || known.request != request || now < known.received || now >= known.until {
+	known := r.cache[request%cacheSize].Load()
+	if known == nil || known.request != request {
+		return false
+	}
+	if now < known.received || now >= known.until {
 		return false
 	}
 	elapsed := now - known.received
 	for i, out := range known.outcomes {
-		out.Reset, out.Wait = max(out.Reset-elapsed, 0), max(out.Wait-elapsed, 0)
-		ops[i].Outcome, ops[i].Now = out, known.answered+elapsed
+		out.Reset = max(out.Reset-elapsed, 0)
+		out.Wait = max(out.Wait-elapsed, 0)
+		ops[i].Outcome = out
+		ops[i].Now = known.answered + elapsed
 	}
 	return true
 }
@@ -72,9 +107,10 @@ func (r *rejections) remember(request uint64, ops []store.Op, sent, received int
 	known := &rejection{request: request, answered: ops[0].Now, received: received, until: sent + rememberFor}
 	for i := range ops {
 		out := ops[i].Outcome
-		if known.outcomes = append(known.outcomes, out); !out.Allowed {
+		known.outcomes = append(known.outcomes, out)
+		if !out.Allowed {
 			known.until = min(known.until, sent+out.Wait, sent+out.Reset)
 		}
 	}
-	r.slots[request%rejectionSlots].Store(known)
+	r.cache[request%cacheSize].Store(known)
 }

@@ -12,10 +12,10 @@ import (
 )
 
 var (
-	//go:embed request.lua
-	requestLua string
-	//go:embed state.lua
-	stateLua string
+	//go:embed wire.lua
+	wireLua string
+	//go:embed log.lua
+	logLua string
 	//go:embed decide.lua
 	decideLua string
 	//go:embed script.lua
@@ -36,8 +36,8 @@ func compose(algorithms []*algorithm.Algorithm) *script {
 	for i, a := range algorithms {
 		fmt.Fprintf(&text, "if n == %d then return %t, (function()\n%s\nend)() end\n", i, a.KeepsLog, a.Lua)
 	}
-	text.WriteString("end\n" + requestLua + stateLua + decideLua)
-	source := strings.Replace(scriptLua, "--[[ the algorithms, state.lua and decide.lua ]]", text.String(), 1)
+	text.WriteString("end\n" + wireLua + logLua + decideLua)
+	source := strings.Replace(scriptLua, "--[[ script.go puts the long way here ]]", text.String(), 1)
 	return &script{source: source, hash: redis.NewScript(source).Hash(), algorithms: algorithms}
 }
 
@@ -51,8 +51,10 @@ func (command) NoRetry() bool { return true }
 // command prepares a call, by the script's hash or else with its whole source.
 func (s *script) command(ctx context.Context, c *call, withSource bool) command {
 	args := c.args
-	if args[0], args[1] = "evalsha", s.hash; withSource {
+	if withSource {
 		args[0], args[1] = "eval", s.source
+	} else {
+		args[0], args[1] = "evalsha", s.hash
 	}
 	cmd := redis.NewCmd(ctx, args...)
 	cmd.SetFirstKeyPos(firstKey)

@@ -13,7 +13,7 @@ import (
 )
 
 const (
-	// migrationPause is the wait before a call is repeated whose slot is moving.
+	// migrationPause is the wait before a call is repeated whose hash slot is moving.
 	migrationPause = 10 * time.Millisecond
 	// A connection that has been idle for this long may have been closed.
 	idleFrom = 200 * time.Millisecond
@@ -36,7 +36,7 @@ type server struct {
 	lastUsed [poolSize]atomic.Int64
 }
 
-// load is the calls of a batch: one, or with slots one for each hash tag.
+// load is the calls of a batch: one, or on a cluster one for each hash tag.
 type load struct {
 	calls []*call
 	byTag map[string]*call
@@ -46,15 +46,16 @@ func (l *load) callFor(tag string) *call {
 	if tag == "" && len(l.calls) > 0 {
 		return l.calls[0]
 	}
-	c := l.byTag[tag]
-	if c == nil {
-		c = newCall()
-		if l.calls = append(l.calls, c); tag != "" {
-			if l.byTag == nil {
-				l.byTag = map[string]*call{}
-			}
-			l.byTag[tag] = c
+	if c := l.byTag[tag]; c != nil {
+		return c
+	}
+	c := newCall()
+	l.calls = append(l.calls, c)
+	if tag != "" {
+		if l.byTag == nil {
+			l.byTag = map[string]*call{}
 		}
+		l.byTag[tag] = c
 	}
 	return c
 }
@@ -83,16 +84,17 @@ func (s *server) send(b *batch.Batch[load]) (answered bool) {
 		ctx, cancel = context.WithDeadline(context.Background(), deadline) // closing the client ends it too
 		defer cancel()
 	}
-	for answered = true; len(calls) > 0 && !b.GivenUp(); {
+	answered = true
+	for len(calls) > 0 && !b.GivenUp() {
 		s.attempt(ctx, calls)
 		var reached bool
-		calls, reached = s.sortOut(calls)
+		calls, reached = s.toRepeat(calls)
 		answered = answered && reached
 	}
 	return answered
 }
 
-// mapCluster has the client load the Cluster's slots, and sends the calls back to
+// mapCluster has the client load the Cluster's hash slots, and sends the calls back to
 // be sorted by primary.
 func (s *server) mapCluster(calls []*call) (answered bool) {
 	_, err := s.cluster.MasterForKey(s.ctx, "")
@@ -146,11 +148,13 @@ func (s *server) attempt(ctx context.Context, calls []*call) {
 	}
 }
 
-// sortOut returns the calls to repeat, and whether the server answered all.
-func (s *server) sortOut(calls []*call) (again []*call, reached bool) {
-	moving, reached := false, true
+// toRepeat returns the calls to repeat, and whether the server answered all.
+func (s *server) toRepeat(calls []*call) (again []*call, reached bool) {
+	moving := false
+	reached = true
 	for _, c := range calls {
-		switch _, refused := errors.AsType[redis.Error](c.err); {
+		_, refused := errors.AsType[redis.Error](c.err)
+		switch {
 		case c.err == nil:
 			if !s.hasScript.Load() && !s.hasScript.Swap(true) {
 				go s.checkEviction(s.ctx)
@@ -158,9 +162,10 @@ func (s *server) sortOut(calls []*call) (again []*call, reached bool) {
 		case lacksScript(c):
 			again = append(again, c)
 		case redis.IsTryAgainError(c.err):
-			again, moving = append(again, c), true
-		case redis.HasErrorPrefix(c.err, "CROSSSLOT") && c.spansSlots():
-			s.hasSlots.Store(true)
+			again = append(again, c)
+			moving = true
+		case redis.HasErrorPrefix(c.err, "CROSSSLOT") && c.spansHashSlots():
+			s.hasHashSlots.Store(true)
 			c.err = errRegroup
 		case !refused:
 			reached = false

@@ -40,12 +40,12 @@ type servers struct {
 	ctx  context.Context
 	stop context.CancelFunc
 
-	// hasSlots says that a call may carry the keys of one hash tag only. A cluster
+	// hasHashSlots says that a call may carry the keys of one hash tag only. A cluster
 	// behind one endpoint shows that by refusing a call.
-	hasSlots atomic.Bool
+	hasHashSlots atomic.Bool
 	// mapped says that cluster knows its primaries, and can name one without I/O.
 	mapped atomic.Bool
-	// first serves until then, and for good without a Cluster.
+	// first is the server of every key until then, and always without a Cluster.
 	first       *server
 	primaries   memo.Map[string, *server]
 	warnEvicted sync.Once
@@ -56,7 +56,14 @@ type servers struct {
 }
 
 func newServers(client redis.UniversalClient, own bool, timeout time.Duration, env store.Env) *servers {
-	all := &servers{client: client, ownsClient: own, pingsFirst: !own && mayUseTLS(client), timeout: timeout, script: compose(env.Algorithms), log: env.Logger}
+	all := &servers{
+		client:     client,
+		ownsClient: own,
+		pingsFirst: !own && mayUseTLS(client),
+		timeout:    timeout,
+		script:     compose(env.Algorithms),
+		log:        env.Logger,
+	}
 	if env.ClockSet {
 		all.clock = env.Now
 	}
@@ -65,7 +72,7 @@ func newServers(client redis.UniversalClient, own bool, timeout time.Duration, e
 		all.keepsDeadlines = single.Options().ContextTimeoutEnabled
 	}
 	all.cluster, _ = client.(clusterClient)
-	all.hasSlots.Store(all.cluster != nil)
+	all.hasHashSlots.Store(all.cluster != nil)
 	all.first = all.add(client)
 	return all
 }
@@ -81,7 +88,7 @@ func mayUseTLS(client redis.UniversalClient) bool {
 	}
 }
 
-// of does no I/O.
+// of returns a key's server. It does no I/O.
 func (all *servers) of(key string) *server {
 	if !all.mapped.Load() {
 		return all.first
@@ -103,7 +110,8 @@ func (all *servers) add(direct redis.UniversalClient) *server {
 	defer all.mu.Unlock()
 	s := &server{servers: all, id: len(all.all), direct: direct}
 	s.batcher = batch.Batcher[load]{Send: s.send, Timeout: all.timeout, MaxSize: store.MaxOps, KeepsDeadlines: all.keepsDeadlines}
-	if all.all = append(all.all, s); all.ctx.Err() != nil {
+	all.all = append(all.all, s)
+	if all.ctx.Err() != nil {
 		s.batcher.Close()
 	}
 	return s

@@ -11,18 +11,19 @@ import (
 
 var (
 	// errRegroup says that a call did not run, and that its requests have to be
-	// sorted by slot or by primary first.
+	// sorted by hash slot or by primary first.
 	errRegroup = errors.New("redis refuses the keys of one call together")
-	// errSomeFailed says that the ops of some slots have an Err.
+	// errSomeFailed says that the ops of some hash slots have an Err.
 	errSomeFailed = errors.New("some ops failed")
 )
 
 // trips is one request's way to Redis and back: a single trip, unless its keys
-// are in several slots. Together they take no longer than one may.
+// are in several hash slots. Together they take no longer than one may.
 type trips struct {
 	*servers
 	began time.Time
-	made  bool
+	// made says that a trip is over, and so has used some of that time.
+	made bool
 }
 
 // ticket is a request's place in a batch.
@@ -35,15 +36,16 @@ type ticket struct {
 // apply reports whether it charged something that it then had to refund.
 func (t *trips) apply(verb store.Verb, keys []string, ops []store.Op) (refunded bool, err error) {
 	t.began = time.Now()
-	for range 3 { // to learn of the slots, and of the primaries
-		if t.hasSlots.Load() && spansSlots(keys) {
-			return t.acrossSlots(verb, keys, ops)
+	for range 3 { // to learn of the hash slots, and of the primaries
+		if t.hasHashSlots.Load() && spansHashSlots(keys) {
+			return t.acrossHashSlots(verb, keys, ops)
 		}
 		var ticket ticket
 		if ticket, err = t.submit(verb, keys, ops); err == nil {
 			err = t.wait(ticket, ops)
 		}
-		if t.made = true; !errors.Is(err, errRegroup) {
+		t.made = true
+		if !errors.Is(err, errRegroup) {
 			break
 		}
 	}
@@ -52,7 +54,7 @@ func (t *trips) apply(verb store.Verb, keys []string, ops []store.Op) (refunded 
 
 func (t *trips) submit(verb store.Verb, keys []string, ops []store.Op) (ticket ticket, err error) {
 	var tag string
-	if t.hasSlots.Load() {
+	if t.hasHashSlots.Load() {
 		tag = tagOf(keys[0])
 	}
 	ticket.batch, err = t.of(keys[0]).batcher.Add(len(ops), func(l *load) {
@@ -75,24 +77,28 @@ func (t *trips) wait(ticket ticket, ops []store.Op) (err error) {
 	return ticket.call.read(ticket.first, ops)
 }
 
-// together sends shares side by side.
-func (t *trips) together(shares ...*share) {
-	tickets := make([]ticket, len(shares))
-	for i, s := range shares {
-		tickets[i], s.err = t.submit(s.verb, s.keys, s.ops)
+// together sends the parts of a stage side by side.
+func (t *trips) together(parts []*part) {
+	tickets := make([]ticket, len(parts))
+	for i, p := range parts {
+		tickets[i], p.err = t.submit(p.verb, p.keys, p.ops)
 	}
-	for i, s := range shares {
-		if s.err == nil {
-			s.err = t.wait(tickets[i], s.ops)
+	var unsent []*part
+	for i, p := range parts {
+		if p.err == nil {
+			p.err = t.wait(tickets[i], p.ops)
+		}
+		if errors.Is(p.err, errRegroup) {
+			unsent = append(unsent, p)
 		}
 	}
 	t.made = true
-	if unsent := slices.DeleteFunc(slices.Clone(shares), func(s *share) bool { return !errors.Is(s.err, errRegroup) }); len(unsent) > 0 {
-		t.together(unsent...)
+	if len(unsent) > 0 {
+		t.together(unsent)
 	}
 }
 
-func spansSlots(keys []string) bool {
+func spansHashSlots(keys []string) bool {
 	return slices.ContainsFunc(keys, func(key string) bool { return tagOf(key) != tagOf(keys[0]) })
 }
 

@@ -12,25 +12,25 @@ import (
 )
 
 // The script takes one key for each op, then one more for each op with a log, and
-// one argument of big-endian integers with these sizes in bytes:
+// one argument. That is a head, the runs and the rules, as big-endian integers with
+// these sizes in bytes:
 //
-//	time 8 (0: Redis's own), ops 2, where the rules start 4
-//	per run:  verb 1, ops 2, requests 2, then per op: the shortcut's terms 24, cost 8, stamp 8, rule 2, shadow 1
-//	per rule: algorithm 2, align 1, excess 1, limit 8, interval 8, capacity 8, maxLockout 8, and if aligned to a month or otherwise three ends 8
+//	head  time 8 (0 for Redis's own), ops 2, where the rules start 4
+//	run   verb 1, ops per request 2, requests 2, and then its ops
+//	op    the shortcut's terms 24, cost 8, stamp 8, rule 2, shadow 1
+//	rule  algorithm 2, align 1, excess 1, soft 1, limit 8, interval 8, capacity 8,
+//	      maxLockout 8, holder 8, and if aligned to a month or otherwise three ends 24
 //
-// A run is requests in a row that differ only in their keys.
-//
-// It replies with one string: the time 8, then an answer for each op, whose first
-// byte tells its form.
+// A run is requests in a row that differ only in their keys. reply.go has the reply.
 const (
-	// The shortcut admitted the request. This is the record that it wrote.
-	formRecord, recordSize = 1, 25
-	// The long way: remaining 8, reset 8, wait 8, stamp 8, expires 8, the state's three numbers, and debt 8.
-	formRejected, formAllowed, formPenalised, longSize = 2, 3, 4, 73
-	// The request failed: a length 2, and a message.
-	formFailed = 5
+	headSize = 14
+	ruleSize = 45
+	// Offsets in a run.
+	runRequestsAt = 3
+	runOpsAt      = 5
 
-	firstKey = 3 // after the command, the script and the number of keys
+	// firstKey comes after the command, the script and the number of keys.
+	firstKey = 3
 
 	// refuse is a Take whose stage has failed elsewhere: only penalties are written.
 	refuse = store.Reset + 1
@@ -39,65 +39,88 @@ const (
 // call is one run of the script, for one request or many.
 type call struct {
 	// Requests add to these until the batch is sent.
-	args    []any
-	ops     int
-	shifts  []any
-	rules   []algorithm.Rule
-	runs    []byte
-	lastRun int // where it starts in runs
+	args      []any
+	ops       int
+	shiftKeys []any
+	rules     []algorithm.Rule
+	runs      []byte
+	lastRunAt int
 
 	argument []byte
 	// writing is asked as the argument is written, and says whether it still should be.
 	writing func() bool
 
 	reply string
-	// answers has where each op's starts in reply.
+	// answers has where each op's answer starts in reply.
 	answers []int
 	err     error
 }
 
+// newCall allocates a call together with room for one request, which on a Cluster
+// is all that most have.
 func newCall() *call {
-	c := new(struct {
-		call
+	room := new(struct {
+		call     call
 		args     [firstKey + 3]any
 		rules    [1]algorithm.Rule
 		runs     [96]byte
 		argument [128]byte
 		answers  [1]int
 	})
-	c.call.args, c.call.rules, c.call.runs = c.args[:firstKey], c.rules[:0], c.runs[:0]
-	c.call.argument, c.call.answers = c.argument[:0], c.answers[:0]
-	return &c.call
+	room.call = call{
+		args:     room.args[:firstKey],
+		rules:    room.rules[:0],
+		runs:     room.runs[:0],
+		argument: room.argument[:0],
+		answers:  room.answers[:0],
+	}
+	return &room.call
 }
 
 // add appends a request, and returns the index of its first op.
 func (c *call) add(verb store.Verb, keys []string, ops []store.Op) (first int) {
-	first, start := c.ops, len(c.runs)
-	c.runs = append(binary.BigEndian.AppendUint16(append(c.runs, byte(verb)), uint16(len(ops))), 0, 1)
+	first = c.ops
+	runAt := len(c.runs)
+	c.runs = append(c.runs, byte(verb))
+	c.runs = binary.BigEndian.AppendUint16(c.runs, uint16(len(ops)))
+	c.runs = binary.BigEndian.AppendUint16(c.runs, 1)
 	for i := range ops {
-		op := &ops[i]
-		rule := slices.Index(c.rules, *op.Rule)
-		if rule < 0 {
-			rule, c.rules = len(c.rules), append(c.rules, *op.Rule)
-		}
-		var shadow byte
-		if op.Shadow {
-			shadow = 1
-		}
-		c.runs = appendNumbers(appendShortcutTerms(c.runs, op.Rule), op.Cost, op.Stamp)
-		c.runs = append(binary.BigEndian.AppendUint16(c.runs, uint16(rule)), shadow)
-		if c.args, c.ops = append(c.args, keys[i]), c.ops+1; op.Rule.Algorithm.KeepsLog {
-			c.shifts = append(c.shifts, keys[i]+shiftsSuffix)
-		}
+		c.addOp(keys[i], &ops[i])
 	}
-	const requests, firstOp = 3, 5 // offsets in a run
-	if last, next := c.runs[c.lastRun:start], c.runs[start:]; start > 0 && last[0] == next[0] && bytes.Equal(last[firstOp:], next[firstOp:]) {
-		binary.BigEndian.PutUint16(last[requests:], binary.BigEndian.Uint16(last[requests:])+1)
-		c.runs = c.runs[:start]
-	} else {
-		c.lastRun = start
-	}
+	c.joinRuns(runAt)
 	return first
+}
+
+func (c *call) addOp(key string, op *store.Op) {
+	rule := slices.Index(c.rules, *op.Rule)
+	if rule < 0 {
+		rule = len(c.rules)
+		c.rules = append(c.rules, *op.Rule)
+	}
+	c.runs = appendShortcutTerms(c.runs, op.Rule)
+	c.runs = appendNumbers(c.runs, op.Cost, op.Stamp)
+	c.runs = binary.BigEndian.AppendUint16(c.runs, uint16(rule))
+	c.runs = append(c.runs, byteOf(op.Shadow))
+
+	c.ops++
+	c.args = append(c.args, key)
+	if op.Rule.Algorithm.KeepsLog {
+		c.shiftKeys = append(c.shiftKeys, key+shiftsSuffix)
+	}
+}
+
+// joinRuns folds the run that was just added into the one before, if they are alike.
+func (c *call) joinRuns(addedAt int) {
+	before := c.runs[c.lastRunAt:addedAt]
+	added := c.runs[addedAt:]
+	alike := addedAt > 0 && before[0] == added[0] && bytes.Equal(before[runOpsAt:], added[runOpsAt:])
+	if !alike {
+		c.lastRunAt = addedAt
+		return
+	}
+	requests := before[runRequestsAt:]
+	binary.BigEndian.PutUint16(requests, binary.BigEndian.Uint16(requests)+1)
+	c.runs = c.runs[:addedAt]
 }
 
 // appendShortcutTerms appends the limit, or 0 for another algorithm; the interval,
@@ -113,36 +136,47 @@ func appendShortcutTerms(b []byte, r *algorithm.Rule) []byte {
 	}
 }
 
-func (c *call) spansSlots() bool {
+func (c *call) spansHashSlots() bool {
 	keys := make([]string, c.ops)
 	for i := range keys {
 		keys[i], _ = c.args[firstKey+i].(string)
 	}
-	return spansSlots(keys)
+	return spansHashSlots(keys)
 }
 
 // seal completes the arguments.
 func (c *call) seal(s *script, now int64, writing func() bool) {
-	const headSize, ruleSize = 14, 36
-	text := appendNumbers(slices.Grow(c.argument, headSize+ruleSize*len(c.rules)+len(c.runs)), now)
-	text = binary.BigEndian.AppendUint32(binary.BigEndian.AppendUint16(text, uint16(c.ops)), uint32(headSize+len(c.runs)+1)) // Lua counts from 1
-	text = append(text, c.runs...)
+	rulesAt := headSize + len(c.runs) + 1 // Lua counts from 1
+	b := slices.Grow(c.argument, rulesAt+ruleSize*len(c.rules))
+	b = appendNumbers(b, now)
+	b = binary.BigEndian.AppendUint16(b, uint16(c.ops))
+	b = binary.BigEndian.AppendUint32(b, uint32(rulesAt))
+	b = append(b, c.runs...)
 	for i := range c.rules {
-		r := &c.rules[i]
-		text = binary.BigEndian.AppendUint16(text, uint16(slices.Index(s.algorithms, r.Algorithm)))
-		align, ends := r.Align, r.Ends
-		if ends[0] != 0 {
-			align = algorithm.AlignOther
-		} else if align == algorithm.AlignMonth {
-			ends = algorithm.MonthEnds(cmp.Or(now, time.Now().UnixMicro()))
-		}
-		if text = appendNumbers(append(text, byte(align), byte(r.Excess)), r.Limit, r.Interval, r.Capacity, r.MaxLockout); align >= algorithm.AlignMonth {
-			text = appendNumbers(text, ends[:]...)
-		}
+		b = appendRule(b, s, &c.rules[i], now)
 	}
-	c.argument, c.writing = text, writing
-	c.args = append(append(c.args, c.shifts...), c)
-	c.args[firstKey-1] = c.ops + len(c.shifts)
+	c.argument = b
+	c.writing = writing
+
+	c.args[firstKey-1] = c.ops + len(c.shiftKeys)
+	c.args = append(c.args, c.shiftKeys...)
+	c.args = append(c.args, c) // see MarshalBinary
+}
+
+func appendRule(b []byte, s *script, r *algorithm.Rule, now int64) []byte {
+	align, ends := r.Align, r.Ends
+	if ends[0] != 0 {
+		align = algorithm.AlignOther
+	} else if align == algorithm.AlignMonth { // Lua has no calendar
+		ends = algorithm.MonthEnds(cmp.Or(now, time.Now().UnixMicro()))
+	}
+	b = binary.BigEndian.AppendUint16(b, uint16(slices.Index(s.algorithms, r.Algorithm)))
+	b = append(b, byte(align), byte(r.Excess), byteOf(r.Soft))
+	b = appendNumbers(b, r.Limit, r.Interval, r.Capacity, r.MaxLockout, r.Holder)
+	if align >= algorithm.AlignMonth {
+		b = appendNumbers(b, ends[:]...)
+	}
+	return b
 }
 
 // MarshalBinary is how go-redis gets the argument, at the moment that it has a
@@ -165,61 +199,9 @@ func appendNumbers(b []byte, numbers ...int64) []byte {
 	return b
 }
 
-func numberAt(text string, at int) int64 {
-	return int64(binary.BigEndian.Uint64([]byte(text[at : at+8])))
-}
-
-// setReply finds the answers in a reply.
-func (c *call) setReply(reply string, err error) {
-	if c.reply, c.err = reply, err; err != nil {
-		return
+func byteOf(flag bool) byte {
+	if flag {
+		return 1
 	}
-	c.answers = slices.Grow(c.answers[:0], c.ops)[:c.ops]
-	at := 8
-	for i := range c.answers {
-		if c.answers[i] = at; at+3 > len(reply) {
-			c.err = errForeignReply
-			return
-		}
-		switch reply[at] {
-		case formRecord:
-			at += recordSize
-		case formFailed:
-			at += 3 + int(binary.BigEndian.Uint16([]byte(reply[at+1:at+3])))
-		default:
-			at += longSize
-		}
-	}
-	if at != len(reply) {
-		c.err = errForeignReply
-	}
-}
-
-// read copies one request's answers into its ops. A rejection that asks for a
-// penalty sets Outcome.Write.
-func (c *call) read(first int, ops []store.Op) error {
-	if c.err != nil {
-		return classify(c.err)
-	}
-	now := numberAt(c.reply, 0)
-	for i := range ops {
-		op, answer := &ops[i], c.reply[c.answers[first+i]:]
-		number := func(n int) int64 { return numberAt(answer, 1+8*n) }
-		switch op.Now = now; answer[0] {
-		case formRecord:
-			before := algorithm.State{Record: algorithm.Record{Time: number(0), Count: number(1) - op.Cost}}
-			op.Outcome = algorithm.FixedWindow.Step(op.Rule, before, now, op.Cost)
-		case formFailed:
-			return scriptFailure(answer[3:][:binary.BigEndian.Uint16([]byte(answer[1:3]))])
-		default:
-			op.Outcome = algorithm.Outcome{
-				Result:  algorithm.Result{Allowed: answer[0] == formAllowed, Remaining: number(0), Reset: number(1), Wait: number(2), Stamp: number(3)},
-				Write:   answer[0] == formPenalised,
-				Expires: number(4),
-				Debt:    number(8),
-				State:   algorithm.State{Record: algorithm.Record{Time: number(5), Count: number(6), Extra: number(7)}},
-			}
-		}
-	}
-	return nil
+	return 0
 }

@@ -1,5 +1,12 @@
 // Package ban is the algorithm of a policy's bans. A ban is a counter of its own,
 // which goes to the store with the policy's, so that both decide in one step.
+//
+// A key is banned at its first rejection after an admitted request. So a ban, once
+// started, disarms the counter, and the next admitted request arms it again. A client
+// that only keeps knocking at a used-up window earns no second ban.
+//
+// In the record, Time is the ban's end and Count the number of bans in a row. Extra
+// is zero while the counter is armed, and else the time at which it arms itself.
 package ban
 
 import (
@@ -14,41 +21,50 @@ const day = 86_400_000_000
 //go:embed ban.lua
 var lua string
 
-// Algorithm rejects during a ban. Time is the ban's end, and Count the number of
-// bans in a row. Extra is zero once a request has been admitted since; until then,
-// it is a time by which the window that was breached has long been over.
-//
-// The answer's Stamp is the number of bans that count against the key. Adjust with
-// that stamp starts a ban of delta, unless there has been no admitted request since
-// the last. Its rule's Interval is then the wait of the window.
-var Algorithm = &algorithm.Algorithm{
-	Name: "ban", Lua: lua,
-	Step: func(_ *algorithm.Rule, s algorithm.State, now, cost int64) algorithm.Outcome {
-		arms := cost > 0 && now >= s.Time && s.Extra > 0
-		if arms {
-			s.Extra = 0
-		}
-		return answer(s, now, arms)
-	},
-	Adjust: func(r *algorithm.Rule, s algorithm.State, now, stamp, delta int64) algorithm.Outcome {
-		breach := delta > 0 && now >= s.Time && now >= s.Extra
-		if breach {
-			s.Record = algorithm.Record{Time: now + delta, Count: stamp + 1, Extra: now + max(delta, r.Interval) + day}
-		}
-		return answer(s, now, breach)
-	},
-}
+// Algorithm rejects during a ban. Its Stamp is the number of bans that count against
+// the key. An Adjust with that stamp starts a ban that lasts for its delta.
+var Algorithm = &algorithm.Algorithm{Name: "ban", Step: check, Adjust: start, Lua: lua}
 
-// Rule is that of every Step.
+// Rule is that of every Take and Peek.
 var Rule = &algorithm.Rule{Algorithm: Algorithm, Limit: 1, Capacity: 1, Interval: day}
 
+// StartRule is that of an Adjust, for a window that is used up for this long. The
+// counter stays disarmed until well after that.
+func StartRule(windowWait int64) *algorithm.Rule {
+	rule := *Rule
+	rule.Interval = max(windowWait, 1)
+	return &rule
+}
+
+func check(_ *algorithm.Rule, s algorithm.State, now, cost int64) algorithm.Outcome {
+	arms := cost > 0 && now >= s.Time && s.Extra > 0
+	if arms {
+		s.Extra = 0
+	}
+	return answer(s, now, arms)
+}
+
+func start(r *algorithm.Rule, s algorithm.State, now, earlierBans, length int64) algorithm.Outcome {
+	starts := length > 0 && now >= s.Time && now >= s.Extra
+	if starts {
+		s.Time = now + length
+		s.Count = earlierBans + 1
+		s.Extra = now + max(length, r.Interval) + day
+	}
+	return answer(s, now, starts)
+}
+
 func answer(s algorithm.State, now int64, write bool) (out algorithm.Outcome) {
-	out.State, out.Write, out.Wait = s, write, max(s.Time-now, 0)
-	if out.Allowed, out.Reset = out.Wait == 0, out.Wait; s.Count > 0 {
+	out.State = s
+	out.Write = write
+	out.Wait = max(s.Time-now, 0)
+	out.Reset = out.Wait
+	out.Allowed = out.Wait == 0
+	if s.Count > 0 {
 		out.Expires = max(s.Time+day, s.Extra)
 	}
 	if out.Expires <= now {
-		out.Remaining = 1
+		out.Remaining = 1 // the key has no record worth keeping
 	}
 	if now < s.Time+day {
 		out.Stamp = s.Count

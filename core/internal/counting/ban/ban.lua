@@ -1,23 +1,31 @@
--- This is ban.go.
+-- The twin of ban.go. s.time is the ban's end, s.count the bans in a row, and
+-- s.extra zero while the counter is armed.
+
 local DAY = 86400e6
 
 local function answer(s, now, write)
   local wait = math.max(s.time - now, 0)
-  local over = s.count == 0 or now >= s.time + DAY
-  local expires = s.count == 0 and 0 or math.max(s.time + DAY, s.extra)
-  return {allowed = wait == 0, wait = wait, reset = wait, remaining = expires > now and 0 or 1, stamp = over and 0 or s.count, write = write, expires = expires}
+  local out = {allowed = wait == 0, wait = wait, reset = wait, write = write, expires = 0}
+  if s.count > 0 then out.expires = math.max(s.time + DAY, s.extra) end
+  if out.expires <= now then out.remaining = 1 end
+  if now < s.time + DAY then out.stamp = s.count end
+  return out
 end
 
-local function step(_, s, now, cost)
+local function check(_, s, now, cost)
   local arms = cost > 0 and now >= s.time and s.extra > 0
   if arms then s.extra = 0 end
   return answer(s, now, arms)
 end
 
-local function adjust(r, s, now, stamp, delta)
-  local breach = delta > 0 and now >= s.time and now >= s.extra
-  if breach then s.time, s.count, s.extra = now + delta, stamp + 1, now + math.max(delta, r.interval) + DAY end
-  return answer(s, now, breach)
+local function start(r, s, now, earlierBans, length)
+  local starts = length > 0 and now >= s.time and now >= s.extra
+  if starts then
+    s.time = now + length
+    s.count = earlierBans + 1
+    s.extra = now + math.max(length, r.interval) + DAY
+  end
+  return answer(s, now, starts)
 end
 
-return step, adjust
+return check, start

@@ -20,35 +20,47 @@ const DefaultLength = 15 * time.Second
 const (
 	// retryIn is the wait of a request that finds no slot: one may be free at any time.
 	retryIn = 1_000_000
-	// An idle counter stays for a while, as its client is likely to come back.
-	idleFor, forever = 60_000_000, 1 << 49
+	// idleFor keeps an empty counter for a while, as its client is likely to come back.
+	idleFor = 60_000_000
+	// forever keeps a counter in which something is held.
+	forever = 1 << 49
 )
 
-// Count is the algorithm within one process, where nothing has to expire. Count
-// is the units held. A rule's Interval is the length of its leases.
-var Count = &algorithm.Algorithm{
-	Name: "concurrent",
-	Step: func(r *algorithm.Rule, s algorithm.State, now, cost int64) algorithm.Outcome {
-		if cost == 0 || s.Count+cost > r.Limit {
-			return counted(answer(r, s.Count, cost == 0, false), s.Count, now)
-		}
-		return counted(answer(r, s.Count+cost, true, true), s.Count+cost, now)
-	},
-	Adjust: func(r *algorithm.Rule, s algorithm.State, now, _, delta int64) algorithm.Outcome {
-		held := max(s.Count+delta, 0)
-		return counted(answer(r, held, true, true), held, now)
-	},
+// Count is the algorithm within one process, where nothing has to expire. The
+// record's Count is the units held. A rule's Interval is the length of its leases.
+var Count = &algorithm.Algorithm{Name: "concurrent", Step: countStep, Adjust: countAdjust}
+
+func countStep(r *algorithm.Rule, s algorithm.State, now, cost int64) algorithm.Outcome {
+	allowed := fits(r, s.Count, cost)
+	if allowed {
+		s.Count += cost
+	}
+	return counted(r, s.Count, now, allowed, allowed && cost > 0)
 }
 
-func counted(out algorithm.Outcome, held, now int64) algorithm.Outcome {
-	if out.State.Count, out.Expires = held, now+idleFor; held > 0 {
+func countAdjust(r *algorithm.Rule, s algorithm.State, now, _, delta int64) algorithm.Outcome {
+	return counted(r, max(s.Count+delta, 0), now, true, true)
+}
+
+func counted(r *algorithm.Rule, held, now int64, allowed, write bool) algorithm.Outcome {
+	out := answer(r, held, allowed, write)
+	out.State.Count = held
+	out.Expires = now + idleFor
+	if held > 0 {
 		out.Expires = now + forever
 	}
 	return out
 }
 
+func fits(r *algorithm.Rule, held, cost int64) bool {
+	return cost == 0 || r.Soft || held+cost <= r.Limit
+}
+
 func answer(r *algorithm.Rule, held int64, allowed, write bool) (out algorithm.Outcome) {
-	out.Allowed, out.Write, out.Remaining, out.Debt = allowed, write, max(r.Limit-held, 0), max(held-r.Limit, 0)
+	out.Allowed = allowed
+	out.Write = write
+	out.Remaining = max(r.Limit-held, 0)
+	out.Debt = max(held-r.Limit, 0)
 	if !allowed {
 		out.Wait = retryIn
 	}
@@ -60,46 +72,51 @@ var holdersLua string
 
 // Holders is the algorithm in a shared store. Each record of its log is one
 // holder's: Time is when it expires, Count the units held, and Extra the holder.
-// A rule's MaxLockout is the holder that asks, and the answer's Stamp its units.
-var Holders = &algorithm.Algorithm{
-	Name: "concurrent", KeepsLog: true, Lua: holdersLua,
-	Step: func(r *algorithm.Rule, s algorithm.State, now, cost int64) algorithm.Outcome {
-		others, own, held := sortOut(r, s.Log, now)
-		if cost == 0 || held+cost > r.Limit {
-			return answer(r, held, cost == 0, false)
-		}
-		return renewed(r, others, own+cost, held+cost, now)
-	},
-	Adjust: func(r *algorithm.Rule, s algorithm.State, now, _, delta int64) algorithm.Outcome {
-		others, own, held := sortOut(r, s.Log, now)
-		delta = max(delta, -own)
-		return renewed(r, others, own+delta, held+delta, now)
-	},
+// The answer's Stamp is the units of the rule's Holder.
+var Holders = &algorithm.Algorithm{Name: "concurrent", Step: holdersStep, Adjust: holdersAdjust, Lua: holdersLua, KeepsLog: true}
+
+func holdersStep(r *algorithm.Rule, s algorithm.State, now, cost int64) algorithm.Outcome {
+	others, own, held := liveLeases(r, s.Log, now)
+	allowed := fits(r, held, cost)
+	if !allowed || cost == 0 {
+		return answer(r, held, allowed, false)
+	}
+	return renewed(r, others, own+cost, held+cost, now)
 }
 
-// sortOut returns the live records of other holders, the asking one's units, and all units.
-func sortOut(r *algorithm.Rule, log []algorithm.Record, now int64) (others []algorithm.Record, own, held int64) {
+func holdersAdjust(r *algorithm.Rule, s algorithm.State, now, _, delta int64) algorithm.Outcome {
+	others, own, held := liveLeases(r, s.Log, now)
+	delta = max(delta, -own)
+	return renewed(r, others, own+delta, held+delta, now)
+}
+
+// liveLeases returns the records of other holders, the asking one's units, and all units.
+func liveLeases(r *algorithm.Rule, log []algorithm.Record, now int64) (others []algorithm.Record, own, held int64) {
 	for _, record := range log {
-		switch {
-		case record.Time <= now:
-		case record.Extra == r.MaxLockout:
-			own, held = record.Count, held+record.Count
-		default:
-			others, held = append(others, record), held+record.Count
+		if record.Time <= now {
+			continue
+		}
+		held += record.Count
+		if record.Extra == r.Holder {
+			own = record.Count
+		} else {
+			others = append(others, record)
 		}
 	}
 	return others, own, held
 }
 
+// renewed is the outcome in which the asking holder has a fresh lease on its units.
 func renewed(r *algorithm.Rule, log []algorithm.Record, own, held, now int64) algorithm.Outcome {
-	out := answer(r, held, true, true)
-	if out.Stamp = own; own > 0 {
-		log = append(log, algorithm.Record{Time: now + r.Interval, Count: own, Extra: r.MaxLockout})
+	if own > 0 {
+		log = append(log, algorithm.Record{Time: now + r.Interval, Count: own, Extra: r.Holder})
 	}
+	out := answer(r, held, true, true)
+	out.Stamp = own
+	out.State.Log = log
 	for _, record := range log {
 		out.Expires = max(out.Expires, record.Time)
 	}
-	out.State.Log = log
 	return out
 }
 
@@ -116,6 +133,7 @@ func InProcess(r *algorithm.Rule) *algorithm.Rule {
 // Shared returns a rule of either algorithm as one of Holders.
 func Shared(r *algorithm.Rule, holder int64) *algorithm.Rule {
 	shared := *r
-	shared.Algorithm, shared.MaxLockout = Holders, holder
+	shared.Algorithm = Holders
+	shared.Holder = holder
 	return &shared
 }

@@ -36,7 +36,10 @@ func (s Source) Rule(a *algorithm.Algorithm, interval int64) *algorithm.Rule {
 	most := cmp.Or(a.MaxLimit, rate.MaxLimit)
 	limit := min(s.Pick(1, 2, 3, 10, 97, most, 1+s.Int64N(most)), most)
 	r := &algorithm.Rule{Algorithm: a, Limit: limit, Interval: interval, Capacity: limit, MaxLockout: interval * s.Pick(1, 2, 10)}
-	if burst := s.Pick(1, limit/2+1, limit*3); a.HasBurst && s.IntN(2) == 0 && burst <= most && (burst <= limit || interval <= maxInterval/3) {
+	r.Holder = r.MaxLockout / interval // one of three
+	burst := s.Pick(1, limit/2+1, limit*3)
+	refillsInTime := burst <= limit || interval <= maxInterval/3
+	if a.HasBurst && s.IntN(2) == 0 && burst <= most && refillsInTime {
 		r.Capacity = burst
 	}
 	if a.HasBurst {

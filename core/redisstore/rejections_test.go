@@ -1,0 +1,37 @@
+package redisstore_test
+
+import (
+	"testing"
+	"time"
+
+	"github.com/jonboulle/clockwork"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/ratelimit/ratelimit/core"
+	"github.com/ratelimit/ratelimit/core/internal/testsupport/redistest"
+)
+
+// stoppedClock keeps a rejection from being forgotten by time alone.
+func stoppedClock(cfg *core.Config) { cfg.Clock = clockwork.NewFakeClock() }
+
+func TestACancellationOverturnsARememberedRejection(t *testing.T) {
+	for _, key := range []string{"identity", "global"} {
+		s := start(t, on(redistest.Start(t)), "{onStoreFailure: deny, policies: {p: {rate: 1/hour, key: "+key+"}}}", stoppedClock)
+		first := s.take("ann", "p")
+		require.Equal(t, time.Hour, s.take("ann", "p").RetryAfter)
+		require.NoError(t, first.Cancel(t.Context()))
+		assert.Equal(t, core.Allowed, s.take("ann", "p").Outcome, key)
+	}
+}
+
+func TestOthersTrafficKeepsARejectionRemembered(t *testing.T) {
+	server := redistest.Start(t)
+	s := start(t, on(server), "{onStoreFailure: deny, policies: {own: {rate: 1/hour, key: identity}, all: {rate: 9/hour, key: global}}}", stoppedClock)
+	s.take("ann", "own", "all")
+	s.take("ann", "own", "all")
+	s.take("bob", "all")
+	before := server.ScriptCalls()
+	assert.Equal(t, core.Rejected, s.take("ann", "own", "all").Outcome)
+	assert.Equal(t, before, server.ScriptCalls())
+}
