@@ -14,7 +14,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/ratelimit/ratelimit/core"
-	"github.com/ratelimit/ratelimit/core/adapter"
+	"github.com/ratelimit/ratelimit/core/adapter/httpadapter"
 	"github.com/ratelimit/ratelimit/core/store"
 )
 
@@ -61,7 +61,7 @@ func TestAddressIsReadOnceAndOnlyUnderALimit(t *testing.T) {
 	s := serve(t, cfg)
 	s.handle(after(s.Engine, http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) {
 		if r.URL.Path == "/" {
-			assert.Equal(t, "198.51.100.1", adapter.ClientIP(s.Engine, r).String())
+			assert.Equal(t, "198.51.100.1", httpadapter.ClientIP(s.Engine, r).String())
 		}
 	})))
 	get(s, "/free")
@@ -108,7 +108,7 @@ func TestOnlyAnUntrustedPeerIsWarnedOf(t *testing.T) {
 
 func TestAnAddressGivenBesideARequestIsNotExempt(t *testing.T) {
 	e, r := serve(t, parse(t, "{exempt: {ips: 192.0.2.1}, default: 9/hour}")).Engine, httptest.NewRequest(http.MethodGet, "/", http.NoBody)
-	assert.Equal(t, peer, adapter.ClientIP(e, r))
+	assert.Equal(t, peer, httpadapter.ClientIP(e, r))
 	assert.EqualValues(t, 1, left(t, e, core.Subject{IP: peer, Request: r}, "1/hour"))
 }
 

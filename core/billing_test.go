@@ -56,7 +56,7 @@ func TestAZoneKeepsTheUseOfAWindowInUTC(t *testing.T) {
 func TestNoOverageWithinTheLimit(t *testing.T) {
 	s := serve(t, parse(t, "default: [{rate: 2/year, align: true, soft: true}]"))
 	var over []int
-	s.handle(http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) { over = append(over, len(adapter.Overage(r))) }))
+	s.handle(http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) { over = append(over, len(adapter.Overage(r.Context()))) }))
 	assert.Equal(t, []int{200, 200}, codes(s, 2, "/"))
 	assert.Equal(t, `"2/year";q=2`, get(s, "/").Header().Get("RateLimit-Policy"))
 	assert.Equal(t, []int{0, 0, 1}, over)

@@ -8,6 +8,8 @@ import (
 	"github.com/jonboulle/clockwork"
 
 	"github.com/ratelimit/ratelimit/core/algorithm"
+	"github.com/ratelimit/ratelimit/core/internal/deciding/rules"
+	"github.com/ratelimit/ratelimit/core/memstore"
 	"github.com/ratelimit/ratelimit/core/store"
 )
 
@@ -57,32 +59,37 @@ type Config struct {
 	Observer Observer
 }
 
-// Exempt lists the clients that are not limited.
-type Exempt struct {
-	// IPs are addresses and ranges that skip every policy.
-	IPs []string
-	// Identities skip the policies that come after authentication.
-	Identities []string
+// Use returns a List of names and rates, as in Use("default", "login", "5/second").
+func Use(entries ...string) List {
+	list := make(List, len(entries))
+	for i, entry := range entries {
+		list[i].Use = entry
+	}
+	return list
 }
 
-// FailureMode is what happens to a request while the store is down.
-type FailureMode string
+// Check reports what New would refuse, as Mistakes, and returns warnings about
+// what is allowed but probably not meant. It opens no store.
+func (cfg Config) Check() (warnings []Mistake, err error) {
+	set, err := cfg.compile()
+	if err != nil {
+		return nil, err
+	}
+	return set.Warnings(), nil
+}
 
-// The values of onStoreFailure.
-const (
-	FailAllow FailureMode = "allow" // it passes uncounted
-	FailLocal FailureMode = "local" // it is counted in this process's memory, from the store's last answer on
-	FailDeny  FailureMode = "deny"  // it gets a 503
-)
-
-// HeaderMode selects the quota headers. Retry-After is sent in every mode.
-type HeaderMode string
-
-// The values of headers.
-const (
-	HeadersIETF       HeaderMode = "ietf"        // RateLimit and RateLimit-Policy
-	HeadersIETF12     HeaderMode = "ietf-12"     // the same, with a and w in place of r and t
-	HeadersXRateLimit HeaderMode = "x-ratelimit" // X-RateLimit-Limit, -Remaining and -Reset
-	HeadersBoth       HeaderMode = "both"
-	HeadersNone       HeaderMode = "none"
-)
+// compile checks the configuration, fills in its defaults, and returns the rules to run.
+func (cfg *Config) compile() (*rules.Set, error) {
+	if cfg.Store == nil {
+		cfg.Store = memstore.Store{}
+	}
+	c := rules.NewCompiler(cfg.Store, cfg.Algorithms, cfg.Limiters)
+	cfg.OnStoreFailure = c.OnStoreFailure(cfg.OnStoreFailure)
+	cfg.Headers = c.Headers(cfg.Headers)
+	cfg.IPv6Prefix = c.IPv6Prefix(cfg.IPv6Prefix)
+	c.Proxies(cfg.TrustedProxies, cfg.ClientIPHeader, cfg.ClientIP)
+	c.Exempt(cfg.Exempt)
+	c.Policies(cfg.Policies, cfg.Shadow)
+	c.Routes(cfg.Default, cfg.Routes)
+	return c.Finish()
+}

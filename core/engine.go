@@ -4,32 +4,43 @@ import (
 	"context"
 	"fmt"
 	"reflect"
+	"sync"
 
-	"github.com/ratelimit/ratelimit/core/internal/counting/guard"
-	"github.com/ratelimit/ratelimit/core/internal/deciding/decide"
+	"github.com/ratelimit/ratelimit/core/internal/engine"
+	"github.com/ratelimit/ratelimit/core/internal/opaque"
 	"github.com/ratelimit/ratelimit/core/store"
 )
 
 // Engine decides requests. It is safe for concurrent use, and one is enough for
-// a service: give it to every middleware.
-type Engine decide.Engine
+// a service: give it to every middleware. Make one with New or MustRate.
+type Engine struct {
+	internals
 
-func (e *Engine) inner() *decide.Engine { return (*decide.Engine)(e) }
+	mu     sync.Mutex
+	config Config
+}
+
+type internals = opaque.EngineBox
 
 // New checks a configuration and starts an engine on it. It connects to nothing.
 // A bad configuration gives Mistakes.
 func New(cfg Config) (*Engine, error) {
-	set, err := compile(cfg)
+	set, err := cfg.compile()
 	if err != nil {
 		return nil, err
 	}
-	e, err := decide.New(set, decide.Options{
-		Clock:    cfg.Clock,
-		Logger:   cfg.Logger,
-		Observer: decide.Observer{Decision: forward(cfg.Observer.Decision), Settlement: forward(cfg.Observer.Settlement), Threshold: forward(cfg.Observer.Threshold)},
-		Store:    guard.Observer{Call: cfg.Observer.StoreCall, State: cfg.Observer.StoreState},
+	e := &Engine{config: cfg}
+	err = opaque.Engine(e).Start(set, engine.Options{
+		Store:      cfg.Store,
+		Algorithms: cfg.Algorithms,
+		Clock:      cfg.Clock,
+		Logger:     cfg.Logger,
+		Observer:   cfg.Observer,
 	})
-	return (*Engine)(e), err
+	if err != nil {
+		return nil, err
+	}
+	return e, nil
 }
 
 // MustRate returns an engine that limits each client address to the rates, as in
@@ -42,8 +53,13 @@ func MustRate(rates string) *Engine {
 	return e
 }
 
-// Config returns the configuration in force. Do not change its maps and slices.
-func (e *Engine) Config() Config { return configOf(e.inner().Rules()) }
+// Config returns the configuration in force, with its defaults filled in. Do not
+// change its maps and slices.
+func (e *Engine) Config() Config {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	return e.config
+}
 
 // Reload replaces the policies atomically and keeps the counters. Requests under
 // way finish on the old ones. On an error nothing changes.
@@ -51,18 +67,33 @@ func (e *Engine) Config() Config { return configOf(e.inner().Rules()) }
 // Store, Algorithms, Clock, Logger and Observer stay as they were at New; a
 // different Store is logged as needing a restart.
 func (e *Engine) Reload(cfg Config) error {
-	old, wanted := e.Config(), cfg.Store
-	cfg.Store, cfg.Algorithms, cfg.Clock, cfg.Logger, cfg.Observer = old.Store, old.Algorithms, old.Clock, old.Logger, old.Observer
-	set, err := compile(cfg)
+	old := e.Config()
+	wantedStore := cfg.Store
+	cfg.Store = old.Store
+	cfg.Algorithms = old.Algorithms
+	cfg.Clock = old.Clock
+	cfg.Logger = old.Logger
+	cfg.Observer = old.Observer
+	if err := e.putInForce(cfg); err != nil {
+		return err
+	}
+	if wantedStore != nil && !reflect.DeepEqual(wantedStore, old.Store) {
+		opaque.Engine(e).Log.Warn("ratelimit: the store's settings cannot change while running; the old store stays until you restart")
+	}
+	return nil
+}
+
+func (e *Engine) putInForce(cfg Config) error {
+	set, err := cfg.compile()
 	if err != nil {
 		return err
 	}
-	if err := e.inner().Reload(set); err != nil {
-		return publicError(err)
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	if err := opaque.Engine(e).Reload(set); err != nil {
+		return err
 	}
-	if wanted != nil && !reflect.DeepEqual(wanted, old.Store) {
-		e.inner().Log().Warn("ratelimit: the store's settings cannot change while running; the old store stays until you restart")
-	}
+	e.config = cfg
 	return nil
 }
 
@@ -70,10 +101,11 @@ func (e *Engine) Reload(cfg Config) error {
 // from working, such as a wrong password or a missing permission. It is for
 // start-up and readiness checks.
 func (e *Engine) Ping(ctx context.Context) error {
-	if err := e.inner().Store().Ping(ctx, e.inner().Rules().AlgorithmsInUse()); err != nil {
+	inner := opaque.Engine(e)
+	if err := inner.Counters.Store.Ping(ctx, inner.Rules().AlgorithmsInUse()); err != nil {
 		return fmt.Errorf("ratelimit: the store: %w", err)
 	}
-	if err := e.inner().Overrides().Sync(ctx); err != nil { // so that the first request need not wait for them
+	if err := inner.Overrides.Sync(ctx); err != nil { // so that the first request need not wait for them
 		return fmt.Errorf("ratelimit: the store's overrides: %w", err)
 	}
 	return nil
@@ -81,13 +113,13 @@ func (e *Engine) Ping(ctx context.Context) error {
 
 // Stats reports the counters that the store holds, if it can tell: Redis cannot.
 func (e *Engine) Stats() (stats store.Stats, ok bool) {
-	if s, ok := e.inner().Store().Counters.(store.Reporter); ok {
+	if s, ok := opaque.Engine(e).Counters.Store.Counters.(store.Reporter); ok {
 		return s.Stats(), true
 	}
 	return stats, false
 }
 
-// Close frees the slots that are held, and releases the store's connections, files and goroutines. A Redis client
-// that the application supplied stays open. Afterwards a request gets a 503, and
-// Take an error.
-func (e *Engine) Close() error { return e.inner().Close() }
+// Close frees the slots that are held, and releases the store's connections, files
+// and goroutines. A Redis client that the application supplied stays open. Afterwards
+// a request gets a 503, and Take an error.
+func (e *Engine) Close() error { return opaque.Engine(e).Close() }

@@ -30,14 +30,17 @@ func TestAllocations(t *testing.T) {
 			"user": {Rate: "50/hour", Algorithm: a.Name, Key: []string{"identity"}},
 		}}), t.Context()
 		subject := core.Subject{IP: address(1), Identity: core.Identity{ID: "ann"}}
-		var left int64
-		assert.Zero(t, testing.AllocsPerRun(100, func() {
-			d, _ := e.Take(ctx, subject, "ip", "user")
-			for q := range d.Quotas() {
-				left = q.Remaining
-			}
-		}), a.Name)
-		assert.Zero(t, left)
+		var outcome core.Outcome
+		allocations := func(policy string) float64 {
+			return testing.AllocsPerRun(100, func() {
+				d, _ := e.Take(ctx, subject, policy)
+				outcome = d.Outcome
+			})
+		}
+		assert.LessOrEqual(t, allocations("ip"), 2.0, "%s: the receipt and its key", a.Name)
+		allocations("user")
+		assert.Zero(t, allocations("user"), "%s: a rejection has no receipt", a.Name)
+		assert.Equal(t, core.Rejected, outcome)
 	}
 }
 

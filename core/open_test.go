@@ -73,7 +73,6 @@ func TestOpenChargesThatCannotWork(t *testing.T) {
 		"{rate: 1/s, plans: {pro: {concurrent: 2}}}": "a policy of its own",
 		"{rate: 1/s, lease: 5s}":                     "remove it",
 		"{rate: 1/s, wait: 2m}":                      "at most 1m",
-		"{rate: 1/s, wait: 1s, shadow: true}":        "remove wait",
 	} {
 		_, err := config.Parse("limits.yaml", []byte("{policies: {p: "+policy+"}, default: p}"))
 		assert.ErrorContains(t, err, want, policy)

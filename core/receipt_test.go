@@ -34,11 +34,11 @@ default: [in, out, calls]`))
 		return left
 	}
 	s.handle(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		assert.NoError(t, adapter.Settle(r, 50))
-		assert.NoError(t, adapter.Settle(r, 30))
-		assert.NoError(t, adapter.Settle(r, 0, "out"))
-		assert.ErrorContains(t, adapter.Settle(r, 1, "calls"), "name a policy that has settle: true")
-		assert.ErrorContains(t, adapter.Settle(r, -1), "use 0 to 10^12")
+		assert.NoError(t, adapter.Settle(r.Context(), 50))
+		assert.NoError(t, adapter.Settle(r.Context(), 30))
+		assert.NoError(t, adapter.Settle(r.Context(), 0, "out"))
+		assert.ErrorContains(t, adapter.Settle(r.Context(), 1, "calls"), "name a policy that has settle: true")
+		assert.ErrorContains(t, adapter.Settle(r.Context(), -1), "use 0 to 10^12")
 		if r.URL.Path == "/fail" {
 			w.WriteHeader(http.StatusBadGateway)
 		}
@@ -53,7 +53,7 @@ func TestSettleCountsLocallyWhenTheStoreFailsMidRequest(t *testing.T) {
 	s := serve(t, parse(t, "{onStoreFailure: local, default: [{rate: 100/hour, settle: true}]}"))
 	s.handle(http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) {
 		s.FailStore()
-		assert.Error(t, adapter.Settle(r, 500))
+		assert.Error(t, adapter.Settle(r.Context(), 500))
 	}))
 	assert.Equal(t, []int{200, 429}, codes(s, 2, "/"))
 }
@@ -66,10 +66,10 @@ policies:
   failures: {rate: 9/hour, key: global, countStatus: 200}
 default: [failures, {rate: 9/day, name: inline, settle: true}]`))
 	s.handle(http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) {
-		assert.NoError(t, adapter.Settle(r, 5))
-		assert.NoError(t, adapter.Settle(r, 1e12, "inline"))
-		assert.Error(t, adapter.Settle(r, 1e12+1))
-		assert.Error(t, adapter.Settle(r, 5, "failures"))
+		assert.NoError(t, adapter.Settle(r.Context(), 5))
+		assert.NoError(t, adapter.Settle(r.Context(), 1e12, "inline"))
+		assert.Error(t, adapter.Settle(r.Context(), 1e12+1))
+		assert.Error(t, adapter.Settle(r.Context(), 5, "failures"))
 	}))
 	assert.Equal(t, []int{200, 429}, codes(s, 2, "/"))
 	assert.EqualValues(t, 8, left(t, s.Engine, everyone, "failures"))
@@ -81,7 +81,7 @@ func TestSettleReturnsOnlyWhatTheCurrentWindowGot(t *testing.T) {
 		s.Clock.Advance(time.Hour)
 		s.take(t, core.Subject{Cost: 50}, "p")
 		for _, c := range []struct{ total, left int64 }{{8, 50}, {5, 50}, {9, 49}, {0, 50}} {
-			assert.NoError(t, adapter.Settle(r, c.total))
+			assert.NoError(t, adapter.Settle(r.Context(), c.total))
 			assert.Equal(t, c.left, left(t, s.Engine, everyone, "p"), c.total)
 		}
 	}))
@@ -90,7 +90,7 @@ func TestSettleReturnsOnlyWhatTheCurrentWindowGot(t *testing.T) {
 	s.handle(http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) {
 		s.Clock.Advance(time.Hour)
 		s.take(t, core.Subject{Cost: 50}, "p")
-		assert.NoError(t, errors.Join(adapter.Settle(r, 14), adapter.Settle(r, 0)))
+		assert.NoError(t, errors.Join(adapter.Settle(r.Context(), 14), adapter.Settle(r.Context(), 0)))
 	}))
 	get(s, "/")
 	assert.EqualValues(t, 50, left(t, s.Engine, everyone, "p"))
@@ -129,7 +129,7 @@ func TestAFailedAdjustment(t *testing.T) {
 		e := start(t, cfg)
 		get(before(e, http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) {
 			failure.Store(&c.cause)
-			assert.Error(t, adapter.Settle(r, c.total))
+			assert.Error(t, adapter.Settle(r.Context(), c.total))
 		})), "/")
 		assert.Equal(t, c.total > 0, log.Count("a refund failed") == 1)
 		failure.Store(&store.ErrFull)
@@ -173,7 +173,7 @@ func TestOpsSayWhetherARefundCanCome(t *testing.T) {
 
 func TestSettleLeavesANameToTheEngineThatHasIt(t *testing.T) {
 	outer, inner := serve(t, parse(t, "{policies: {a: {rate: 9/hour, key: global, settle: true}}, default: a}")), serve(t, parse(t, "default: {rate: 9/hour, settle: true}"))
-	inner.handle(http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) { assert.NoError(t, adapter.Settle(r, 5, "a")) }))
+	inner.handle(http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) { assert.NoError(t, adapter.Settle(r.Context(), 5, "a")) }))
 	outer.handle(inner)
 	get(outer, "/")
 	assert.EqualValues(t, 4, left(t, outer.Engine, everyone, "a"))
@@ -204,7 +204,7 @@ func TestAFailedRefundDoesNotFreeTheLocalCount(t *testing.T) {
 	s.handle(http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) {
 		s.FailStore()
 		s.take(t, core.Subject{Cost: 50}, "p")
-		assert.Error(t, adapter.Settle(r, 0))
+		assert.Error(t, adapter.Settle(r.Context(), 0))
 	}))
 	get(s, "/")
 	assert.EqualValues(t, 40, left(t, s.Engine, everyone, "p"))

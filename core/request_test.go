@@ -22,7 +22,7 @@ func TestEachSubRequestOfABatchIsCharged(t *testing.T) {
 	var got []int
 	s.handle(http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) {
 		if r.URL.Path == "/login" {
-			assert.ErrorContains(t, adapter.Settle(r, 0), "nothing to settle")
+			assert.ErrorContains(t, adapter.Settle(r.Context(), 0), "nothing to settle")
 			return
 		}
 		for _, h := range []http.Handler{s, s, s, inner, inner, inner, inner} {

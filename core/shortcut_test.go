@@ -18,6 +18,7 @@ import (
 
 	"github.com/ratelimit/ratelimit/core"
 	"github.com/ratelimit/ratelimit/core/adapter"
+	"github.com/ratelimit/ratelimit/core/adapter/httpadapter"
 	"github.com/ratelimit/ratelimit/core/algorithm"
 	"github.com/ratelimit/ratelimit/core/config"
 	"github.com/ratelimit/ratelimit/core/internal/testsupport/refadapter"
@@ -82,7 +83,7 @@ func describeTake(e *core.Engine, s core.Subject, policy string) string {
 	d, err := e.Take(context.Background(), s, policy)
 	w := httptest.NewRecorder()
 	if err == nil && !d.Allowed() {
-		adapter.Respond(w, httptest.NewRequest(http.MethodGet, "/", http.NoBody), d, nil)
+		httpadapter.Respond(w, httptest.NewRequest(http.MethodGet, "/", http.NoBody), d, nil)
 	}
 	return fmt.Sprint(err, d.Outcome, d.RetryAfter, quotas(d), w.Header())
 }

@@ -145,7 +145,7 @@ func TestOwnLimitersAreAskedInOrderUntilOneRejects(t *testing.T) {
 func TestTwoEnginesOnOneRequest(t *testing.T) {
 	outer, inner := serve(t, parse(t, "default: [{rate: 3/hour, settle: true}]")), serve(t, parse(t, "default: [{rate: 9/hour, settle: true}]"))
 	inner.handle(refadapter.Wrap(adapter.BeforeAuth(outer.Engine), nil, nil, http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) {
-		assert.NoError(t, adapter.Settle(r, 2))
+		assert.NoError(t, adapter.Settle(r.Context(), 2))
 	})))
 	outer.handle(inner)
 	assert.Equal(t, []int{200, 200, 429}, codes(outer, 3, "/"))

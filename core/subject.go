@@ -10,8 +10,9 @@ import (
 
 	"github.com/ratelimit/ratelimit/core/internal/deciding/clientip"
 	"github.com/ratelimit/ratelimit/core/internal/deciding/decide"
-	"github.com/ratelimit/ratelimit/core/internal/deciding/fromhttp"
+	"github.com/ratelimit/ratelimit/core/internal/deciding/httpmessage"
 	"github.com/ratelimit/ratelimit/core/internal/deciding/rules"
+	"github.com/ratelimit/ratelimit/core/internal/engine"
 )
 
 // Subject is whom Take, Wait, Peek and Reset are about.
@@ -33,30 +34,39 @@ type Subject struct {
 	Request *http.Request
 }
 
-// describe fills in an empty Client.
-func (s *Subject) describe(ctx context.Context, e *decide.Engine, c *decide.Client) error {
-	c.Context, c.Rules, c.Endpoint, c.HTTP = ctx, e.Rules(), rules.NoEndpoint, s.Request
-	c.Identity, c.Identified, c.Cost, c.Costs, c.Mode = rules.Identity(s.Identity), true, s.Cost, s.Costs, decide.Taking
+// describe fills in a request about the subject.
+func (s *Subject) describe(ctx context.Context, e *engine.Engine, req *decide.Request) (err error) {
 	if s.Cost < 0 {
 		return fmt.Errorf("ratelimit: the subject's cost is %d; use 1 or more, or 0 for the policy's own", s.Cost)
 	}
-	if s.Endpoint != "" {
-		var err error
-		if c.Endpoint, err = c.Rules.EndpointNamed(s.Endpoint); err != nil {
-			return err
-		}
+	req.Context = ctx
+	req.Rules = e.Rules()
+	req.Identity = s.Identity
+	req.Identified = true
+	req.Cost = s.Cost
+	req.Costs = s.Costs
+	req.Endpoint, err = req.Rules.EndpointNamed(s.Endpoint)
+	if err != nil {
+		return err
+	}
+	if s.Request != nil {
+		req.Message = httpmessage.Of(s.Request)
 	}
 	if s.IP.IsValid() {
-		c.Addr = clientip.Unembed(clientip.Fold(s.IP))
+		req.Addr = clientip.Unembed(clientip.Fold(s.IP))
 	} else if s.Request != nil {
-		return fromhttp.Address(c, e.Log())
+		return req.ReadAddress(e.Log)
 	}
 	return nil
 }
 
-func checkCosts(costs map[string]int64, list []rules.Binding) error {
-	for name, cost := range costs {
-		if !slices.ContainsFunc(list, func(b rules.Binding) bool { return b.Policy.Name == name && !b.Policy.Concurrent }) {
+func checkCosts(req *decide.Request, bindings []rules.Binding) error {
+	if req.Costs == nil || req.Rules.Unlimited {
+		return nil
+	}
+	for name, cost := range req.Costs {
+		isThatRate := func(b rules.Binding) bool { return b.Policy.Name == name && !b.Policy.Concurrent }
+		if !slices.ContainsFunc(bindings, isThatRate) {
 			return fmt.Errorf("ratelimit: Costs has %q, which is not among the rates of this call; name it there too, or remove it", name)
 		}
 		if cost < 0 {
@@ -66,23 +76,24 @@ func checkCosts(costs map[string]int64, list []rules.Binding) error {
 	return nil
 }
 
-// limitsOf returns the policies that the arguments of Take stand for. It appends
-// to list only if there are several.
-func limitsOf(set *rules.Set, policies []string, list []rules.Binding) ([]rules.Binding, error) {
+// bindingsOf returns the policies that the arguments of Take stand for. It appends
+// to all only if there are several.
+func bindingsOf(set *rules.Set, policies []string, all []rules.Binding) ([]rules.Binding, error) {
 	if len(policies) == 0 {
 		return nil, errors.New("ratelimit: no policy was named; name at least one")
 	}
 	for _, name := range policies {
 		bindings, err := set.TakeList(name)
 		if err != nil {
-			return nil, fmt.Errorf("ratelimit: %w", publicError(err))
+			return nil, fmt.Errorf("ratelimit: %w", err)
 		}
 		if len(policies) == 1 {
 			return bindings, nil
 		}
-		if list = append(list, bindings...); len(list) > rules.MaxList {
+		all = append(all, bindings...)
+		if len(all) > rules.MaxList {
 			return nil, fmt.Errorf("ratelimit: too many policies; name at most %d", rules.MaxList)
 		}
 	}
-	return list, nil
+	return all, nil
 }

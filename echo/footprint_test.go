@@ -8,4 +8,5 @@ import (
 	"github.com/ratelimit/ratelimit/core/limittest"
 )
 
-func TestAllocations(t *testing.T) { limittest.TestAllocations(t, build, 1) }
+// They are Echo's own for any middleware, the state, the copy of the request that carries it, and the exchange.
+func TestAllocations(t *testing.T) { limittest.TestAllocations(t, build, 4) }

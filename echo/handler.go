@@ -7,6 +7,7 @@ import (
 
 	"github.com/ratelimit/ratelimit/core"
 	"github.com/ratelimit/ratelimit/core/adapter"
+	"github.com/ratelimit/ratelimit/core/adapter/httpadapter"
 )
 
 // Option configures a middleware.
@@ -41,7 +42,7 @@ func Reject(c echo.Context, d core.Decision) (err error) {
 	if body, ok := c.Get(bodyKey).(func(echo.Context, core.Decision) error); ok {
 		write = func(d core.Decision) { err = body(c, d) }
 	}
-	adapter.Respond(res, c.Request(), d, write)
+	httpadapter.Respond(res, c.Request(), d, write)
 	switch {
 	case res.Committed:
 		return nil // an error now would make some error handlers add a second body
@@ -55,14 +56,14 @@ func Reject(c echo.Context, d core.Decision) (err error) {
 // Settle reports the request's real cost to its policies with settle, or to
 // those named. It works after the client has left.
 func Settle(c echo.Context, cost int64, policies ...string) error {
-	return adapter.Settle(c.Request(), cost, policies...)
+	return adapter.Settle(c.Request().Context(), cost, policies...)
 }
 
 // Overage returns the soft quotas that the request is above.
-func Overage(c echo.Context) []core.Quota { return adapter.Overage(c.Request()) }
+func Overage(c echo.Context) []core.Quota { return adapter.Overage(c.Request().Context()) }
 
 // ClientIP returns the address that the engine counts the request under. Unlike
 // c.RealIP, it believes only trusted proxies.
 func ClientIP(engine *core.Engine, c echo.Context) netip.Addr {
-	return adapter.ClientIP(engine, c.Request())
+	return httpadapter.ClientIP(engine, c.Request())
 }

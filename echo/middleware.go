@@ -12,6 +12,7 @@ import (
 
 	"github.com/ratelimit/ratelimit/core"
 	"github.com/ratelimit/ratelimit/core/adapter"
+	"github.com/ratelimit/ratelimit/core/adapter/httpadapter"
 )
 
 // Echo charges the policies that need no identity. Mount it with Use, before
@@ -50,22 +51,20 @@ func routesOf(e *echo.Echo) (routes []string) {
 }
 
 func middleware(stage *adapter.Stage, identify func(echo.Context) core.Identity, opts []Option) echo.MiddlewareFunc {
-	stage.SetsExchange()
 	o := collect(opts)
 	return func(next echo.HandlerFunc) echo.HandlerFunc {
 		return func(c echo.Context) error {
 			if o.body != nil {
 				c.Set(bodyKey, o.body)
 			}
-			var pass adapter.Pass
-			err := stage.Begin(&pass, c.Response(), c.Request(), &adapter.Route{
+			var pass httpadapter.Pass
+			err := pass.Begin(stage, c.Response(), c.Request(), exchange{c}, &adapter.Route{
 				Pattern: func() string { return pattern(c) },
 				TakesAny: func() bool {
-					return stage.TakesAny(reflect.ValueOf(c.Echo()).Pointer(), c.Path(), func() []string { return routesOf(c.Echo()) })
+					return stage.TakesAny(reflect.ValueOf(c.Echo()), c.Path(), func() []string { return routesOf(c.Echo()) })
 				},
 				Param:    func(name string) string { return param(c, name) },
 				Identity: func() core.Identity { return identify(c) },
-				Exchange: reflect.ValueOf(c.Response()).Pointer(), // a group may mount the middleware again
 			})
 			defer pass.Leave()
 			c.SetRequest(pass.Request)
@@ -81,6 +80,20 @@ func middleware(stage *adapter.Stage, identify func(echo.Context) core.Identity,
 			}
 		}
 	}
+}
+
+// exchange is one request under way, for a middleware that a group mounts again.
+type exchange struct{ c echo.Context }
+
+const probeKey = "ratelimit.probe"
+
+// Is cannot compare the two contexts, as middleware may have wrapped the Context or
+// replaced its Response. But all of one request's share its store.
+func (x exchange) Is(earlier adapter.Exchange) bool {
+	other, ok := earlier.(exchange)
+	probe := new(byte)
+	x.c.Set(probeKey, probe)
+	return ok && other.c.Get(probeKey) == probe
 }
 
 // pattern is empty where only the path matched, as Echo then runs no route.
@@ -101,15 +114,18 @@ func param(c echo.Context, name string) string {
 }
 
 func runToEnd(c echo.Context, next echo.HandlerFunc, ending *adapter.Ending) error {
-	res, status := c.Response(), http.StatusInternalServerError
+	status := http.StatusInternalServerError // unless the handler returns
 	defer func() { ending.End(status) }()
-	res.Writer = ending.Watch(res.Writer)
+	res := c.Response()
+	res.Writer = httpadapter.Watch(ending, res.Writer)
 	err := next(c)
-	if status = res.Status; err != nil && !res.Committed {
-		// Only the error handler knows which status the error becomes.
+	switch {
+	case res.Committed:
+		status = res.Status
+	case err != nil: // only the error handler knows which status the error becomes
 		status = adapter.StatusUnknown
 		res.Before(func() { ending.End(res.Status) })
-	} else if !res.Committed {
+	default:
 		status = ending.Status() // the handler may have written past Echo
 	}
 	return err

@@ -8,17 +8,21 @@ import (
 	"github.com/gin-gonic/gin"
 
 	"github.com/ratelimit/ratelimit/core/adapter"
+	"github.com/ratelimit/ratelimit/core/adapter/httpadapter"
 )
 
 func runToEnd(c *gin.Context, ending *adapter.Ending) {
-	w, status := &watcher{ResponseWriter: c.Writer, ending: ending}, http.StatusInternalServerError
+	status := http.StatusInternalServerError // unless the handler returns
 	defer func() { ending.End(status) }()
+	w := &watcher{ResponseWriter: c.Writer, ending: ending}
 	c.Writer = w
 	c.Next()
-	if status = c.Writer.Status(); w.hijacked {
+
+	status = c.Writer.Status()
+	// A middleware further out will answer an error that has no status yet.
+	w.awaited = !w.hijacked && len(c.Errors) > 0 && !c.Writer.Written() && status == http.StatusOK
+	if w.hijacked || w.awaited {
 		status = adapter.StatusUnknown
-	} else if len(c.Errors) > 0 && !c.Writer.Written() && status == http.StatusOK {
-		status, w.awaited = adapter.StatusUnknown, true // a middleware further out will answer the error
 	}
 }
 
@@ -59,7 +63,7 @@ func (w *watcher) Flush() {
 
 func (w *watcher) Hijack() (net.Conn, *bufio.ReadWriter, error) {
 	w.hijacked = true
-	return w.ending.Hijack(w.ResponseWriter.Hijack)
+	return httpadapter.Hijack(w.ending, w.ResponseWriter.Hijack)
 }
 
 func (w *watcher) Unwrap() http.ResponseWriter { return w.ResponseWriter }

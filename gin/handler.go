@@ -7,6 +7,7 @@ import (
 
 	"github.com/ratelimit/ratelimit/core"
 	"github.com/ratelimit/ratelimit/core/adapter"
+	"github.com/ratelimit/ratelimit/core/adapter/httpadapter"
 )
 
 // Option configures a middleware.
@@ -41,20 +42,20 @@ func Reject(c *gin.Context, d core.Decision) {
 	if body, ok := stored.(func(*gin.Context, core.Decision)); ok {
 		write = func(d core.Decision) { body(c, d) }
 	}
-	adapter.Respond(c.Writer, c.Request, d, write)
+	httpadapter.Respond(c.Writer, c.Request, d, write)
 }
 
 // Settle reports the request's real cost to its policies with settle, or to
 // those named. It works after the client has left.
 func Settle(c *gin.Context, cost int64, policies ...string) error {
-	return adapter.Settle(c.Request, cost, policies...)
+	return adapter.Settle(c.Request.Context(), cost, policies...)
 }
 
 // Overage returns the soft quotas that the request is above.
-func Overage(c *gin.Context) []core.Quota { return adapter.Overage(c.Request) }
+func Overage(c *gin.Context) []core.Quota { return adapter.Overage(c.Request.Context()) }
 
 // ClientIP returns the address that the engine counts the request under. Unlike
 // c.ClientIP, it believes only trusted proxies.
 func ClientIP(engine *core.Engine, c *gin.Context) netip.Addr {
-	return adapter.ClientIP(engine, c.Request)
+	return httpadapter.ClientIP(engine, c.Request)
 }

@@ -5,12 +5,12 @@ package ratelimit
 
 import (
 	"net/http"
-	"reflect"
 
 	"github.com/gin-gonic/gin"
 
 	"github.com/ratelimit/ratelimit/core"
 	"github.com/ratelimit/ratelimit/core/adapter"
+	"github.com/ratelimit/ratelimit/core/adapter/httpadapter"
 )
 
 // Gin charges the policies that need no identity. Mount it before
@@ -32,45 +32,18 @@ func Limit(engine *core.Engine, limits ...string) gin.HandlerFunc {
 	return middleware(adapter.Limit(engine, limits...), nil, nil)
 }
 
-// Verify checks the engine's rules against the router's routes. Call it after
-// adding them all.
-func Verify(engine *core.Engine, router *gin.Engine) error {
-	return adapter.Verify(engine, routesOf(router))
-}
-
-func routesOf(router *gin.Engine) (routes []string) {
-	for _, route := range router.Routes() {
-		routes = append(routes, route.Method+" "+route.Path)
-	}
-	return routes
-}
-
-// routerField is where a Context keeps its router, which no method gives away.
-// It is only read, and the suite's "any method" pins it.
-var routerField, hasRouterField = reflect.TypeFor[gin.Context]().FieldByName("engine")
-
-func takesAny(stage *adapter.Stage, c *gin.Context) bool {
-	if !hasRouterField || routerField.Type != reflect.TypeFor[*gin.Engine]() {
-		return false
-	}
-	field := reflect.ValueOf(c).Elem().FieldByIndex(routerField.Index)
-	return stage.TakesAny(field.Pointer(), c.FullPath(), func() []string { return routesOf((*gin.Engine)(field.UnsafePointer())) })
-}
-
 func middleware(stage *adapter.Stage, identify func(*gin.Context) core.Identity, opts []Option) gin.HandlerFunc {
-	stage.SetsExchange()
 	o := collect(opts)
 	return func(c *gin.Context) {
 		if o.body != nil {
 			c.Set(bodyKey, o.body)
 		}
-		var pass adapter.Pass
-		err := stage.Begin(&pass, c.Writer, c.Request, &adapter.Route{
+		var pass httpadapter.Pass
+		err := pass.Begin(stage, c.Writer, c.Request, exchange{c}, &adapter.Route{
 			Pattern:  c.FullPath,
 			TakesAny: func() bool { return takesAny(stage, c) },
 			Param:    c.Param,
 			Identity: func() core.Identity { return identify(c) },
-			Exchange: reflect.ValueOf(c).Pointer(), // HandleContext runs the middleware again
 		})
 		defer pass.Leave()
 		c.Request = pass.Request
@@ -89,3 +62,9 @@ func middleware(stage *adapter.Stage, identify func(*gin.Context) core.Identity,
 		}
 	}
 }
+
+// exchange is one request under way. HandleContext clears a Context's keys and runs
+// the middlewares again, but it stays the same Context.
+type exchange struct{ c *gin.Context }
+
+func (x exchange) Is(earlier adapter.Exchange) bool { return x == earlier }

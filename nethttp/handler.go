@@ -6,6 +6,7 @@ import (
 
 	"github.com/ratelimit/ratelimit/core"
 	"github.com/ratelimit/ratelimit/core/adapter"
+	"github.com/ratelimit/ratelimit/core/adapter/httpadapter"
 )
 
 // Option configures a middleware.
@@ -47,7 +48,7 @@ func Reject(w http.ResponseWriter, r *http.Request, d core.Decision) {
 	if body, ok := r.Context().Value(bodyKey{}).(bodyFunc); ok {
 		write = func(d core.Decision) { body(out, r, d) }
 	}
-	adapter.Respond(out, r, d, write)
+	httpadapter.Respond(out, r, d, write)
 	out.WriteHeader(out.status)
 }
 
@@ -73,13 +74,13 @@ func (w *rejection) Write(b []byte) (int, error) {
 // Settle reports the request's real cost to its policies with settle, or to
 // those named. It works after the client has left.
 func Settle(r *http.Request, cost int64, policies ...string) error {
-	return adapter.Settle(r, cost, policies...)
+	return adapter.Settle(r.Context(), cost, policies...)
 }
 
 // Overage returns the soft quotas that the request is above.
-func Overage(r *http.Request) []core.Quota { return adapter.Overage(r) }
+func Overage(r *http.Request) []core.Quota { return adapter.Overage(r.Context()) }
 
 // ClientIP returns the address that the engine counts the request under.
 func ClientIP(engine *core.Engine, r *http.Request) netip.Addr {
-	return adapter.ClientIP(engine, r)
+	return httpadapter.ClientIP(engine, r)
 }

@@ -11,6 +11,7 @@ import (
 
 	"github.com/ratelimit/ratelimit/core"
 	"github.com/ratelimit/ratelimit/core/adapter"
+	"github.com/ratelimit/ratelimit/core/adapter/httpadapter"
 )
 
 // HTTP charges the policies that need no identity. Put it in front of
@@ -46,10 +47,10 @@ func middleware(stage *adapter.Stage, identify func(*http.Request) core.Identity
 			if o.body != nil {
 				original := r
 				r = r.WithContext(context.WithValue(r.Context(), bodyKey{}, o.body))
-				defer adapter.CopyBack(original, r)
+				defer httpadapter.CopyBack(original, r)
 			}
-			var pass adapter.Pass
-			err := stage.Begin(&pass, w, r, &adapter.Route{
+			var pass httpadapter.Pass
+			err := pass.Begin(stage, w, r, nil, &adapter.Route{
 				Pattern:  func() string { return router.patternOf(r) },
 				TakesAny: func() bool { return router.takesAny(r) },
 				Param:    r.PathValue,
@@ -72,8 +73,8 @@ func middleware(stage *adapter.Stage, identify func(*http.Request) core.Identity
 }
 
 func runToEnd(w http.ResponseWriter, r *http.Request, next http.Handler, ending *adapter.Ending) {
-	status := http.StatusInternalServerError
+	status := http.StatusInternalServerError // unless the handler returns
 	defer func() { ending.End(status) }()
-	next.ServeHTTP(ending.Watch(w), r)
+	next.ServeHTTP(httpadapter.Watch(ending, w), r)
 	status = ending.Status()
 }

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"log/slog"
 	"net/http"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -20,74 +21,123 @@ const StatusUnknown = 0
 // the handler returned.
 const lateStatus = time.Second
 
-// Ending is what a stage has left to do once the handler has run.
+// Ending is what a stage has left to do once the handler has run: refund by the
+// status, charge the safety nets, and free the slots. Statuses are those of HTTP.
 type Ending struct {
 	// ctx is the one that the stage got: later middleware may cancel its own.
 	ctx     context.Context
 	receipt *decide.Receipt
 	nets    *safetyNets
 
-	// status is the one sent, and delivered says that the client was still there.
-	status              int
-	delivered, hijacked bool
-	ended               atomic.Bool
-	// connections is those that were hijacked and are open, less one once the
-	// handler has returned. Below zero, the slots are free.
-	connections atomic.Int32
-	returned    atomic.Bool
-}
+	// sent is the status that has gone out, and delivered says that the client was still there.
+	sent      int
+	delivered bool
+	// takenOver says that the handler has taken the connection, and so sends no status that we see.
+	takenOver bool
 
-// safetyNets is what a request is charged if it succeeds without the after-auth middleware.
-type safetyNets struct {
-	engine *decide.Engine
-	state  handle
-	client decide.Client
-	list   []rules.Binding
-}
-
-// End reports the final status, 500 for a panic. An adapter must call it when
-// the handler returns; after StatusUnknown it may call again with the real one.
-func (e *Ending) End(status int) {
-	parts := decide.Limiters | decide.Markers
-	if !e.returned.Swap(true) && e.connections.Add(-1) < 0 {
-		parts |= decide.Slots
-	}
-	if status == StatusUnknown && !e.hijacked && e.receipt.Holds(decide.Markers) {
-		parts &^= decide.Markers
-		time.AfterFunc(lateStatus, func() { e.receipt.Release(decide.Markers) })
-	}
-	defer e.receipt.Release(parts)
-	if status == StatusUnknown || !e.NeedsStatus() || e.ended.Swap(true) {
-		return
-	}
-	if e.nets != nil {
-		e.nets.charge(status)
-	}
-	// A client that hangs up before the verdict must not get its guess for free.
-	left := errors.Is(e.ctx.Err(), context.Canceled)
-	if left && e.delivered {
-		status, left = e.status, false
-	}
-	if !e.hijacked && status != http.StatusSwitchingProtocols && !left {
-		e.receipt.RefundByStatus(status)
-	}
+	// slotHolders counts the handler and each connection that it has taken over.
+	slotHolders atomic.Int32
+	// End may be called twice. These say that it has been, and that it had a status.
+	returned, hasStatus atomic.Bool
 }
 
 // NeedsStatus reports whether End looks at its argument.
 func (e *Ending) NeedsStatus() bool { return e.nets != nil || e.receipt.NeedsStatus() }
 
-func (n *safetyNets) charge(status int) {
-	if _, identified := n.state.open(false); !identified && succeeded(n.client.HTTP, status) {
-		logEach(n.engine, slog.LevelWarn, n.list, "a route succeeded without the after-auth middleware, so this policy of its rule "+
-			"counts by address and in this process only; mount the middleware on the route, or use key: ip")
-		decide.ChargeSafetyNets(n.engine, &n.client, n.list, status)
+// HoldsSlots reports whether the request has taken a concurrency slot.
+func (e *Ending) HoldsSlots() bool { return e.receipt.Holds(decide.Slots) }
+
+// Sent notes a status as it goes out. Only the first final one counts.
+func (e *Ending) Sent(status int) {
+	final := status >= http.StatusOK || status == http.StatusSwitchingProtocols
+	if e.sent == 0 && final {
+		e.sent = status
+		e.delivered = e.ctx.Err() == nil
 	}
 }
 
-// succeeded tells a handler's answer from authentication's. A redirect is how a
-// form succeeds, but also how a page sends a stranger to log in.
-func succeeded(r *http.Request, status int) bool {
-	redirected := status == http.StatusFound || status == http.StatusSeeOther
-	return status/100 == 2 || status == http.StatusNotModified || status == http.StatusSwitchingProtocols ||
-		redirected && r.Method != http.MethodGet && r.Method != http.MethodHead
+// Status returns the status that Sent has noted: 200 if there was none.
+func (e *Ending) Status() int {
+	if e.sent == 0 {
+		return http.StatusOK
+	}
+	return e.sent
+}
+
+// TakeOver notes that the handler takes the connection. The request then gets no
+// refund, and its slots are held until closed is called too.
+func (e *Ending) TakeOver() (closed func()) {
+	e.takenOver = true
+	e.slotHolders.Add(1)
+	return sync.OnceFunc(e.dropSlotHolder)
+}
+
+func (e *Ending) dropSlotHolder() {
+	if e.slotHolders.Add(-1) == 0 {
+		e.receipt.Release(decide.Slots)
+	}
+}
+
+// End reports the final status, 500 for a panic. An adapter must call it when
+// the handler returns; after StatusUnknown it may call again with the real one.
+func (e *Ending) End(status int) {
+	// The refund comes first, so that a request which waits for a slot finds it done.
+	defer e.release(status)
+	if status == StatusUnknown || !e.NeedsStatus() || e.hasStatus.Swap(true) {
+		return
+	}
+	if e.nets != nil {
+		e.nets.charge(status)
+	}
+	if errors.Is(e.ctx.Err(), context.Canceled) {
+		if !e.delivered {
+			return // a client that hangs up before the verdict must not get its guess for free
+		}
+		status = e.sent
+	}
+	if !e.takenOver && status != http.StatusSwitchingProtocols {
+		e.receipt.RefundByStatus(e.ctx, status)
+	}
+}
+
+func (e *Ending) release(status int) {
+	defer e.receipt.Release(decide.Callbacks)
+	if !e.returned.Swap(true) {
+		e.dropSlotHolder()
+	}
+	statusMayFollow := status == StatusUnknown && !e.takenOver
+	if statusMayFollow && e.receipt.Holds(decide.OpenCharges) {
+		time.AfterFunc(lateStatus, func() { e.receipt.Release(decide.OpenCharges) })
+	} else {
+		e.receipt.Release(decide.OpenCharges)
+	}
+}
+
+// safetyNets is what a request is charged if it succeeds without the after-auth middleware.
+type safetyNets struct {
+	state    *state
+	req      decide.Request
+	bindings []rules.Binding
+}
+
+func (n *safetyNets) charge(status int) {
+	if n.state.hasReachedAuth() || !succeeded(n.req.Message.Method(), status) {
+		return
+	}
+	logEach(n.state.engine, slog.LevelWarn, n.bindings, "a route succeeded without the after-auth middleware, so this policy of its rule "+
+		"counts by address and in this process only; mount the middleware on the route, or use key: ip")
+	n.state.engine.ChargeSafetyNets(&n.req, n.bindings, status)
+}
+
+// succeeded tells a handler's answer from authentication's.
+func succeeded(method string, status int) bool {
+	switch status {
+	case http.StatusNotModified, http.StatusSwitchingProtocols:
+		return true
+	case http.StatusFound, http.StatusSeeOther:
+		// A redirect is how a form succeeds, but also how a page sends a stranger to log in.
+		return method != http.MethodGet && method != http.MethodHead
+	default:
+		return status/100 == 2
+	}
 }

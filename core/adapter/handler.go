@@ -1,50 +1,74 @@
 package adapter
 
 import (
-	"net/http"
+	"context"
 	"net/netip"
 
 	"github.com/ratelimit/ratelimit/core"
+	"github.com/ratelimit/ratelimit/core/api"
 	"github.com/ratelimit/ratelimit/core/internal/deciding/decide"
-	"github.com/ratelimit/ratelimit/core/internal/deciding/fromhttp"
+	"github.com/ratelimit/ratelimit/core/internal/deciding/message"
+	"github.com/ratelimit/ratelimit/core/internal/engine"
+	"github.com/ratelimit/ratelimit/core/internal/opaque"
 )
+
+// This file has what a handler can ask of its request's state. ctx is the request's.
 
 // Settle reports a request's real cost to its policies with settle, or to those
 // named. It may be called again with a new total, and after the client has left.
-func Settle(r *http.Request, cost int64, policies ...string) error {
-	var all []*decide.Receipt
-	for _, c := range carrierOf(r.Context()).latest() {
-		if c.engine.Rules().Unlimited {
+func Settle(ctx context.Context, cost int64, policies ...string) error {
+	var receipts []*decide.Receipt
+	for s := range stateIn(ctx).perEngine() {
+		if s.rules.Unlimited {
 			return nil
 		}
-		receipts, _ := c.state.open(false)
-		all = append(all, receipts...)
+		receipts = s.appendReceipts(receipts)
 	}
-	return decide.Settle(all, cost, policies)
-}
-
-// ClientIP returns the address that the engine counts the request under, or the
-// zero value if it has none.
-func ClientIP(engine *core.Engine, r *http.Request) netip.Addr {
-	e := (*decide.Engine)(engine)
-	var p progress
-	if carrierOf(r.Context()).stateOf(e).peek(&p); !p.addressed {
-		p.client = decide.Client{Rules: e.Rules(), HTTP: r}
-		_ = fromhttp.Address(&p.client, e.Log()) // the middleware has answered such a request with a 500
-	}
-	return p.client.Addr
+	return decide.Settle(ctx, receipts, cost, policies)
 }
 
 // Overage returns the soft quotas that the request was above when it was admitted.
-func Overage(r *http.Request) (over []core.Quota) {
-	for _, c := range carrierOf(r.Context()).latest() {
-		var p progress
-		c.state.peek(&p)
-		for q := range core.Decision(p.decision).Quotas() {
-			if q.Soft && q.Used > q.Limit {
-				over = append(over, q)
+func Overage(ctx context.Context) (over []core.Quota) {
+	for s := range stateIn(ctx).perEngine() {
+		for _, ch := range s.appendChecks(nil) {
+			if ch.Overage() {
+				over = append(over, ch.Quota())
 			}
 		}
 	}
 	return over
+}
+
+// ClientIP returns the address that the engine counts the request under, or the
+// zero value if it has none.
+func ClientIP(engine *core.Engine, m api.Message) netip.Addr {
+	e := opaque.Engine(engine)
+	if s := stateIn(m.Context()).of(e); s != nil {
+		if addr, known := s.address(); known {
+			return addr
+		}
+	}
+	addr, _, _ := message.Address(m, e.Rules(), e.Log) // the middleware answers a failure with a 500
+	return addr
+}
+
+// AddEarlier adds to a handler's own rejection what the request has used up on its
+// way, as the wait has to cover that too. A middleware's rejection has it already.
+func AddEarlier(ctx context.Context, d *core.Decision) {
+	result := opaque.Result(d)
+	if !result.HasEarlier && result.Len() > 0 {
+		addEarlier(d, stateIn(ctx), nil)
+	}
+}
+
+// addEarlier adds the checks of every engine but one, and sets the wait.
+func addEarlier(d *core.Decision, inContext *state, except *engine.Engine) {
+	result := opaque.Result(d)
+	for s := range inContext.perEngine() {
+		if s.engine != except {
+			result.Prepend(s.appendChecks(nil), s.rules == result.Rules)
+		}
+	}
+	result.HasEarlier = true
+	d.RetryAfter = result.RetryAfter()
 }

@@ -5,109 +5,145 @@ import (
 	"net/http"
 
 	"github.com/ratelimit/ratelimit/core"
-	"github.com/ratelimit/ratelimit/core/adapter/internal/header"
+	"github.com/ratelimit/ratelimit/core/api"
 	"github.com/ratelimit/ratelimit/core/internal/deciding/decide"
 	"github.com/ratelimit/ratelimit/core/internal/deciding/rules"
+	"github.com/ratelimit/ratelimit/core/internal/opaque"
 )
 
-// Pass is one request's way through one middleware. It lives on the
-// middleware's stack.
+// Pass is one request's way through one middleware. The zero value is ready for
+// Begin, and belongs on the middleware's stack.
 type Pass struct {
-	// Request is the one to go on with: it may carry state for later stages.
-	Request *http.Request
-	// Ending, if not nil, has to be told how the request ends.
-	Ending *Ending
+	// Decision is the answer of this stage, after those of the earlier ones.
+	Decision core.Decision
 
-	progress
-	// awaited has the after-auth policies that a first stage left to the second.
-	awaited *rules.RouteLimits
+	stage    *Stage
+	exchange Exchange
+	req      decide.Request
+	hasAddr  bool
+	// limits are those of the route, once a first or second stage has found them.
+	limits *rules.RouteLimits
+	// awaitsAuth says that this first stage has left policies to the second.
+	awaitsAuth bool
 
-	engine  *decide.Engine
-	state   handle
-	entered int
-	// original is the request that Request is a copy of, or nil.
-	original *http.Request
+	// inContext is the innermost state that the request came with, or nil.
+	inContext *state
+	// state is this request's own, or nil. If entered, visit is this middleware's there.
+	state   *state
+	entered bool
+	visit   int
+}
+
+func (p *Pass) result() *decide.Result { return opaque.Result(&p.Decision) }
+
+// Begin charges the stage's policies, and sets Decision. exchange may be nil. An
+// error is a bug, for the transport to answer as it would a 500.
+func (p *Pass) Begin(s *Stage, m api.Message, exchange Exchange, rt *Route) error {
+	p.stage = s
+	p.exchange = exchange
+	p.req.Message = m
+	p.req.Context = m.Context()
+	p.req.Caller = decide.Caller{Patience: decide.AsPolicySays, ReportsStatus: true}
+
+	p.inContext = stateIn(p.req.Context)
+	if found := p.inContext.of(s.engine); found != nil && found.resume(p) {
+		p.state = found
+	} else {
+		p.req.Rules = s.engine.Rules()
+	}
+
+	if err := p.charge(rt); err != nil {
+		s.engine.Log.Seldom(slog.LevelError, "", "a request failed", slog.Any("error", err))
+		p.abandon(http.StatusInternalServerError)
+		return err
+	}
+	p.Decision.Outcome = p.result().Outcome()
+	if p.Rejected() {
+		p.abandon(p.Decision.Status())
+		addEarlier(&p.Decision, p.inContext, s.engine)
+	}
+	return nil
 }
 
 // Rejected reports whether Decision is to be sent in place of running the handler.
-func (p *Pass) Rejected() bool { return !p.decision.Allows() }
+func (p *Pass) Rejected() bool { return !p.result().Allows() }
 
-// Decision returns the answer of this stage, after those of the earlier ones.
-func (p *Pass) Decision() core.Decision { return core.Decision(p.decision) }
+// abandon gives back what a request owes only if its handler runs.
+func (p *Pass) abandon(status int) {
+	ctx, receipt := p.req.Context, p.result().Receipt
+	defer receipt.Release(decide.AllHeld)
+	receipt.RefundByStatus(ctx, status)
+	receipt.RefundEstimates(ctx)
+
+	// Earlier middlewares see the status for themselves, but not that no handler has run.
+	refunded := receipt != nil
+	for s := range p.inContext.perEngine() {
+		if s.awaitsHandler(p.stage, p.req.Message) {
+			for _, earlier := range s.appendReceipts(nil) {
+				earlier.RefundEstimates(ctx)
+			}
+			refunded = refunded || s == p.state
+		}
+	}
+	if refunded {
+		p.result().EstimatesRefunded()
+	}
+}
+
+// Admit sends a request that was not rejected on its way. It returns the message to
+// go on with, which carries the request's state if anything later can need that. The
+// Ending, if it is not nil, has to be told how the request ends.
+func (p *Pass) Admit() (api.Message, *Ending) {
+	next := p.req.Message
+	if p.state == nil && p.needsState() {
+		p.state = newState(next, p.inContext, p.stage.engine, p.req.Rules)
+		next = p.state.message
+	}
+	if p.state != nil {
+		p.visit = p.state.enter(p)
+		p.entered = true
+	}
+	return next, p.ending()
+}
+
+// needsState reports whether anything later can need the request's state. It costs a
+// copy of the request, which a service with one middleware is mostly spared.
+func (p *Pass) needsState() bool {
+	e := p.stage.engine
+	anotherStageMayFollow := p.exchange != nil || e.Mounts.Count.Load() > 1
+	if anotherStageMayFollow {
+		return true
+	}
+	handlerMaySettle := p.result().Receipt.HasEstimates() || p.req.Rules.Unlimited
+	// Overage reads such a policy, and so does a later rejection, for its wait.
+	atLimit := p.result().AtLimit()
+	// A sub-request's handler must not find the state of the request that sent it.
+	hidesAnother := p.inContext.of(e) != nil
+	return handlerMaySettle || atLimit || hidesAnother
+}
+
+func (p *Pass) ending() *Ending {
+	receipt := p.result().Receipt
+	hasNets := p.awaitsAuth && len(p.limits.SafetyNets) > 0
+	if receipt == nil && !hasNets {
+		return nil
+	}
+	ending := &Ending{ctx: p.req.Context, receipt: receipt}
+	ending.slotHolders.Store(1) // the handler
+	if hasNets {
+		ending.nets = &safetyNets{state: p.state, req: p.req, bindings: p.limits.SafetyNets}
+	}
+	return ending
+}
 
 // Leave has to be called when the middleware returns or panics.
 func (p *Pass) Leave() {
-	if p.state.request == nil {
+	if !p.entered {
 		return
 	}
-	if p.original != nil {
-		CopyBack(p.original, p.Request)
-	}
-	cancelled := p.original != nil && p.original.Context().Err() != nil
-	if !p.state.leave(p.entered, p.awaited != nil && p.original != nil, cancelled) && p.entered > 0 && p.awaited != nil && len(p.awaited.SafetyNets) == 0 {
-		logEach(p.engine, slog.LevelInfo, p.awaited.After, "a request ended without reaching the after-auth middleware, so this policy skipped it; "+
+	p.state.leave(p.visit)
+	if p.awaitsAuth && len(p.limits.SafetyNets) == 0 && !p.state.hasReachedAuth() {
+		logEach(p.stage.engine, slog.LevelInfo, p.limits.After, "a request ended without reaching the after-auth middleware, so this policy skipped it; "+
 			"unless its route is public or its authentication failed, mount the middleware on the route")
-	}
-}
-
-// admit sends a request on its way: with its headers, and with its state wherever
-// something later can need it.
-func (p *Pass) admit(at *arrival, outer *carrier, from int) {
-	mounts, receipt, inContext := p.engine.Mounts(), p.decision.Receipt(), outer.stateOf(p.engine)
-	stages := mounts.Count.Load()
-	header.Admit(at.header, &p.decision, from, &p.space, stages > 1)
-
-	// A handler's Settle and Reject find the state in the context, and so
-	// does a later stage without an exchange. There it also has to hide the state
-	// of a request that sent this one.
-	carry := receipt.HasEstimates() || p.client.Rules.Unlimited || p.decision.Spent() || inContext.request != nil || stages > 1 && stages > mounts.WithExchange.Load()
-	isNew := p.state.request == nil
-	nets := p.awaited != nil && len(p.awaited.SafetyNets) > 0
-	if receipt != nil || nets {
-		p.Ending = &Ending{ctx: p.client.Context, receipt: receipt}
-	}
-	if isNew && !carry && at.exchange == 0 {
-		return
-	}
-	if isNew {
-		p.state = newRequest()
-	}
-	if carry && inContext != p.state {
-		p.original, p.Request = at.r, &newCarrier(at.r, outer, p.engine, p.state).http
-	}
-	if nets {
-		p.Ending.nets = &safetyNets{p.engine, p.state, p.client, p.awaited.SafetyNets}
-	}
-	p.entered = p.state.enter(at, &p.progress, p.Request, isNew, nets || receipt.HasEstimates())
-}
-
-// abandon ends a pass whose handler will not run, so that no estimate is owed.
-func (p *Pass) abandon(at *arrival, outer *carrier, status int) {
-	receipt := p.decision.Receipt()
-	defer receipt.Release(decide.All)
-	receipt.RefundByStatus(status)
-	receipt.RefundEstimates()
-	if p.state.refundEstimates(at) || receipt != nil {
-		p.decision.WithdrawEstimates()
-	}
-	for _, c := range outer.latest() {
-		if c.engine != p.engine {
-			c.state.refundEstimates(at)
-		}
-	}
-}
-
-// CopyBack shows a request what was done to a copy of it, so that outer middleware
-// sees the pattern and the form, and the server deletes the form's temporary
-// files. It writes only what has changed, as the handler would have.
-func CopyBack(original, copied *http.Request) {
-	if copied.Pattern != original.Pattern {
-		original.Pattern = copied.Pattern
-	}
-	if original.Form == nil && copied.Form != nil {
-		original.Form, original.PostForm = copied.Form, copied.PostForm
-	}
-	if copied.MultipartForm != original.MultipartForm {
-		original.MultipartForm = copied.MultipartForm
 	}
 }

@@ -1,17 +1,15 @@
 package adapter
 
 import (
-	"net/http"
-
 	"github.com/ratelimit/ratelimit/core"
-	"github.com/ratelimit/ratelimit/core/internal/counting/key"
-	"github.com/ratelimit/ratelimit/core/internal/deciding/fromhttp"
+	"github.com/ratelimit/ratelimit/core/api"
+	"github.com/ratelimit/ratelimit/core/internal/deciding/message"
 	"github.com/ratelimit/ratelimit/core/internal/deciding/route"
 	"github.com/ratelimit/ratelimit/core/internal/deciding/rules"
 )
 
-// Route is what an adapter knows of a request. Begin calls the functions only if
-// it needs them, and keeps none.
+// Route is what only the framework knows of a request. Begin calls the functions only
+// if it needs them, and keeps none.
 type Route struct {
 	// Pattern returns the router's path pattern, such as "/users/:id", or "".
 	Pattern func() string
@@ -23,55 +21,50 @@ type Route struct {
 	Prefix func() string
 	// Identity is called by the after-auth stage.
 	Identity func() core.Identity
-	// Exchange is for a framework that can send one request through a middleware
-	// twice: the address of something that is the request's own while it runs.
-	Exchange uintptr
 }
 
 // limits finds the request's limits: by the router's pattern, or else by the path.
-func (rt *Route) limits(set *rules.Set, r *http.Request) *rules.RouteLimits {
-	method := route.MethodOf(r.Method)
+func (rt *Route) limits(set *rules.Set, m api.Message) *rules.RouteLimits {
+	method := route.MethodOf(m.Method())
 	if prefix := rt.prefix(); prefix != "" {
-		if limits := set.ByPath(method, prefix, r.URL, ""); limits != set.Unmatched {
+		if limits := set.ByPath(method, prefix, m.URL(), ""); limits != set.Unmatched {
 			return limits
 		}
 	}
 	pattern := rt.Pattern()
 	if limits := set.ByPattern(method, pattern); limits != nil {
-		return rt.byMethods(limits)
+		return rt.forItsMethods(limits)
 	}
-	return set.ByPath(method, "", r.URL, pattern)
+	return set.ByPath(method, "", m.URL(), pattern)
 }
 
-// routed returns the limits of the route that the router names, or nil.
-func (rt *Route) routed(set *rules.Set, r *http.Request) *rules.RouteLimits {
-	if limits := set.ByPattern(route.MethodOf(r.Method), rt.Pattern()); limits != nil && rt.prefix() == "" {
-		return rt.byMethods(limits)
+// routedLimits returns the limits of the route that the router names, or nil.
+func (rt *Route) routedLimits(set *rules.Set, m api.Message) *rules.RouteLimits {
+	limits := set.ByPattern(route.MethodOf(m.Method()), rt.Pattern())
+	if limits == nil || rt.prefix() != "" {
+		return nil
 	}
-	return nil
+	return rt.forItsMethods(limits)
 }
 
-func (rt *Route) byMethods(limits *rules.RouteLimits) *rules.RouteLimits {
+// forItsMethods gives all the methods of a route one quota, if the route takes any.
+func (rt *Route) forItsMethods(limits *rules.RouteLimits) *rules.RouteLimits {
 	if limits.OnAnyMethod != nil && rt.takesAny() {
 		return limits.OnAnyMethod
 	}
 	return limits
 }
 
-func (rt *Route) takesAny() bool { return rt.TakesAny != nil && rt.TakesAny() }
-
-// value returns a part of a key that only the request or its route has.
-func (rt *Route) value(r *http.Request, e *rules.Endpoint, rule *rules.Rule, part key.Part) string {
-	if part.Kind != key.Param {
-		return fromhttp.Value(r, part)
-	}
-	// The rule and the router may have different names for a parameter.
-	name := part.Name
+// param returns the value of a path parameter that a key names. rule may be nil.
+func (rt *Route) param(m api.Message, e *rules.Endpoint, rule *rules.RouteRule, name string) string {
+	// The rule and the router may have different names for one segment.
 	if rule != nil && e.Routed {
-		if i := rule.Pattern.Position(name); i >= 0 && e.Pattern.Segments[i].Param {
-			name = e.Pattern.Segments[i].Text
-		} else if i >= 0 {
-			return e.Pattern.Segments[i].Text
+		if i := rule.Pattern.Position(name); i >= 0 {
+			segment := e.Pattern.Segments[i]
+			if !segment.Param {
+				return segment.Text
+			}
+			name = segment.Text
 		}
 	}
 	if rt.Param != nil {
@@ -79,8 +72,10 @@ func (rt *Route) value(r *http.Request, e *rules.Endpoint, rule *rules.Rule, par
 			return value
 		}
 	}
-	return fromhttp.ValueByPath(r, rt.prefix(), e, key.Part{Kind: key.Param, Name: name})
+	return message.PathParam(m.URL(), rt.prefix(), e.Pattern, name)
 }
+
+func (rt *Route) takesAny() bool { return rt.TakesAny != nil && rt.TakesAny() }
 
 func (rt *Route) prefix() string {
 	if rt.Prefix == nil {

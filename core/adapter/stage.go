@@ -1,15 +1,20 @@
-// Package adapter takes an HTTP request through the engine, for the packages that
-// fit it to a framework. An application does not need it.
+// Package adapter takes a request through the engine's stages, for the packages that
+// fit the engine to a framework. An application does not need it.
+//
+// It knows which limits each stage has, and what earlier stages have charged. It knows
+// no store, and writes no response: for HTTP, package httpadapter adds that.
 //
 // A middleware gets a [Stage] when it is mounted. For each request it calls
-// [Stage.Begin], acts on the [Pass], and defers [Pass.Leave].
+// [Pass.Begin], then rejects the request or calls [Pass.Admit], and defers [Pass.Leave].
 package adapter
 
 import (
 	"log/slog"
+	"reflect"
 
 	"github.com/ratelimit/ratelimit/core"
-	"github.com/ratelimit/ratelimit/core/internal/deciding/decide"
+	"github.com/ratelimit/ratelimit/core/internal/engine"
+	"github.com/ratelimit/ratelimit/core/internal/opaque"
 )
 
 type stageKind uint8
@@ -22,19 +27,25 @@ const (
 
 // Stage is one middleware, in one place.
 type Stage struct {
-	engine *decide.Engine
+	engine *engine.Engine
 	kind   stageKind
-	limits *decide.LimitList
+	// list is that of a Limit.
+	list *engine.LimitList
+}
+
+func mount(e *engine.Engine, kind stageKind, list *engine.LimitList) *Stage {
+	e.Mounts.Count.Add(1)
+	return &Stage{engine: e, kind: kind, list: list}
 }
 
 // BeforeAuth returns the stage for a middleware in front of authentication.
 func BeforeAuth(engine *core.Engine) *Stage {
-	e := (*decide.Engine)(engine)
-	e.Mounts().BeforeAuth.Store(true)
+	e := opaque.Engine(engine)
+	e.Mounts.BeforeAuth.Store(true)
 	if set := e.Rules(); !set.Unlimited && !set.LimitsRoutes() {
-		e.Log().Once(slog.LevelWarn, "", "the middleware has nothing to charge; list policies under default or routes")
+		e.Log.Once(slog.LevelWarn, "", "the middleware has nothing to charge; list policies under default or routes")
 	}
-	return (&Stage{engine: e, kind: beforeAuth}).Again()
+	return mount(e, beforeAuth, nil)
 }
 
 // AfterAuth returns the stage for a middleware behind authentication. It panics
@@ -43,31 +54,31 @@ func AfterAuth(engine *core.Engine, identifies bool) *Stage {
 	if !identifies {
 		panic("ratelimit: the after-auth middleware got a nil function; pass one that returns the client's core.Identity")
 	}
-	e := (*decide.Engine)(engine)
-	e.Mounts().AfterAuth.Store(true)
-	return (&Stage{engine: e, kind: afterAuth}).Again()
+	e := opaque.Engine(engine)
+	e.Mounts.AfterAuth.Store(true)
+	return mount(e, afterAuth, nil)
 }
 
 // Limit returns a stage of its own with these rates or policy names. It panics
 // on a bad one, as that is a mistake in code.
 func Limit(engine *core.Engine, limits ...string) *Stage {
-	e := (*decide.Engine)(engine)
+	e := opaque.Engine(engine)
 	list, err := e.MountLimit(limits)
 	if err != nil {
 		panic("ratelimit: " + err.Error())
 	}
-	return (&Stage{engine: e, kind: limit, limits: list}).Again()
+	return mount(e, limit, list)
 }
 
-// SetsExchange says that the adapter sets Route.Exchange, so that the stage needs
-// no context to find what came before it.
-func (s *Stage) SetsExchange() { s.engine.Mounts().WithExchange.Add(1) }
-
 // Again returns the stage for the same middleware in a further place. An adapter
-// with an exchange need not call it.
-func (s *Stage) Again() *Stage {
-	s.engine.Mounts().Count.Add(1)
-	return &Stage{s.engine, s.kind, s.limits}
+// that cannot tell its places apart gives each request an Exchange instead.
+func (s *Stage) Again() *Stage { return mount(s.engine, s.kind, s.list) }
+
+// TakesAny serves Route.TakesAny for a router that adds a route for any method as one
+// for each. router points to it, and routes lists them as for Verify. That is called
+// only for a router or a pattern that is new.
+func (s *Stage) TakesAny(router reflect.Value, pattern string, routes func() []string) bool {
+	return s.engine.Mounts.Routers.TakesAny(router, pattern, routes)
 }
 
 // Verify checks the rules against a router's routes, each a pattern with or
@@ -75,21 +86,17 @@ func (s *Stage) Again() *Stage {
 // that matches none, and for after-auth policies that no middleware will charge.
 // It logs the configuration's warnings.
 func Verify(engine *core.Engine, routes []string) error {
-	e := (*decide.Engine)(engine)
+	e := opaque.Engine(engine)
 	set := e.Rules()
-	found, warnings := set.UnusedRules(routes)
+	mistakes, warnings := set.UnusedRules(routes)
 	for _, warning := range append(set.Warnings(), warnings...) {
-		e.Log().Warn("ratelimit: " + warning.String())
+		e.Log.Warn("ratelimit: " + warning.String())
 	}
-	if !e.Mounts().AfterAuth.Load() {
-		found = append(found, set.WithoutAfterAuth(e.MountedLimits())...)
+	if !e.Mounts.AfterAuth.Load() {
+		mistakes = append(mistakes, set.WithoutAfterAuth(e.MountedLimits())...)
 	}
-	if len(found) == 0 {
+	if len(mistakes) == 0 {
 		return nil
-	}
-	mistakes := make(core.Mistakes, len(found))
-	for i, m := range found {
-		mistakes[i] = core.Mistake(m)
 	}
 	return mistakes
 }

@@ -14,7 +14,8 @@ import (
 	"time"
 
 	"github.com/ratelimit/ratelimit/core"
-	"github.com/ratelimit/ratelimit/core/internal/deciding/decide"
+	"github.com/ratelimit/ratelimit/core/internal/engine"
+	"github.com/ratelimit/ratelimit/core/internal/opaque"
 	"github.com/ratelimit/ratelimit/core/internal/operating/journal"
 )
 
@@ -37,7 +38,7 @@ const (
 )
 
 type handler struct {
-	engine    *decide.Engine
+	engine    *engine.Engine
 	journal   *journal.Journal
 	authorize Authorize
 	origins   http.CrossOriginProtection
@@ -50,8 +51,9 @@ func New(engine *core.Engine, authorize Authorize) http.Handler {
 	if authorize == nil {
 		panic("ratelimit: admin.New needs a function that authorises each request; the page shows clients and changes limits")
 	}
-	e := (*decide.Engine)(engine)
-	return &handler{engine: e, journal: e.StartJournal(), authorize: authorize}
+	e := opaque.Engine(engine)
+	e.Journal.CompareAndSwap(nil, journal.New(e.Now)) // two pages of one engine share it
+	return &handler{engine: e, journal: e.Journal.Load(), authorize: authorize}
 }
 
 func (h *handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
@@ -101,5 +103,5 @@ func respond[T any](w http.ResponseWriter, r *http.Request, status int, template
 	}
 	w.Header().Set("Content-Type", "text/html; charset=utf-8")
 	w.WriteHeader(status)
-	_ = templates.ExecuteTemplate(w, template, data)
+	_ = templates.ExecuteTemplate(w, template, data) // as above
 }

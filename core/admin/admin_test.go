@@ -167,7 +167,7 @@ func TestAFloodOfClientsHidesNoHeavyOne(t *testing.T) {
 		if i%100 == 0 {
 			who = "heavy"
 		}
-		j.Rejected(&journal.Rejection{Client: journal.Client{Identity: who}}, false, false)
+		j.Rejected(journal.Request, journal.Rejection{Client: journal.Client{Identity: who}}, false)
 	}
 	all := j.Summary(100_000).Clients
 	assert.LessOrEqual(t, len(all), 2000)

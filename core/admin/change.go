@@ -1,7 +1,6 @@
 package admin
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -9,15 +8,13 @@ import (
 	"net/http"
 	"net/url"
 	"slices"
-	"strconv"
 	"strings"
 
-	"github.com/ratelimit/ratelimit/core/internal/deciding/clientip"
-	"github.com/ratelimit/ratelimit/core/internal/deciding/period"
-	"github.com/ratelimit/ratelimit/core/internal/deciding/rate"
+	"github.com/ratelimit/ratelimit/core/api"
 	"github.com/ratelimit/ratelimit/core/internal/operating/inspect"
 	"github.com/ratelimit/ratelimit/core/internal/operating/operate"
 	"github.com/ratelimit/ratelimit/core/internal/operating/overrides"
+	"github.com/ratelimit/ratelimit/core/store"
 )
 
 // request is a change that an operator asks for. The form has the change, and the
@@ -39,9 +36,9 @@ type action struct {
 var actions = map[string]action{
 	"reset":         {(*handler).reset, "The counters are cleared."},
 	"lift":          {(*handler).lift, "It is lifted, on every server within 2 s."},
-	overrides.Block: {putBy(operate.Block), "The block holds on every server within 2 s."},
-	overrides.Rate:  {putBy(operate.Override), "The override holds on every server within 2 s."},
-	overrides.Grant: {putBy(operate.Grant), "The grant holds on every server within 2 s."},
+	overrides.Block: {(*handler).put, "The block holds on every server within 2 s."},
+	overrides.Rate:  {(*handler).put, "The override holds on every server within 2 s."},
+	overrides.Grant: {(*handler).put, "The grant holds on every server within 2 s."},
 }
 
 // confirmation is a change, before or after it is made.
@@ -63,7 +60,13 @@ func (h *handler) change(ctx context.Context, w http.ResponseWriter, r *http.Req
 		refuse(w, r, http.StatusBadRequest, errors.New("the form names no action; use reset, block, override, grant or lift"))
 		return
 	}
-	req := &request{ctx, who, r.PostForm, lookupOf(r.URL.Query()), r.PostForm.Get("confirmed") == "yes"}
+	req := &request{
+		ctx:       ctx,
+		who:       who,
+		form:      r.PostForm,
+		lookup:    lookupOf(r.URL.Query()),
+		confirmed: r.PostForm.Get("confirmed") == "yes",
+	}
 	lines, err := actions[name].run(h, req)
 	switch {
 	case err != nil:
@@ -75,93 +78,71 @@ func (h *handler) change(ctx context.Context, w http.ResponseWriter, r *http.Req
 		w.WriteHeader(http.StatusSeeOther)
 	default:
 		req.form.Del("confirmed")
-		respond(w, r, http.StatusOK, "confirmation", confirmation{name, lines, req.confirmed, req.form, req.lookup.Link()})
+		respond(w, r, http.StatusOK, "confirmation", confirmation{
+			Action: name,
+			Lines:  lines,
+			Done:   req.confirmed,
+			Form:   req.form,
+			Back:   req.lookup.Link(),
+		})
 	}
 }
 
-// override reads the form. Its client is "ip=...", "identity=..." or "attr=...".
-func (req *request) override() (o overrides.Override, err error) {
-	get := func(name string) string { return strings.TrimSpace(req.form.Get(name)) }
-	o = overrides.Override{Kind: get("kind"), Policy: req.form.Get("policy"), Rate: get("rate"), ID: get("id"), Reason: get("reason"), By: req.who, Plan: req.lookup.Plan}
-	switch by, value, _ := strings.Cut(req.form.Get("client"), "="); by {
-	case "ip":
-		o.IP, err = clientip.ParseRange(value)
-	case "identity":
-		o.Identity = value
-	case "attr":
-		o.Attr = value
-	case "":
-	default:
-		err = fmt.Errorf("%.80q is not a client; write ip=198.51.100.7, identity=ann or attr=org=acme", by)
+func (h *handler) put(req *request) ([]string, error) {
+	kind := req.form.Get("action")
+	if kind == overrides.Grant && req.form.Get("id") == "" {
+		req.form.Set("id", operate.NewID()) // so that confirming twice grants once
 	}
-	if text := get("for"); text != "" && err == nil {
-		o.For, err = rate.ParseInterval(text)
+	o, err := req.override()
+	if err != nil {
+		return nil, err
 	}
-	if text := get("units"); text != "" && err == nil {
-		if o.Units, err = strconv.ParseInt(text, 10, 64); err != nil {
-			err = fmt.Errorf("%.80q is not a number of units; write a whole one, as in 500", text)
-		}
+	if req.confirmed {
+		o, err = operate.Put(req.ctx, h.engine, kind, o)
+	} else {
+		o, err = operate.Prepare(req.ctx, h.engine, kind, o)
 	}
-	if req.lookup.Anchor != "" && err == nil {
-		o.Anchor, err = period.ParseAnchor(req.lookup.Anchor)
-	}
-	return o, err
+	return describe(o), err
 }
 
-func putBy(verb operate.Verb) func(*handler, *request) ([]string, error) {
-	return func(h *handler, req *request) ([]string, error) {
-		kind := req.form.Get("action")
-		if kind == overrides.Grant { // so that confirming twice grants once
-			req.form.Set("id", cmp.Or(req.form.Get("id"), operate.NewID()))
-		}
-		o, err := req.override()
-		do := verb
-		if o.Kind = kind; !req.confirmed {
-			do = operate.Prepare
-		}
-		if err == nil {
-			o, err = do(req.ctx, h.engine, o)
-		}
-		return []string{describe(&o)}, err
+func describe(all ...api.Override) (lines []string) {
+	for _, o := range all {
+		until := o.Until.UTC().Format(inspect.TimeLayout)
+		lines = append(lines, fmt.Sprintf("%s: %s, until %s", overrides.Client(&o), overrides.What(&o), until))
 	}
+	return lines
 }
 
-func describe(o *overrides.Override) string {
-	return fmt.Sprintf("%s: %s, until %s", o.Client(), o.What(), o.Until.UTC().Format(inspect.TimeLayout))
-}
-
-func (h *handler) lift(req *request) (lines []string, err error) {
+func (h *handler) lift(req *request) ([]string, error) {
 	like, err := req.override()
 	if err != nil {
 		return nil, err
 	}
-	do := operate.Lift
-	if !req.confirmed {
-		do = operate.ToLift
+	var lifted []api.Override
+	if req.confirmed {
+		lifted, err = operate.Lift(req.ctx, h.engine, like)
+	} else {
+		lifted, err = operate.ToLift(h.engine, like)
 	}
-	lifted, err := do(req.ctx, h.engine, like)
-	for _, o := range lifted {
-		lines = append(lines, describe(o))
-	}
-	return lines, err
+	return describe(lifted...), err
 }
 
 func (h *handler) reset(req *request) (lines []string, err error) {
-	c, err := req.lookup.client(req.ctx, h.engine)
+	client, err := req.lookup.client(req.ctx, h.engine.Rules())
 	if err != nil {
 		return nil, err
 	}
 	policies := slices.DeleteFunc(slices.Clone(req.form["policy"]), func(name string) bool { return name == "" })
-	cleared, kept, err := inspect.Reset(h.engine, c, policies, !req.confirmed)
+	cleared, kept, err := inspect.Reset(h.engine, client, policies, !req.confirmed)
 	if err != nil {
 		return nil, err
 	}
-	for _, u := range cleared {
-		line := fmt.Sprintf("%s, %s: %d used", u.Tier.Policy.Name, strings.Join(u.Key, ", "), u.Used())
-		if u.Banned {
+	for _, r := range cleared {
+		line := fmt.Sprintf("%s, %s: %d used", r.Tier.Policy.Name, strings.Join(r.Key.Parts, ", "), r.Used())
+		if r.Banned {
 			line += ", and banned"
 		}
-		if !u.Personal {
+		if r.Key.Breadth != store.OneClient {
 			line += "; other clients share this counter"
 		}
 		lines = append(lines, line)
@@ -172,7 +153,7 @@ func (h *handler) reset(req *request) (lines []string, err error) {
 	case len(lines) == 0:
 		return nil, errors.New("there is nothing to clear, as this client has used nothing")
 	case req.confirmed:
-		h.engine.Log().Info("ratelimit: an operator has cleared counters", slog.String("by", req.who), slog.Any("counters", lines))
+		h.engine.Log.Info("ratelimit: an operator has cleared counters", slog.String("by", req.who), slog.Any("counters", lines))
 	}
 	return lines, nil
 }

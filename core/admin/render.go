@@ -7,9 +7,9 @@ import (
 	"fmt"
 	"html/template"
 	"strconv"
-	"strings"
 	"time"
 
+	"github.com/ratelimit/ratelimit/core/api"
 	"github.com/ratelimit/ratelimit/core/internal/operating/journal"
 	"github.com/ratelimit/ratelimit/core/internal/operating/overrides"
 	"github.com/ratelimit/ratelimit/core/internal/support/spell"
@@ -44,29 +44,34 @@ var templates = template.Must(template.New("").Funcs(template.FuncMap{
 	"number": grouped,
 	"bars":   barsOf,
 	"lookup": lookupFor,
-	"target": targetOf,
-	"list":   func(v *view, all []*overrides.Override) listing { return listing{v, all} },
+	"target": writeTarget,
+	"client": overrides.Client,
+	"what":   overrides.What,
+	"list":   func(v *view, all []api.Override) listing { return listing{v, all} },
 }).Parse(pageHTML))
 
 // listing is some overrides on a page.
 type listing struct {
 	*view
-	All []*overrides.Override
+	All []api.Override
 }
 
 // roughly writes a length of time in its two largest units.
 func roughly(d time.Duration) string {
-	var parts []string
-	left := int64(d.Round(time.Second) / time.Second)
-	for i, size := range []int64{86400, 3600, 60, 1} {
-		if n := left / size; n > 0 || len(parts) > 0 || size == 1 {
-			parts, left = append(parts, fmt.Sprint(n, " ", []string{"d", "h", "min", "s"}[i])), left%size
-		}
+	units := []struct {
+		size time.Duration
+		name string
+	}{{24 * time.Hour, "d"}, {time.Hour, "h"}, {time.Minute, "min"}, {time.Second, "s"}}
+
+	d = d.Round(time.Second)
+	for len(units) > 1 && d < units[0].size {
+		units = units[1:]
 	}
-	if len(parts) == 1 || strings.HasPrefix(parts[1], "0") {
-		return parts[0]
+	text := fmt.Sprintf("%d %s", d/units[0].size, units[0].name)
+	if rest := d % units[0].size; len(units) > 1 && rest >= units[1].size {
+		text += fmt.Sprintf(" %d %s", rest/units[1].size, units[1].name)
 	}
-	return parts[0] + " " + parts[1]
+	return text
 }
 
 func grouped(n int64) string {
@@ -83,40 +88,4 @@ func lookupFor(c journal.Client) lookup {
 		l.IP = c.IP.String()
 	}
 	return l
-}
-
-func targetOf(o *overrides.Override) string {
-	switch {
-	case o.IP.IsValid():
-		return "ip=" + o.IP.String()
-	case o.Identity != "":
-		return "identity=" + o.Identity
-	default:
-		return "attr=" + o.Attr
-	}
-}
-
-// chart is the hour, in a box of 600 by 100.
-type chart struct {
-	Peak int64
-	Bars []bar
-}
-
-type bar struct {
-	journal.Counts
-	X, Ago                    int
-	Top, Middle, Lower, Upper float64
-}
-
-func barsOf(minutes [journal.Minutes]journal.Counts) (c chart) {
-	for _, m := range minutes {
-		c.Peak = max(c.Peak, m.Admitted+m.Rejected)
-	}
-	height := func(n int64) float64 { return max(float64(n)*97/float64(max(c.Peak, 1)), float64(min(n, 1))*1.5) } // a few still show
-	for i, m := range minutes {
-		b := bar{Counts: m, X: 10*i + 1, Ago: len(minutes) - 1 - i, Lower: height(m.Admitted), Upper: height(m.Rejected)}
-		b.Middle, b.Top = 100-b.Lower, 100-b.Lower-b.Upper
-		c.Bars = append(c.Bars, b)
-	}
-	return c
 }

@@ -10,7 +10,7 @@ import (
 	"time"
 
 	"github.com/ratelimit/ratelimit/core"
-	"github.com/ratelimit/ratelimit/core/internal/deciding/decide"
+	"github.com/ratelimit/ratelimit/core/internal/opaque"
 	"github.com/ratelimit/ratelimit/core/internal/support/logbook"
 	"github.com/ratelimit/ratelimit/core/memstore"
 )
@@ -92,7 +92,7 @@ func (w *watcher) reload(data []byte) {
 	w.log().Info("ratelimit: reloaded the policy file", slog.String("file", w.path))
 }
 
-func (w *watcher) log() *logbook.Log { return (*decide.Engine)(w.engine).Log() }
+func (w *watcher) log() *logbook.Log { return opaque.Engine(w.engine).Log }
 
 func (w *watcher) refuse(err error) {
 	w.log().Error("ratelimit: the policy file cannot be used, so the old policies stay", slog.String("file", w.path), slog.Any("error", err))

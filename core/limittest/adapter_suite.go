@@ -63,10 +63,10 @@ func TestAdapter(t *testing.T, adapter Adapter) {
 	t.Run("no modes", s.noModes)
 }
 
-// TestAllocations checks that a request with one policy allocates at most once
-// in the adapter and the engine, also after a call of Take. perMiddleware is what
-// the framework allocates for any middleware. Run it without the race detector.
-func TestAllocations(t *testing.T, adapter Adapter, perMiddleware float64) {
+// TestAllocations checks that a request with one policy allocates once, for its
+// headers, and at most extra times more: for the framework's own needs, and for the
+// request's state if the adapter always keeps that. Run it without the race detector.
+func TestAllocations(t *testing.T, adapter Adapter, extra float64) {
 	measure := func(cfg core.Config, mounts int) float64 {
 		app := exampleApp(newEngine(t, cfg))
 		_, err := app.Engine.Take(t.Context(), core.Subject{}, "1/hour")
@@ -78,7 +78,7 @@ func TestAllocations(t *testing.T, adapter Adapter, perMiddleware float64) {
 		return testing.AllocsPerRun(100, func() { clear(w.Header()); handler.ServeHTTP(w, r) })
 	}
 	for _, file := range []string{"default: 1000/hour", "routes: {GET /ping: 1000/hour}", "{default: 1000/hour, headers: both}"} {
-		assert.LessOrEqual(t, measure(parse(t, file), 1)-measure(parse(t, file), 0), 1+perMiddleware, file)
+		assert.LessOrEqual(t, measure(parse(t, file), 1)-measure(parse(t, file), 0), 1+extra, file)
 	}
 }
 

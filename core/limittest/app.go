@@ -122,8 +122,8 @@ func plainAdapter(app App) (http.Handler, error) {
 		var h http.Handler = http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 			route.Handle(Exchange{Writer: w,
 				Request: r,
-				Settle:  func(cost int64) error { return adapter.Settle(r, cost) },
-				Overage: func() []core.Quota { return adapter.Overage(r) },
+				Settle:  func(cost int64) error { return adapter.Settle(r.Context(), cost) },
+				Overage: func() []core.Quota { return adapter.Overage(r.Context()) },
 			})
 		})
 		for _, limit := range slices.Backward(route.Limits) {

@@ -73,7 +73,7 @@ type world struct {
 	http.Handler
 	engine *core.Engine
 	clock  impatientClock
-	outage
+	down   atomic.Bool
 	// operated says that the store keeps overrides.
 	operated bool
 	inner    string
@@ -122,7 +122,7 @@ func newWorld(t *testing.T, cfg core.Config, s store.Store, seed uint64) *world 
 	w := &world{model: model{rand.New(rand.NewPCG(seed, 5))}, clock: impatientClock{clockwork.NewFakeClockAt(start)}}
 	cfg.Store, cfg.Clock, cfg.Logger = failing{Store: s, world: w}, w.clock, slog.New(slog.DiscardHandler)
 	if _, inMemory := s.(memstore.Store); inMemory {
-		cfg.Store, w.operated = switchedStore{outage: &w.outage}, true
+		cfg.Store, w.operated = switchedStore{down: &w.down}, true
 	}
 	w.engine = newEngine(t, cfg)
 	app := exampleApp(w.engine)

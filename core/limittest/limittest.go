@@ -7,6 +7,7 @@ package limittest
 import (
 	"log/slog"
 	"slices"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -15,8 +16,8 @@ import (
 
 	"github.com/ratelimit/ratelimit/core"
 	"github.com/ratelimit/ratelimit/core/config"
-	"github.com/ratelimit/ratelimit/core/internal/deciding/decide"
 	"github.com/ratelimit/ratelimit/core/internal/deciding/rules"
+	"github.com/ratelimit/ratelimit/core/internal/opaque"
 )
 
 // start is where every fake clock begins.
@@ -28,8 +29,8 @@ type Rig struct {
 	// Clock starts at 2030-01-01T00:00:00Z and moves only when told to.
 	Clock *clockwork.FakeClock
 
-	t      testing.TB
-	outage outage
+	t    testing.TB
+	down atomic.Bool
 }
 
 // New starts an engine from a real policy file, but with the memory store and a
@@ -46,7 +47,7 @@ func New(t testing.TB, path string, opts ...config.Option) *Rig {
 func FromConfig(t testing.TB, cfg core.Config) *Rig {
 	t.Helper()
 	rig := &Rig{Clock: clockwork.NewFakeClockAt(start), t: t}
-	cfg.Clock, cfg.Store = rig.Clock, switchedStore{outage: &rig.outage}
+	cfg.Clock, cfg.Store = rig.Clock, switchedStore{down: &rig.down}
 	rig.Engine = newEngine(t, cfg)
 	return rig
 }
@@ -54,8 +55,7 @@ func FromConfig(t testing.TB, cfg core.Config) *Rig {
 // Unlimited returns an engine that admits everything, for tests of other things.
 func Unlimited() *core.Engine {
 	engine := core.MustRate("1/second")
-	e := (*decide.Engine)(engine)
-	_ = e.Reload(rules.Unlimited(e.Rules().Spec)) // only a mounted Limit could refuse
+	_ = opaque.Engine(engine).Reload(rules.Unlimited()) // only a mounted Limit could refuse
 	return engine
 }
 
@@ -68,7 +68,8 @@ func (r *Rig) Exhaust(s core.Subject, policy string) {
 	quotas := slices.Collect(d.Quotas())
 	require.Len(r.t, quotas, 1, "%q does not limit this subject, or the store is down", policy)
 	for left := quotas[0].Remaining; left > 0; left -= s.Cost {
-		if s.Cost = left; quotas[0].Concurrent {
+		s.Cost = left
+		if quotas[0].Concurrent {
 			s.Cost = 1
 		}
 		d, err = r.Engine.Take(r.t.Context(), s, policy)
@@ -80,13 +81,12 @@ func (r *Rig) Exhaust(s core.Subject, policy string) {
 }
 
 // FailStore makes every call to the store fail, as in an outage.
-func (r *Rig) FailStore() { r.outage.down.Store(true) }
+func (r *Rig) FailStore() { r.down.Store(true) }
 
 // RestoreStore ends the outage. It advances the clock by the second after which
 // the engine tries the store again.
 func (r *Rig) RestoreStore() {
-	r.outage.down.Store(false)
-	r.outage.given.Clear()
+	r.down.Store(false)
 	r.Clock.Advance(time.Second)
 }
 

@@ -10,6 +10,7 @@ import (
 	"github.com/stretchr/testify/assert"
 
 	"github.com/ratelimit/ratelimit/core"
+	"github.com/ratelimit/ratelimit/core/internal/testsupport/testlog"
 )
 
 // This file tests what counts as one request.
@@ -145,9 +146,13 @@ func (s adapterSuite) identityFunction(t *testing.T) {
 }
 
 func (s adapterSuite) lostContext(t *testing.T) {
-	handler, rig := s.build(t, parse(t, "default: [10/hour, {rate: 99/hour, key: identity}]"), func(app *App) {
+	var log testlog.Log
+	cfg := parse(t, "default: [10/hour, {rate: 99/hour, key: identity}]")
+	cfg.Logger = log.Logger()
+	handler, rig := s.build(t, cfg, func(app *App) {
 		app.Authenticate = func(r *http.Request) (*http.Request, int) { return r.Clone(context.Background()), 0 }
 	})
-	ten := 10
-	step{Req: "GET /api/me", User: "ann", N: 20, Passed: &ten}.run(t, handler, rig.Clock, "charged once")
+	step{Req: "GET /api/me", User: "ann", N: 20, Passed: new(5)}.run(t, handler, rig.Clock, "each stage charges the first policy")
+	assert.Equal(t, 1, log.Count("level=ERROR"))
+	assert.Contains(t, log.String(), "derive its context from the request's")
 }

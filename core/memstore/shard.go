@@ -63,11 +63,11 @@ func (s *shard) deleteLog(hash uint64) {
 
 func (s *shard) load(hash uint64, op *store.Op) (found bool) {
 	op.Loaded = algorithm.State{}
-	slot := s.find(hash)
-	if slot == nil {
+	entry := s.find(hash)
+	if entry == nil {
 		return false
 	}
-	op.Loaded.Record = slot.record
+	op.Loaded.Record = entry.record
 	if op.Rule.Algorithm.KeepsLog {
 		op.Loaded.Log = s.logs[hash].records
 	}
@@ -76,38 +76,38 @@ func (s *shard) load(hash uint64, op *store.Op) (found bool) {
 
 // save commits an op's outcome.
 func (s *shard) save(hash uint64, op *store.Op, verb store.Verb, now int64) {
-	out, slot := &op.Outcome, s.find(hash)
+	out, entry := &op.Outcome, s.find(hash)
 	switch {
 	case !out.Write:
-		if slot != nil && verb == store.Take {
-			s.update(slot, op.Rule, out)
+		if entry != nil && verb == store.Take {
+			s.update(entry, op.Rule, out)
 		}
 	case out.Expires <= now:
-		if slot != nil {
+		if entry != nil {
 			s.remove(hash)
 			s.deleteLog(hash)
 		}
 	default:
-		if slot == nil {
+		if entry == nil {
 			if now >= s.nextSweep {
 				s.sweep(now)
 			}
-			slot = s.insert(hash)
+			entry = s.insert(hash)
 		}
-		s.update(slot, op.Rule, out)
+		s.update(entry, op.Rule, out)
 		if op.Rule.Algorithm.KeepsLog {
 			s.setLog(hash, out.State.Log)
 		}
 	}
 }
 
-// update writes an outcome into its slot. A rejection only raises the rank.
-func (s *shard) update(slot *slot, rule *algorithm.Rule, out *algorithm.Outcome) {
+// update writes an outcome into its entry. A rejection only raises the rank.
+func (s *shard) update(entry *entry, rule *algorithm.Rule, out *algorithm.Outcome) {
 	if out.Write {
-		slot.record, slot.rank = out.State.Record, rankOf(rule, out)
-		s.note(slot.rank)
+		entry.record, entry.rank = out.State.Record, rankOf(rule, out)
+		s.note(entry.rank)
 	} else if !out.Allowed {
-		slot.rank = slot.rank.withShare(shareRejected)
+		entry.rank = entry.rank.withShare(shareRejected)
 	}
 }
 
@@ -131,12 +131,12 @@ func (s *shard) sweep(now int64) {
 // drop removes the counters that match, and makes the bounds exact again.
 func (s *shard) drop(match func(rank) bool) {
 	soonest, lightest := ^uint64(0), ^uint64(0)
-	s.removeFunc(func(sl *slot) bool {
-		if match(sl.rank) {
-			s.deleteLog(sl.hash)
+	s.removeFunc(func(e *entry) bool {
+		if match(e.rank) {
+			s.deleteLog(e.hash)
 			return true
 		}
-		soonest, lightest = min(soonest, sl.rank.expiry()), min(lightest, sl.rank.share())
+		soonest, lightest = min(soonest, e.rank.expiry()), min(lightest, e.rank.share())
 		return false
 	})
 	s.soonest.Store(^soonest)
@@ -147,9 +147,9 @@ func (s *shard) drop(match func(rank) bool) {
 // no others, and rejected ones after those. ranks is scratch space.
 func (s *shard) evict(ranks []uint64) []uint64 {
 	ceiling := max(^s.lightest.Load(), shareExhausted-1)
-	for i := range s.slots {
-		if sl := &s.slots[i]; sl.hash != 0 && sl.rank.share() <= ceiling {
-			ranks = append(ranks, uint64(sl.rank))
+	for i := range s.entries {
+		if e := &s.entries[i]; e.hash != 0 && e.rank.share() <= ceiling {
+			ranks = append(ranks, uint64(e.rank))
 		}
 	}
 	slices.Sort(ranks)

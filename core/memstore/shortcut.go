@@ -7,31 +7,30 @@ import (
 
 // TakeKnown is the engine's shortcut: Apply for a lone Take on a counter that
 // exists, by an algorithm that keeps no log and cannot panic.
-func (c *counters) TakeKnown(p *store.Policy, hash uint64, rule *algorithm.Rule, cost int64) (free, reset, wait, stamp, now int64, allowed, known bool) {
+func (c *counters) TakeKnown(p *store.Policy, hash uint64, rule *algorithm.Rule, cost int64) (res algorithm.Result, debt, now int64, known bool) {
 	s := c.groupOf(p).shardOf(hash)
 	s.Lock()
-	slot := s.find(hash)
-	if slot == nil {
-		s.Unlock()
-		return 0, 0, 0, 0, 0, false, false
+	defer s.Unlock()
+	e := s.find(hash)
+	if e == nil {
+		return res, 0, 0, false
 	}
 	now = c.now()
-	// An open fixed window with room for two such requests only has to count.
-	if w := &slot.record; rule.Algorithm == algorithm.FixedWindow && now < w.Time && w.Count+2*cost <= rule.Limit && (rule.Ends[1] == 0 || rule.Ends[1] == w.Time) {
+	if w := &e.record; onlyCounts(rule, w, now, cost) {
 		w.Count += cost
-		free, reset, stamp, allowed = rule.Limit-w.Count, w.Time-now, w.Time, true
-		slot.rank = slot.rank.withShare(shareUsed(rule, free))
-		s.note(slot.rank)
-	} else {
-		out := rule.Algorithm.Step(rule, algorithm.State{Record: *w}, now, cost)
-		s.update(slot, rule, &out)
-		free, reset, wait, stamp, allowed = out.Remaining-out.Debt, out.Reset, out.Wait, out.Stamp, out.Allowed
+		res = algorithm.Result{Allowed: true, Remaining: rule.Limit - w.Count, Reset: w.Time - now, Stamp: w.Time}
+		e.rank = e.rank.withShare(shareUsed(rule, res.Remaining))
+		s.note(e.rank)
+		return res, 0, now, true
 	}
-	s.Unlock()
-	return free, reset, wait, stamp, now, allowed, true
+	out := rule.Algorithm.Step(rule, algorithm.State{Record: e.record}, now, cost)
+	s.update(e, rule, &out)
+	return out.Result, out.Debt, now, true
 }
 
-// Stored is Peek.
-func (c *counters) Stored(ops []store.Op) {
-	c.change(ops, store.Peek, func(now int64) { store.Compute(store.Peek, ops, now) })
+// onlyCounts reports whether a step has nothing to do but add the cost: the fixed
+// window is open, keeps its end, and has room for this request and the next.
+func onlyCounts(rule *algorithm.Rule, w *algorithm.Record, now, cost int64) bool {
+	keepsItsEnd := rule.Ends[1] == 0 || rule.Ends[1] == w.Time
+	return rule.Algorithm == algorithm.FixedWindow && now < w.Time && keepsItsEnd && w.Count+2*cost <= rule.Limit
 }

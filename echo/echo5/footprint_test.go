@@ -8,4 +8,5 @@ import (
 	"github.com/ratelimit/ratelimit/core/limittest"
 )
 
-func TestAllocations(t *testing.T) { limittest.TestAllocations(t, build, 1) }
+// The two are the state, and the copy of the request that carries it.
+func TestAllocations(t *testing.T) { limittest.TestAllocations(t, build, 2) }

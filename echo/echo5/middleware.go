@@ -6,12 +6,12 @@ package ratelimit
 import (
 	"net/http"
 	"net/url"
-	"reflect"
 
 	"github.com/labstack/echo/v5"
 
 	"github.com/ratelimit/ratelimit/core"
 	"github.com/ratelimit/ratelimit/core/adapter"
+	"github.com/ratelimit/ratelimit/core/adapter/httpadapter"
 )
 
 // Echo charges the policies that need no identity. Mount it with Use, before
@@ -47,20 +47,18 @@ func Verify(engine *core.Engine, e *echo.Echo) error {
 }
 
 func middleware(stage *adapter.Stage, identify func(*echo.Context) core.Identity, opts []Option) echo.MiddlewareFunc {
-	stage.SetsExchange()
 	o := collect(opts)
 	return func(next echo.HandlerFunc) echo.HandlerFunc {
 		return func(c *echo.Context) error {
 			if o.body != nil {
 				c.Set(bodyKey, o.body)
 			}
-			var pass adapter.Pass
-			err := stage.Begin(&pass, c.Response(), c.Request(), &adapter.Route{
+			var pass httpadapter.Pass
+			err := pass.Begin(stage, c.Response(), c.Request(), exchange{c}, &adapter.Route{
 				Pattern:  func() string { return pattern(c) },
 				TakesAny: func() bool { return c.RouteInfo().Method == echo.RouteAny },
 				Param:    func(name string) string { return param(c, name) },
 				Identity: func() core.Identity { return identify(c) },
-				Exchange: reflect.ValueOf(c).Pointer(), // a group may mount the middleware again
 			})
 			defer pass.Leave()
 			c.SetRequest(pass.Request)
@@ -77,6 +75,11 @@ func middleware(stage *adapter.Stage, identify func(*echo.Context) core.Identity
 		}
 	}
 }
+
+// exchange is one request under way, for a middleware that a group mounts again.
+type exchange struct{ c *echo.Context }
+
+func (x exchange) Is(earlier adapter.Exchange) bool { return x == earlier }
 
 // pattern is empty where only the path matched, as Echo then runs no route.
 func pattern(c *echo.Context) string {
@@ -96,19 +99,21 @@ func param(c *echo.Context, name string) string {
 }
 
 func runToEnd(c *echo.Context, next echo.HandlerFunc, ending *adapter.Ending) error {
-	status := http.StatusInternalServerError
+	status := http.StatusInternalServerError // unless the handler returns
 	defer func() { ending.End(status) }()
 	res, err := echo.UnwrapResponse(c.Response())
 	if err != nil {
 		return err
 	}
-	res.ResponseWriter = ending.Watch(res.ResponseWriter)
+	res.ResponseWriter = httpadapter.Watch(ending, res.ResponseWriter)
 	err = next(c)
-	if status = res.Status; err != nil && !res.Committed {
-		// Only the error handler knows which status the error becomes.
+	switch {
+	case res.Committed:
+		status = res.Status
+	case err != nil: // only the error handler knows which status the error becomes
 		status = adapter.StatusUnknown
 		res.Before(func() { ending.End(res.Status) })
-	} else if !res.Committed {
+	default:
 		status = ending.Status() // the handler may have written past Echo
 	}
 	return err

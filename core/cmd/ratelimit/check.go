@@ -31,7 +31,11 @@ func (c *checkCommand) Run(out output) error {
 	if err != nil && !inFile {
 		return err
 	}
-	result := checkResult{err == nil && (!c.Strict || len(warnings) == 0), append([]core.Mistake{}, mistakes...), append([]core.Mistake{}, warnings...)}
+	result := checkResult{
+		OK:       err == nil && (!c.Strict || len(warnings) == 0),
+		Mistakes: orEmpty(mistakes),
+		Warnings: orEmpty(warnings),
+	}
 	err = show(out, result, func(w io.Writer) {
 		for _, m := range mistakes {
 			fmt.Fprintln(w, m)

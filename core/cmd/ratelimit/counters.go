@@ -12,7 +12,9 @@ import (
 
 	"github.com/ratelimit/ratelimit/core/internal/deciding/clientip"
 	"github.com/ratelimit/ratelimit/core/internal/deciding/decide"
-	"github.com/ratelimit/ratelimit/core/internal/deciding/rules"
+	"github.com/ratelimit/ratelimit/core/internal/deciding/httpmessage"
+	"github.com/ratelimit/ratelimit/core/internal/engine"
+	"github.com/ratelimit/ratelimit/core/internal/opaque"
 	"github.com/ratelimit/ratelimit/core/internal/operating/inspect"
 	"github.com/ratelimit/ratelimit/core/internal/operating/operate"
 )
@@ -89,23 +91,25 @@ func (c *resetCommand) Run(out output) error {
 	})
 }
 
-// describe opens the store, and returns the client. everyone allows for naming none.
-func (c *countersCommand) describe(everyone bool) (*decide.Engine, *decide.Client, error) {
-	if !everyone && !c.IP.IsValid() && c.Identity+c.Query == "" && len(c.Attr)+len(c.Header) == 0 {
+// describe opens the store, and returns a request of the client's. everyone allows for naming none.
+func (c *countersCommand) describe(everyone bool) (*engine.Engine, *decide.Request, error) {
+	named := c.IP.IsValid() || c.Identity != "" || c.Query != "" || len(c.Attr)+len(c.Header) > 0
+	if !named && !everyone {
 		return nil, nil, errors.New("no client was named; give --ip, --identity, --attr, --header or --query")
 	}
 	r, err := c.request("GET", "/?"+c.Query)
 	if err != nil {
 		return nil, nil, err
 	}
-	e, err := c.open()
+	opened, err := c.open()
 	if err != nil {
 		return nil, nil, err
 	}
-	who := &decide.Client{
-		Context: context.Background(), Rules: e.Rules(), HTTP: r, Addr: clientip.Unembed(clientip.Fold(c.IP)),
-		Identity: rules.Identity(c.identity()), Identified: true,
-	}
+	e := opaque.Engine(opened)
+	who := &decide.Request{Context: context.Background(), Rules: e.Rules(), Message: httpmessage.Of(r)}
+	who.Addr = clientip.Unembed(clientip.Fold(c.IP))
+	who.Identity = c.identity()
+	who.Identified = true
 	if who.Endpoint, err = e.Rules().EndpointNamed(c.Endpoint); err != nil {
 		return nil, nil, errors.Join(err, e.Close())
 	}
@@ -113,7 +117,7 @@ func (c *countersCommand) describe(everyone bool) (*decide.Engine, *decide.Clien
 }
 
 // forgetCustom drops the numbers that only the service's own algorithms can tell.
-func (c *countersCommand) forgetCustom(e *decide.Engine, counters []inspect.Counter) {
+func (c *countersCommand) forgetCustom(e *engine.Engine, counters []inspect.Counter) {
 	for i := range counters {
 		if p, err := operate.PolicyNamed(e.Rules(), counters[i].Policy); err == nil && slices.Contains(c.Algorithm, p.Algorithm.Name) {
 			counters[i].Forget("custom algorithm")
@@ -135,10 +139,12 @@ func printCounters(w io.Writer, counters []inspect.Counter, none string) {
 	row(w, "POLICY", "RATE", "USED", "LEFT", "STATE", "KEY")
 	for _, c := range counters {
 		for _, s := range c.Rows() {
+			policy, state := c.Policy, s.State
 			if s.Plan != "" {
-				s.Plan, s.State = ", if on "+s.Plan, "then "+s.State
+				policy += ", if on " + s.Plan
+				state = "then " + state
 			}
-			row(w, c.Policy+s.Plan, cmp.Or(s.Rate, "-"), number(s.Used), number(s.Remaining), s.State, strings.Join(c.Key, ", "))
+			row(w, policy, cmp.Or(s.Rate, "-"), number(s.Used), number(s.Remaining), state, strings.Join(c.Key, ", "))
 		}
 	}
 }

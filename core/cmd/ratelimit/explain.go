@@ -10,9 +10,9 @@ import (
 	"strings"
 
 	"github.com/ratelimit/ratelimit/core"
+	"github.com/ratelimit/ratelimit/core/cmd/ratelimit/internal/explain"
 	"github.com/ratelimit/ratelimit/core/config"
-	"github.com/ratelimit/ratelimit/core/internal/deciding/decide"
-	"github.com/ratelimit/ratelimit/core/internal/deciding/rules"
+	"github.com/ratelimit/ratelimit/core/internal/opaque"
 	"github.com/ratelimit/ratelimit/core/internal/operating/inspect"
 )
 
@@ -38,21 +38,21 @@ func (c *explainCommand) Run(out output) error {
 		return err
 	}
 	defer engine.Close()
-	x, err := inspect.Explain((*decide.Engine)(engine), r, rules.Identity(c.identity()))
+	x, err := explain.Request(opaque.Engine(engine), r, c.identity())
 	if err != nil {
 		return err
 	}
 	return show(out, x, func(w io.Writer) {
-		printExplanation(w, &x)
+		printExplanation(w, x)
 		row(w)
-		if note := inspect.UnknownPlan((*decide.Engine)(engine).Rules(), c.Plan); note != "" {
+		if note := inspect.UnknownPlan(opaque.Engine(engine).Rules(), c.Plan); note != "" {
 			row(w, note)
 		}
 		row(w, "This is the file alone; status shows a client's use, blocks, overrides and bans.")
 	})
 }
 
-func printExplanation(w io.Writer, x *inspect.Explanation) {
+func printExplanation(w io.Writer, x *explain.Explanation) {
 	row(w, "Rule:", cmp.Or(strings.Join(x.Rules, " and "), "none"))
 	row(w, "Why:", x.Why)
 	for _, rule := range slices.Sorted(maps.Keys(x.Outranked)) {
@@ -82,6 +82,6 @@ func printExplanation(w io.Writer, x *inspect.Explanation) {
 		if p.Shadow {
 			p.Policy += " (shadow)"
 		}
-		row(w, p.Policy, p.Stage, cmp.Or(p.Rate, "-"), cmp.Or(p.Algorithm, "own limiter"), fmt.Sprint(p.Cost), key)
+		row(w, p.Policy, string(p.Stage), cmp.Or(p.Rate, "-"), cmp.Or(p.Algorithm, "own limiter"), fmt.Sprint(p.Cost), key)
 	}
 }

@@ -12,7 +12,6 @@ import (
 	"github.com/ratelimit/ratelimit/core"
 	"github.com/ratelimit/ratelimit/core/algorithm"
 	"github.com/ratelimit/ratelimit/core/config"
-	"github.com/ratelimit/ratelimit/core/internal/deciding/decide"
 	"github.com/ratelimit/ratelimit/core/internal/deciding/period"
 	"github.com/ratelimit/ratelimit/core/memstore"
 	"github.com/ratelimit/ratelimit/core/redisstore"
@@ -33,14 +32,18 @@ type customStore struct{ memstore.Store }
 func (f policyFile) standIns() (opts []config.Option) {
 	for _, name := range f.Algorithm {
 		a := *algorithm.FixedWindow
-		a.Name, a.HasBurst, a.HasLockout = name, true, true
+		a.Name = name
+		a.HasBurst = true // the real one may take either option
+		a.HasLockout = true
 		opts = append(opts, config.WithAlgorithm(&a))
 	}
+	admitAll := core.LimiterFunc(func(core.Request) (core.Verdict, error) { return core.Verdict{}, nil })
 	for _, name := range f.Limiter {
-		opts = append(opts, config.WithLimiter(name, core.LimiterFunc(func(core.Request) (core.Verdict, error) { return core.Verdict{}, nil })))
+		opts = append(opts, config.WithLimiter(name, admitAll))
 	}
+	newStore := func(map[string]string) (store.Store, error) { return customStore{}, nil }
 	for _, name := range f.Store {
-		opts = append(opts, config.WithStore(name, func(map[string]string) (store.Store, error) { return customStore{}, nil }))
+		opts = append(opts, config.WithStore(name, newStore))
 	}
 	return opts
 }
@@ -55,7 +58,7 @@ func (f policyFile) load(opts ...config.Option) (core.Config, error) {
 }
 
 // open starts an engine on the file's store, if another process can reach that.
-func (f policyFile) open() (*decide.Engine, error) {
+func (f policyFile) open() (*core.Engine, error) {
 	cfg, err := f.load()
 	if err != nil {
 		return nil, err
@@ -70,8 +73,7 @@ func (f policyFile) open() (*decide.Engine, error) {
 		s.Timeout = max(s.Timeout, 5*time.Second) // a person can wait longer than a request
 		cfg.Store = s
 	}
-	engine, err := core.New(cfg)
-	return (*decide.Engine)(engine), err
+	return core.New(cfg)
 }
 
 // client is who a command is about.
@@ -109,10 +111,13 @@ func (c client) request(method, target string) (*http.Request, error) {
 	}
 	for _, header := range c.Header {
 		name, value, found := strings.Cut(header, ":")
-		if name, value = strings.TrimSpace(name), strings.TrimSpace(value); !found {
+		if !found {
 			return nil, fmt.Errorf("%q is not a header; write it as 'Name: value'", header)
 		}
-		if r.Header.Add(name, value); strings.EqualFold(name, "Host") {
+		name = strings.TrimSpace(name)
+		value = strings.TrimSpace(value)
+		r.Header.Add(name, value)
+		if strings.EqualFold(name, "Host") {
 			r.Host = value
 		}
 	}

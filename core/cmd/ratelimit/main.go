@@ -48,8 +48,12 @@ var errShown = errors.New("see above")
 func main() {
 	logging.Disable() // the store's errors are ours to report
 	var cli commands
-	chosen := kong.Parse(&cli, kong.Name("ratelimit"), kong.Vars{"version": version()}, kong.ShortUsageOnError(), kong.ConfigureHelp(kong.HelpOptions{Compact: true}),
-		kong.Description("See what a rate-limiting policy file will do before it reaches customers, and operate it once it has."))
+	chosen := kong.Parse(&cli,
+		kong.Name("ratelimit"),
+		kong.Description("See what a rate-limiting policy file will do before it reaches customers, and operate it once it has."),
+		kong.Vars{"version": version()},
+		kong.ShortUsageOnError(),
+		kong.ConfigureHelp(kong.HelpOptions{Compact: true}))
 	out := output{json: cli.JSON}
 	err := chosen.Run(out)
 	if err == nil {
@@ -57,9 +61,10 @@ func main() {
 	}
 	if !errors.Is(err, errShown) {
 		for line := range strings.Lines(err.Error()) {
-			fmt.Fprintln(os.Stderr, "ratelimit:", spell.Printable(strings.TrimPrefix(strings.TrimSpace(line), "ratelimit: ")))
+			line = strings.TrimPrefix(strings.TrimSpace(line), "ratelimit: ")
+			fmt.Fprintln(os.Stderr, "ratelimit:", spell.Printable(line))
 		}
-		_ = show(out, map[string]string{"error": err.Error()}, func(io.Writer) {})
+		_ = show(out, map[string]string{"error": err.Error()}, func(io.Writer) {}) // only JSON repeats it
 	}
 	os.Exit(1)
 }
@@ -93,3 +98,6 @@ func row(w io.Writer, cells ...string) {
 	}
 	fmt.Fprintln(w, strings.TrimRight(strings.Join(cells, "\t"), "\t"))
 }
+
+// orEmpty makes JSON show a nil slice as [].
+func orEmpty[T any](list []T) []T { return append([]T{}, list...) }

@@ -2,16 +2,14 @@ package main
 
 import (
 	"context"
-	"errors"
 	"io"
 	"os/user"
 	"time"
 
+	"github.com/ratelimit/ratelimit/core"
 	"github.com/ratelimit/ratelimit/core/internal/deciding/clientip"
-	"github.com/ratelimit/ratelimit/core/internal/deciding/decide"
 	"github.com/ratelimit/ratelimit/core/internal/deciding/rate"
 	"github.com/ratelimit/ratelimit/core/internal/operating/inspect"
-	"github.com/ratelimit/ratelimit/core/internal/operating/operate"
 	"github.com/ratelimit/ratelimit/core/internal/operating/overrides"
 )
 
@@ -68,71 +66,103 @@ type liftCommand struct {
 
 type overridesCommand struct{ policyFile }
 
-func (c *blockCommand) Run(out output) error {
-	return put(out, c.policyFile, operate.Block, overrides.Override{}, c.target, c.note, c.For)
+func (c *blockCommand) Run(out output) (err error) {
+	o := core.Override{Reason: c.Reason, By: c.author()}
+	if o.For, err = rate.ParseInterval(c.For); err != nil {
+		return err
+	}
+	return put(out, c.policyFile, (*core.Engine).Block, c.target, o)
 }
 
-func (c *overrideCommand) Run(out output) error {
-	return put(out, c.policyFile, operate.Override, overrides.Override{Policy: c.Policy, Rate: c.Rate}, c.target, c.note, c.For)
+func (c *overrideCommand) Run(out output) (err error) {
+	o := core.Override{Policy: c.Policy, Rate: c.Rate, Reason: c.Reason, By: c.author()}
+	if o.For, err = rate.ParseInterval(c.For); err != nil {
+		return err
+	}
+	return put(out, c.policyFile, (*core.Engine).Override, c.target, o)
 }
 
 func (c *grantCommand) Run(out output) error {
-	o := overrides.Override{Policy: c.Policy, Units: c.Units, ID: c.ID, Plan: c.Plan, Anchor: c.Anchor.at}
-	return put(out, c.policyFile, operate.Grant, o, c.target, c.note, "")
+	o := core.Override{Policy: c.Policy, Units: c.Units, ID: c.ID, Plan: c.Plan, Anchor: c.Anchor.at, Reason: c.Reason, By: c.author()}
+	return put(out, c.policyFile, (*core.Engine).Grant, c.target, o)
 }
 
 func (c *liftCommand) Run(out output) error {
-	like := overrides.Override{Kind: c.Kind, Policy: c.Policy, ID: c.ID}
+	like := core.Override{Kind: c.Kind, Policy: c.Policy, ID: c.ID}
 	if err := c.fill(&like); err != nil {
 		return err
 	}
-	return operateOn(out, c.policyFile, "lifted", "Lifted:", func(ctx context.Context, e *decide.Engine) ([]*overrides.Override, error) {
-		return operate.Lift(ctx, e, like)
+	lifted, err := withEngine(c.policyFile, func(ctx context.Context, e *core.Engine) ([]core.Override, error) {
+		return e.Lift(ctx, like)
 	})
+	if err != nil {
+		return err
+	}
+	return showOverrides(out, "lifted", "Lifted:", lifted)
 }
 
 func (c *overridesCommand) Run(out output) error {
-	return operateOn(out, c.policyFile, "overrides", "", operate.List)
+	all, err := withEngine(c.policyFile, func(ctx context.Context, e *core.Engine) ([]core.Override, error) {
+		return e.Overrides(ctx)
+	})
+	if err != nil {
+		return err
+	}
+	return showOverrides(out, "overrides", "", all)
 }
 
-func (t target) fill(o *overrides.Override) (err error) {
-	if o.Identity, o.Attr = t.Identity, t.Attr; t.IP != "" {
+func (t target) fill(o *core.Override) (err error) {
+	o.Identity = t.Identity
+	o.Attr = t.Attr
+	if t.IP != "" {
 		o.IP, err = clientip.ParseRange(t.IP)
 	}
 	return err
 }
 
-func put(out output, file policyFile, verb operate.Verb, o overrides.Override, t target, n note, length string) (err error) {
-	if length != "" {
-		o.For, err = rate.ParseInterval(length)
+// author returns who makes the change, or "" if even the system cannot tell.
+func (n note) author() string {
+	if n.By != "" {
+		return n.By
 	}
-	if err = errors.Join(err, t.fill(&o)); err != nil {
-		return err
+	me, err := user.Current()
+	if err != nil {
+		return ""
 	}
-	if o.Reason, o.By = n.Reason, n.By; o.By == "" {
-		if me, err := user.Current(); err == nil {
-			o.By = me.Username
-		}
-	}
-	return operateOn(out, file, "stored", "In force on every server within 2 s:", func(ctx context.Context, e *decide.Engine) ([]*overrides.Override, error) {
-		stored, err := verb(ctx, e, o)
-		return []*overrides.Override{&stored}, err
-	})
+	return me.Username
 }
 
-func operateOn(out output, file policyFile, name, heading string, do func(context.Context, *decide.Engine) ([]*overrides.Override, error)) error {
+// verb is an Engine's Block, Override or Grant.
+type verb func(*core.Engine, context.Context, core.Override) (core.Override, error)
+
+func put(out output, file policyFile, store verb, t target, o core.Override) error {
+	if err := t.fill(&o); err != nil {
+		return err
+	}
+	stored, err := withEngine(file, func(ctx context.Context, e *core.Engine) (core.Override, error) {
+		return store(e, ctx, o)
+	})
+	if err != nil {
+		return err
+	}
+	return showOverrides(out, "stored", "In force on every server within 2 s:", []core.Override{stored})
+}
+
+// withEngine opens a file's store for one call.
+func withEngine[T any](file policyFile, call func(context.Context, *core.Engine) (T, error)) (result T, err error) {
 	e, err := file.open()
 	if err != nil {
-		return err
+		return result, err
 	}
-	defer e.Close() //nolint:errcheck // the result has been reported
+	defer e.Close() //nolint:errcheck // the call has said whether it worked
 	ctx, cancel := context.WithTimeout(context.Background(), time.Minute)
 	defer cancel()
-	all, err := do(ctx, e)
-	if err != nil {
-		return err
-	}
-	return show(out, map[string][]*overrides.Override{name: append([]*overrides.Override{}, all...)}, func(w io.Writer) {
+	return call(ctx, e)
+}
+
+// showOverrides prints them under a heading, or in JSON under a name.
+func showOverrides(out output, name, heading string, all []core.Override) error {
+	return show(out, map[string][]core.Override{name: orEmpty(all)}, func(w io.Writer) {
 		if heading != "" {
 			row(w, heading)
 		}
@@ -140,17 +170,17 @@ func operateOn(out output, file policyFile, name, heading string, do func(contex
 	})
 }
 
-func printOverrides(w io.Writer, all []*overrides.Override) {
+func printOverrides(w io.Writer, all []core.Override) {
 	if len(all) == 0 {
 		row(w, "There are no blocks, overrides or grants.")
 		return
 	}
 	row(w, "CLIENT", "CHANGE", "UNTIL", "BY", "REASON")
 	for _, o := range all {
-		what := o.What()
+		what := overrides.What(&o)
 		if o.ID != "" {
 			what += " (id " + o.ID + ")"
 		}
-		row(w, o.Client(), what, o.Until.Format(inspect.TimeLayout), o.By, o.Reason)
+		row(w, overrides.Client(&o), what, o.Until.Format(inspect.TimeLayout), o.By, o.Reason)
 	}
 }

@@ -41,14 +41,13 @@ func (c *replayCommand) Run(out output) error {
 	if err != nil {
 		return err
 	}
-	bar := progressbar.NewOptions64(size, progressbar.OptionSetWriter(os.Stderr), progressbar.OptionShowBytes(true),
-		progressbar.OptionThrottle(100*time.Millisecond), progressbar.OptionClearOnFinish(), progressbar.OptionSetSpinnerChangeInterval(0),
-		progressbar.OptionSetVisibility(term.IsTerminal(int(os.Stderr.Fd()))))
+	bar := newProgressBar(size)
 	for i := range sources {
 		sources[i].Reader = io.TeeReader(sources[i].Reader, progress{bar})
 	}
 	report, err := replay.Run(cfg, c.Plan, sources, format)
-	if _ = bar.Finish(); err != nil {
+	_ = bar.Finish() // it only clears a line
+	if err != nil {
 		return err
 	}
 	if err := show(out, report, func(w io.Writer) { printReport(w, report) }); err != nil || c.HTML == "" {
@@ -59,6 +58,16 @@ func (c *replayCommand) Run(out output) error {
 		return err
 	}
 	return os.WriteFile(c.HTML, page.Bytes(), 0o600) // it names clients
+}
+
+func newProgressBar(size int64) *progressbar.ProgressBar {
+	return progressbar.NewOptions64(size,
+		progressbar.OptionSetWriter(os.Stderr),
+		progressbar.OptionSetVisibility(term.IsTerminal(int(os.Stderr.Fd()))),
+		progressbar.OptionShowBytes(true),
+		progressbar.OptionThrottle(100*time.Millisecond),
+		progressbar.OptionSetSpinnerChangeInterval(0),
+		progressbar.OptionClearOnFinish())
 }
 
 // progress ignores the bar's complaint about a log that grows while it is read.

@@ -4,14 +4,19 @@ import (
 	"net/http"
 	"strconv"
 
+	"github.com/ratelimit/ratelimit/core/api"
 	"github.com/ratelimit/ratelimit/core/internal/deciding/decide"
-	"github.com/ratelimit/ratelimit/core/internal/deciding/rules"
+	"github.com/ratelimit/ratelimit/core/internal/support/clock"
 )
+
+func sendsXRateLimit(mode api.HeaderMode) bool {
+	return mode == api.HeadersXRateLimit || mode == api.HeadersBoth
+}
 
 // writeTightest sets the X-RateLimit headers, which have room for one policy,
 // unless another engine has set them for a tighter one.
-func writeTightest(h http.Header, d *decide.Decision, mode rules.HeaderMode, space *Space) {
-	ch, reset := tightest(d, mode)
+func writeTightest(h http.Header, result *decide.Result, v *values) {
+	ch, reset := tightest(result)
 	if ch == nil {
 		return
 	}
@@ -22,29 +27,37 @@ func writeTightest(h http.Header, d *decide.Decision, mode rules.HeaderMode, spa
 		delete(h, resetName)
 	}
 	var buffer [20]byte
-	space.set(h, limitName, ch.Tier.Text.Limit)
-	space.set(h, remainingName, space.keep(strconv.AppendInt(buffer[:0], ch.Remaining(), 10)))
+	v.set(h, limitName, ch.Tier.Text.Limit)
+	v.set(h, remainingName, v.keep(strconv.AppendInt(buffer[:0], ch.Remaining(), 10)))
 	if reset > 0 {
-		space.set(h, resetName, space.keep(strconv.AppendInt(buffer[:0], Seconds(ch.Now+reset), 10)))
+		v.set(h, resetName, v.keep(strconv.AppendInt(buffer[:0], clock.Seconds(ch.Now+reset), 10)))
 	}
 }
 
-// tightest picks, of a rejection, the check with the longest wait, and else the
-// one with the least left.
-func tightest(d *decide.Decision, mode rules.HeaderMode) (tightest *decide.Check, reset int64) {
-	always := mode == rules.HeadersXRateLimit || mode == rules.HeadersBoth
-	for i := range d.Len() {
-		ch := d.At(i)
-		if !always && ch.Source != decide.FromOldLimiter {
+// tightest picks, of a rejection, the check with the longest wait. Otherwise it picks
+// the one with the least left, and among equals the one that resets last.
+func tightest(result *decide.Result) (tightest *decide.Check, reset int64) {
+	forAll := sendsXRateLimit(result.Rules.Headers)
+	for i := range result.Len() {
+		ch := result.At(i)
+		if !forAll && !ch.Tier.Text.AlwaysXRateLimit {
 			continue
 		}
-		t, ok := shown(d, i)
+		microseconds, ok := shown(result, i)
 		if !ok {
 			continue
 		}
-		tied := tightest != nil && (d.Outcome == decide.Rejected || ch.Remaining() == tightest.Remaining())
-		if tightest == nil || tied && t > reset || !tied && ch.Remaining() < tightest.Remaining() {
-			tightest, reset = ch, t
+		var tighter bool
+		switch {
+		case tightest == nil:
+			tighter = true
+		case result.Outcome() == api.Rejected || ch.Remaining() == tightest.Remaining():
+			tighter = microseconds > reset
+		default:
+			tighter = ch.Remaining() < tightest.Remaining()
+		}
+		if tighter {
+			tightest, reset = ch, microseconds
 		}
 	}
 	return tightest, reset

@@ -36,6 +36,9 @@ func StartRule(windowWait int64) *algorithm.Rule {
 	return &rule
 }
 
+// Armed reports whether, by the answer to a Take, a rejection now starts a ban.
+func Armed(out *algorithm.Outcome, now int64) bool { return now >= out.State.Extra }
+
 func check(_ *algorithm.Rule, s algorithm.State, now, cost int64) algorithm.Outcome {
 	arms := cost > 0 && now >= s.Time && s.Extra > 0
 	if arms {

@@ -34,7 +34,8 @@ type Breaker struct {
 }
 
 type shard struct {
-	failures     int // in a row
+	failures int // in a row
+	// tried is the latest call to it, and asked the latest that was wanted.
 	tried, asked moment
 }
 
@@ -66,7 +67,8 @@ func (b *Breaker) Paused(shards []int) (paused []int) {
 	defer b.mu.Unlock()
 	for _, id := range shards {
 		if s := b.failing[id]; s != nil {
-			if s.asked = now; s.failures >= PauseAfter && now.since(s.tried) < ProbeEvery {
+			s.asked = now
+			if s.failures >= PauseAfter && now.since(s.tried) < ProbeEvery {
 				paused = append(paused, id)
 			}
 		}
@@ -83,26 +85,39 @@ func (b *Breaker) Paused(shards []int) (paused []int) {
 func (b *Breaker) Report(id int, failure error) {
 	now := b.moment()
 	b.mu.Lock()
+	defer b.mu.Unlock()
 	if failure == nil {
-		maps.DeleteFunc(b.failing, func(other int, s *shard) bool { return other == id || now.since(s.asked) > forgetAfter })
-	} else if s := b.failing[id]; s != nil {
-		s.failures, s.tried, s.asked = s.failures+1, now, now
+		delete(b.failing, id)
+		maps.DeleteFunc(b.failing, func(_ int, s *shard) bool { return now.since(s.asked) > forgetAfter })
 	} else {
-		b.failing[id] = &shard{failures: 1, tried: now, asked: now}
+		failures := 1
+		if s := b.failing[id]; s != nil {
+			failures += s.failures
+		}
+		b.failing[id] = &shard{failures: failures, tried: now, asked: now}
 	}
-	if failing := len(b.failing) > 0; b.anyFailing.Swap(failing) != failing {
+	anyFailing := len(b.failing) > 0
+	if b.anyFailing.Swap(anyFailing) != anyFailing {
 		b.untold = append(b.untold, failure)
 	}
-	if !b.telling {
-		for b.telling = true; len(b.untold) > 0; b.untold = b.untold[1:] {
-			cause := b.untold[0]
-			b.mu.Unlock()
-			b.changed(cause)
-			b.mu.Lock()
-		}
-		b.telling = false
+	b.tell()
+}
+
+// tell calls changed without the lock, as it runs the application's code. One caller
+// at a time does so, for all, which keeps the changes in order.
+func (b *Breaker) tell() {
+	if b.telling {
+		return
 	}
-	b.mu.Unlock()
+	b.telling = true
+	for len(b.untold) > 0 {
+		cause := b.untold[0]
+		b.untold = b.untold[1:]
+		b.mu.Unlock()
+		b.changed(cause)
+		b.mu.Lock()
+	}
+	b.telling = false
 }
 
 func (b *Breaker) moment() moment { return moment{time.Now(), b.now()} }

@@ -1,5 +1,7 @@
-// Package fallback counts in this process while a store cannot. It takes over
-// each answer of the store, so that counting goes on from the last one.
+// Package fallback counts in this process while a store cannot.
+//
+// It is a memory store into which each of the real store's answers is copied, so that
+// in an outage counting goes on from the last one and nobody gets a fresh quota.
 package fallback
 
 import (
@@ -40,48 +42,49 @@ type Counters struct {
 	engineNow func() int64
 	// skew is how far the store's clock is ahead of the engine's. Its states hold
 	// its times, so these counters go by it too.
-	skew               atomic.Int64
-	lastUsed, lastSeen atomic.Int64
+	skew atomic.Int64
+	// lastUsed is when a request was last counted here.
+	lastUsed      atomic.Int64
+	evictionsSeen atomic.Int64
 
-	// latest puts the answers to parallel requests back into the store's order.
-	latest [64]answer
+	copiers [64]copier
 }
 
-type answer struct {
+// copier copies the answers for some of the counters, one at a time.
+type copier struct {
 	sync.Mutex
-	hash           uint64
-	now, remaining int64
+	// latest is the newest answer that it has copied. Parallel requests get theirs in any order.
+	latest struct {
+		hash      uint64
+		now, free int64
+	}
 
-	// These are the call to change, which would otherwise cost each answer two allocations.
+	// These are the arguments of Change, which would otherwise cost each answer two allocations.
 	answered  store.Op
 	ops       [1]store.Op
 	keepLocal bool
 	compute   func(now int64)
 }
 
-func (a *answer) takeOver(now int64) {
-	op, r := &a.ops[0], a.answered.Rule
-	if op.Outcome = StateOf(&a.answered, now); a.keepLocal && r.Algorithm.Step(r, op.Loaded, now, 0).Remaining <= a.answered.Outcome.Remaining {
-		op.Outcome.Write = false
-	}
-}
-
 // New returns empty counters.
 func New(env store.Env, log *logbook.Log) *Counters {
 	c := &Counters{engineNow: env.Now, log: log}
-	env.Now, env.Logger = func() int64 { return c.engineNow() + c.skew.Load() }, slog.New(slog.DiscardHandler)
-	c.Store, _ = guard.Open(memstore.Store{}, env, log, guard.Observer{}) // its defaults cannot fail
-	for i := range c.latest {
-		c.latest[i].compute = c.latest[i].takeOver
+	env.Now = func() int64 { return c.engineNow() + c.skew.Load() }
+	env.Logger = slog.New(slog.DiscardHandler)
+	memory, _ := memstore.Store{}.Open(env) // its defaults cannot fail
+	c.memory, _ = memory.(changer)
+	c.Store = guard.New(memory, env.Now, log, guard.Observer{})
+	for i := range c.copiers {
+		c.copiers[i].compute = c.copiers[i].takeOver
 	}
-	c.memory, _ = c.Counters.(changer)
 	return c
 }
 
 // Using notes that a request is about to be counted here.
 func (c *Counters) Using() {
 	c.lastUsed.Store(c.engineNow())
-	if evictions := c.memory.Stats().Evictions; c.lastSeen.Swap(evictions) != evictions {
+	evictions := c.memory.Stats().Evictions
+	if c.evictionsSeen.Swap(evictions) != evictions {
 		c.log.Seldom(slog.LevelWarn, "", "there are more clients than this process can count by itself, so those that have used least start afresh; bring the store back")
 	}
 }
@@ -91,31 +94,60 @@ func (c *Counters) Using() {
 func (c *Counters) Remember(verb store.Verb, ops []store.Op) {
 	defer func() { _ = recover() }() // a custom algorithm's, which its next step reports
 	now := c.engineNow()
-	if skew := ops[0].Now - now; ops[0].Now != 0 && max(skew-c.skew.Load(), c.skew.Load()-skew) > skewTolerance {
-		c.skew.Store(skew)
+	if storeNow := ops[0].Now; storeNow != 0 {
+		c.followClock(storeNow - now)
 	}
-	keepLocal := verb == store.Peek || verb == store.Take && now-c.lastUsed.Load() < keepLocalFor
+	usedLately := now-c.lastUsed.Load() < keepLocalFor
+	keepLocal := verb == store.Peek || verb == store.Take && usedLately
 	for i := range ops {
-		if ops[i].Rule.Algorithm != lease.Holders { // others' slots would never be freed here
+		// What requests hold is left out: other servers' slots would never be freed here.
+		if a := ops[i].Rule.Algorithm; a != lease.Holders && a != lease.Count {
 			c.remember(&ops[i], verb, keepLocal)
 		}
 	}
 }
 
-func (c *Counters) remember(answered *store.Op, verb store.Verb, keepLocal bool) {
-	hash, remaining := keyhash.Of(answered.Counter, answered.Key), answered.Outcome.Remaining
-	latest := &c.latest[hash%uint64(len(c.latest))]
-	latest.Lock()
-	defer latest.Unlock()
-	if latest.hash == hash && (answered.Now < latest.now || answered.Now == latest.now && verb == store.Take && remaining > latest.remaining) {
-		keepLocal = true
-	} else {
-		latest.hash, latest.now, latest.remaining = hash, answered.Now, remaining
+func (c *Counters) followClock(skew int64) {
+	change := skew - c.skew.Load()
+	if max(change, -change) > skewTolerance {
+		c.skew.Store(skew)
 	}
-
-	latest.answered, latest.ops[0], latest.keepLocal = *answered, *answered, keepLocal
-	c.memory.Change(latest.ops[:], latest.compute)
 }
+
+func (c *Counters) remember(answered *store.Op, verb store.Verb, keepLocal bool) {
+	hash := keyhash.Of(answered.Counter, answered.Key)
+	free := freeAfter(&answered.Outcome)
+	cp := &c.copiers[hash%uint64(len(c.copiers))]
+	cp.Lock()
+	defer cp.Unlock()
+
+	latest := &cp.latest
+	// Of two Takes at one instant, the one that leaves more came first.
+	tiedButEarlier := answered.Now == latest.now && verb == store.Take && free > latest.free
+	overtaken := latest.hash == hash && (answered.Now < latest.now || tiedButEarlier)
+	if !overtaken {
+		latest.hash = hash
+		latest.now = answered.Now
+		latest.free = free
+	}
+	cp.answered = *answered
+	cp.ops[0] = *answered
+	cp.keepLocal = keepLocal || overtaken
+	c.memory.Change(cp.ops[:], cp.compute)
+}
+
+// takeOver replaces the local state by the answer's. With keepLocal, it does so only
+// if the answer leaves less.
+func (cp *copier) takeOver(now int64) {
+	op, rule := &cp.ops[0], cp.answered.Rule
+	op.Outcome = StateOf(&cp.answered, now)
+	if cp.keepLocal {
+		local := rule.Algorithm.Step(rule, op.Loaded, now, 0)
+		op.Outcome.Write = freeAfter(&cp.answered.Outcome) < freeAfter(&local)
+	}
+}
+
+func freeAfter(out *algorithm.Outcome) int64 { return out.Remaining - out.Debt }
 
 // StateOf returns an answer as an outcome to save. Where the store did not send
 // its state, or that is a whole log, it charges what was used in one go, as early

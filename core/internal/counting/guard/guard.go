@@ -1,5 +1,5 @@
-// Package guard stands between the engine and any store. It keeps clients from
-// cancelling a call, turns panics into bugs, and stops calling a shard that fails.
+// Package guard stands between the engine and any store. It turns panics into bugs,
+// times the calls, and stops calling a shard that fails.
 package guard
 
 import (
@@ -7,11 +7,9 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"sync"
 	"sync/atomic"
 	"time"
 
-	"github.com/ratelimit/ratelimit/core/algorithm"
 	"github.com/ratelimit/ratelimit/core/internal/counting/breaker"
 	"github.com/ratelimit/ratelimit/core/internal/support/logbook"
 	"github.com/ratelimit/ratelimit/core/store"
@@ -21,17 +19,6 @@ var errPaused = errors.New("the store is down")
 
 // ErrClosed fails every op once the store is closed.
 var ErrClosed = errors.New("the engine is closed")
-
-// Memory is what the memory store offers beyond Apply.
-type Memory interface {
-	// TakeKnown is the shortcut: a lone Take on a counter that exists, by a built-in
-	// algorithm without a log. The parts of its Result come back one by one, which
-	// keeps them in registers; free is below zero in debt.
-	TakeKnown(p *store.Policy, hash uint64, rule *algorithm.Rule, cost int64) (free, reset, wait, stamp, now int64, allowed, known bool)
-	// Stored is a Peek that works even while a test has switched the store off. It
-	// stands for the last answers, which the engine does not copy from memory to memory.
-	Stored(ops []store.Op)
-}
 
 // Observer is told of the calls and of the store's health. Either may be nil.
 type Observer struct {
@@ -43,10 +30,7 @@ type Observer struct {
 type Store struct {
 	// Counters is the store itself, for what it offers beyond Apply.
 	Counters store.Counters
-	// Memory is Counters again, if they are in memory.
-	Memory Memory
 
-	close    func() error
 	closed   atomic.Bool
 	sharded  store.Sharded
 	breaker  *breaker.Breaker
@@ -55,18 +39,13 @@ type Store struct {
 	log      *logbook.Log
 }
 
-// Open opens a store.
-func Open(s store.Store, env store.Env, log *logbook.Log, observer Observer) (*Store, error) {
-	counters, err := s.Open(env)
-	if err != nil {
-		return nil, err
-	}
-	g := &Store{Counters: counters, close: sync.OnceValue(counters.Close), observer: observer, log: log}
-	g.Memory, _ = counters.(Memory)
+// New guards open counters. now is the engine's clock.
+func New(counters store.Counters, now func() int64, log *logbook.Log, observer Observer) *Store {
+	g := &Store{Counters: counters, observer: observer, log: log}
 	g.sharded, _ = counters.(store.Sharded)
 	g.health = health{log: log, observe: observer.State}
-	g.breaker = breaker.New(env.Now, g.health.changed)
-	return g, nil
+	g.breaker = breaker.New(now, g.health.changed)
+	return g
 }
 
 // Healthy reports whether the store is open, and each shard's latest call succeeded.
@@ -75,10 +54,10 @@ func (g *Store) Healthy() bool { return g.breaker.Healthy() && !g.closed.Load() 
 // Closed reports whether Close has been called.
 func (g *Store) Closed() bool { return g.closed.Load() }
 
-// Close closes the store once, however often it is called.
+// Close closes the store. Every later op fails with ErrClosed.
 func (g *Store) Close() error {
 	g.closed.Store(true)
-	return g.close()
+	return g.Counters.Close()
 }
 
 // Timed reports whether anybody observes how long calls take.
@@ -95,39 +74,37 @@ func (g *Store) call(ctx context.Context, verb store.Verb, ops []store.Op) error
 		started := time.Since(epoch)
 		defer func() { g.Took(time.Since(epoch) - started) }()
 	}
-	return protect(ctx, g.Counters, verb, ops)
+	return applySafely(ctx, g.Counters, verb, ops)
 }
 
 // Apply calls the store, and reports whether all ops were answered. If not, those
 // that failed have an Err, and the others of a Take or Peek have to be asked again.
 func (g *Store) Apply(ctx context.Context, verb store.Verb, ops []store.Op) (answered bool) {
-	for i := range ops {
-		ops[i].Err = nil
-	}
-	if !g.closed.Load() && !g.breaker.Healthy() && g.holdBack(ctx, verb, ops) {
+	if g.Closed() {
+		setErr(ops, ErrClosed)
 		return false
 	}
-	if g.Memory == nil && ctx.Done() != nil { // the memory store never looks at it
-		ctx = context.WithoutCancel(ctx)
+	setErr(ops, nil)
+	if !g.breaker.Healthy() && g.holdBack(ctx, verb, ops) {
+		return false
 	}
-	err := ErrClosed
-	if !g.closed.Load() {
-		err = g.call(ctx, verb, ops)
+	if err := g.call(ctx, verb, ops); err != nil {
+		setErr(ops, err)
 	}
-	if (err != nil || Failure(ops) != nil) && g.closed.Load() {
-		err = ErrClosed
-	}
-	answered = err == nil
-	for i := range ops {
-		if err != nil {
-			ops[i].Err = err
-		}
-		answered = answered && ops[i].Err == nil
-	}
-	if (!answered || !g.breaker.Healthy()) && !g.closed.Load() {
+	answered = failure(ops) == nil
+	switch {
+	case !answered && g.Closed(): // closing has cut the call off, which is no outage
+		setErr(ops, ErrClosed)
+	case !answered || !g.breaker.Healthy():
 		g.report(ops, answered)
 	}
 	return answered
+}
+
+func setErr(ops []store.Op, err error) {
+	for i := range ops {
+		ops[i].Err = err
+	}
 }
 
 // Pause leaves a store alone that has yet to answer anything, so that the requests
@@ -138,8 +115,8 @@ func (g *Store) Pause(cause error) {
 	}
 }
 
-// Failure returns the first error among the ops.
-func Failure(ops []store.Op) error {
+// failure returns the first error among the ops.
+func failure(ops []store.Op) error {
 	for i := range ops {
 		if ops[i].Err != nil {
 			return ops[i].Err
@@ -159,7 +136,7 @@ func (g *Store) holdBack(ctx context.Context, verb store.Verb, ops []store.Op) b
 	for i, shard := range shards {
 		if slices.Contains(paused, shard) {
 			ops[i].Err = errPaused
-		} else if paused != nil && verb >= store.Adjust {
+		} else if paused != nil && (verb == store.Adjust || verb == store.Reset) {
 			g.Apply(ctx, verb, ops[i:i+1])
 		}
 	}
@@ -193,7 +170,7 @@ func (g *Store) shardOf(op *store.Op) int {
 	return g.sharded.ShardOf(op)
 }
 
-func protect(ctx context.Context, counters store.Counters, verb store.Verb, ops []store.Op) (err error) {
+func applySafely(ctx context.Context, counters store.Counters, verb store.Verb, ops []store.Op) (err error) {
 	defer func() {
 		if cause := recover(); cause != nil {
 			err = fmt.Errorf("%w: panic in a store or an algorithm: %v", store.ErrBug, cause)

@@ -56,9 +56,11 @@ func (h *health) changed(cause error) {
 	}
 	logbook.Notify(h.log, h.observe, cause)
 	if time.Since(h.flapStart) > flapWindow {
-		h.flapStart, h.flaps = time.Now(), 0
+		h.flapStart = time.Now()
+		h.flaps = 0
 	}
-	switch h.flaps++; {
+	h.flaps++
+	switch {
 	case h.flaps == flapLines+1:
 		h.log.Warn("ratelimit: the store keeps failing and recovering; further changes are not logged for a minute", slog.Any("error", cause))
 	case h.flaps > flapLines:

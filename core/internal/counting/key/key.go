@@ -30,9 +30,11 @@ const (
 func AppendText(key []byte, text string) []byte {
 	if len(text) > maxText {
 		digest := sha256.Sum256([]byte(text))
-		return append(append(key, tagDigest), digest[:]...)
+		key = append(key, tagDigest)
+		return append(key, digest[:]...)
 	}
-	return append(append(key, tagText, byte(len(text))), text...)
+	key = append(key, tagText, byte(len(text)))
+	return append(key, text...)
 }
 
 // AppendAddress appends an IPv4 address, or the first bits of an IPv6 one.
@@ -43,7 +45,8 @@ func AppendAddress(key []byte, addr netip.Addr, ipv6Prefix int) []byte {
 		return append(key, tagIPv4, bytes[0], bytes[1], bytes[2], bytes[3])
 	case addr.Is6():
 		bytes := netip.PrefixFrom(addr, ipv6Prefix).Masked().Addr().As16()
-		return append(append(key, tagIPv6), bytes[:]...)
+		key = append(key, tagIPv6)
+		return append(key, bytes[:]...)
 	default:
 		return append(key, tagNoAddress)
 	}

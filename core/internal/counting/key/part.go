@@ -11,7 +11,8 @@ import (
 // Kind is where the value of a part comes from.
 type Kind uint8
 
-// The kinds of part. Attr and those after it have a name.
+// The kinds of part, in the order of their names below. Attr and those after it
+// take a name, as in attr:org.
 const (
 	IP Kind = iota
 	Identity

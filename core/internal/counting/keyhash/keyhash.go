@@ -7,10 +7,6 @@ import "hash/maphash"
 
 var seed = maphash.MakeSeed()
 
-// Keyless returns the Counter that has a hash with an empty key. It is for
-// changing a counter in this process's memory when only its hash was kept.
-func Keyless(hash uint64) uint64 { return hash ^ maphash.Bytes(seed, nil) }
-
 // Of returns the hash of an op's Counter and Key. It is never zero.
 func Of(counter uint64, key []byte) uint64 {
 	return max(maphash.Bytes(seed, key)^counter, 1)

@@ -2,8 +2,8 @@ package lease
 
 import (
 	"slices"
-	"time"
 
+	"github.com/ratelimit/ratelimit/core/internal/support/clock"
 	"github.com/ratelimit/ratelimit/core/store"
 )
 
@@ -30,10 +30,14 @@ func (t *Table) renew() {
 // due marks the counters to renew. Once one's time has come, those that are half
 // way there go with it, so that renewals gather in few calls.
 func (t *Table) due() (due []*counter) {
-	now, anyDue := t.clock.Now(), false
+	now := t.clock.Now()
+	anyDue := false
 	for _, c := range t.counters {
-		if c.sending == nil && c.held+c.stored+c.abandoned > 0 && !t.nextRenewal(c).Before(c.renewAt.Add(c.renewAt.Sub(now))) {
-			due, anyDue = append(due, c), anyDue || !c.renewAt.After(now)
+		left := c.renewAt.Sub(now)
+		whole := t.nextRenewal(c).Sub(now)
+		if c.sending == nil && c.hasRecord() && 2*left <= whole {
+			due = append(due, c)
+			anyDue = anyDue || left <= 0
 		}
 	}
 	if !anyDue {
@@ -45,24 +49,38 @@ func (t *Table) due() (due []*counter) {
 	return due
 }
 
-// change is what one op expects of its record.
+// change is one op on its way to the store.
 type change struct {
 	holder, delta int64
-	// stored, asking and asked are the counter's as the op was made.
-	stored, asking, asked int64
-	line                  uint64
+	// before is the counter as the op was made.
+	before counter
+}
+
+// nextChange brings the holder's record up to date. Once that has all that is held,
+// it deletes an abandoned one.
+func (c *counter) nextChange() change {
+	if c.abandoned != 0 && c.held == c.stored {
+		return change{holder: c.abandoned, delta: -everything, before: *c}
+	}
+	return change{holder: c.holder, delta: c.held - c.stored, before: *c}
+}
+
+// explains reports whether a record's units are what the change should have left.
+// Takes that overlapped with it may or may not be among them.
+func (sent change) explains(units int64, after *counter) bool {
+	least := sent.before.stored + sent.delta
+	overlapping := sent.before.asking + after.asked - sent.before.asked
+	return least <= units && units <= least+overlapping
 }
 
 // send brings the records of counters that are marked as sending up to date.
 func (t *Table) send(counters []*counter) {
 	for len(counters) > 0 {
-		ops, changes := make([]store.Op, len(counters)), make([]change, len(counters))
+		ops := make([]store.Op, len(counters))
+		changes := make([]change, len(counters))
 		t.mu.Lock()
 		for i, c := range counters {
-			changes[i] = change{c.holder, c.held - c.stored, c.stored, c.asking, c.asked, c.line}
-			if c.abandoned != 0 && c.held == c.stored { // its successor has all that is held
-				changes[i].holder, changes[i].delta = c.abandoned, -everything
-			}
+			changes[i] = c.nextChange()
 			ops[i] = c.change(changes[i].holder, changes[i].delta)
 		}
 		t.mu.Unlock()
@@ -75,7 +93,7 @@ func (t *Table) send(counters []*counter) {
 				again = append(again, c)
 			}
 			if ops[i].Cost < 0 {
-				t.freed(changes[i].line)
+				t.freed(changes[i].before.waitedFor)
 			}
 		}
 		counters = again
@@ -86,30 +104,31 @@ func (t *Table) send(counters []*counter) {
 func (t *Table) note(c *counter, sent change, op *store.Op) (more bool) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	// Takes that overlapped with the op may or may not be in its answer.
-	least := sent.stored + sent.delta
-	most := least + sent.asking + c.asked - sent.asked
-	switch own := op.Outcome.Stamp; {
-	case sent.holder == c.abandoned && sent.delta == -everything:
-		if op.Err == nil || !c.owed {
+	deleted := sent.delta == -everything
+	switch {
+	case deleted && sent.holder == c.abandoned:
+		if op.Err == nil || !c.abandonedHasUnits {
 			c.abandoned = 0
 		} else {
-			c.renewAt = t.clock.Now().Add(retryIn * time.Microsecond)
+			c.renewAt = t.clock.Now().Add(clock.Duration(retryIn))
 		}
-	case sent.holder != c.holder:
-	case op.Err != nil || own < least || own > most: // after a restart of the store, for one
+	case sent.holder != c.holder: // that record has been abandoned since
+	case op.Err != nil || !sent.explains(op.Outcome.Stamp, c): // after a restart of the store, for one
 		t.abandon(c)
 	default:
-		c.stored, c.renewAt = c.stored+sent.delta, t.nextRenewal(c)
+		c.stored += sent.delta
+		c.renewAt = t.nextRenewal(c)
 	}
 	close(c.sending)
+	c.sending = nil
+
 	// What a store that fails or disagrees has missed waits for the next renewal.
-	settled := op.Err == nil && (sent.holder == c.holder || sent.delta == -everything)
-	if more = settled && (c.held != c.stored || c.abandoned != 0) && !t.closed(); more {
+	succeeded := op.Err == nil && (sent.holder == c.holder || deleted)
+	behind := c.held != c.stored || c.abandoned != 0
+	if succeeded && behind && !t.closed() {
 		c.sending = make(chan struct{})
-	} else {
-		c.sending = nil
-		t.dropIfIdle(c)
+		return true
 	}
-	return more
+	t.dropIfIdle(c)
+	return false
 }

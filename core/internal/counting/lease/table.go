@@ -9,6 +9,7 @@ import (
 	"github.com/jonboulle/clockwork"
 
 	"github.com/ratelimit/ratelimit/core/internal/counting/keyhash"
+	"github.com/ratelimit/ratelimit/core/internal/support/clock"
 	"github.com/ratelimit/ratelimit/core/store"
 )
 
@@ -25,14 +26,15 @@ const (
 // Table knows what this process holds in a shared store, and keeps the store's
 // records in step with that in the background. It is safe for concurrent use.
 //
-// Changes are sent as differences, which commute with the takes under way. When
-// one's outcome is unknown, the counter moves to a new holder with all that it
-// holds, and the old record is deleted or expires.
+// Changes are sent as differences, so their order among the Takes under way does not
+// matter. But after a call with an unknown outcome, nobody can tell what the record
+// has. The counter then abandons it: it takes a new holder's number, and writes all
+// that it holds under that. The old record is deleted, or expires.
 type Table struct {
 	clock clockwork.Clock
 	// adjust applies ops to the store, and sets Err on those that fail.
 	adjust func([]store.Op)
-	freed  func(line uint64)
+	freed  func(hash uint64)
 
 	mu       sync.Mutex
 	counters map[uint64]*counter
@@ -43,69 +45,95 @@ type Table struct {
 	work     sync.WaitGroup
 }
 
+// counter is this process's part in one of the store's.
 type counter struct {
-	hash, line uint64
-	op         store.Op
-	// abandoned is an earlier holder whose record has yet to be deleted, or zero.
-	holder, abandoned int64
-	// owed says that this record is known to hold units, and so is worth another try.
-	owed bool
+	hash uint64
+	op   store.Op
+	// waitedFor is what freed is called with.
+	waitedFor uint64
+
+	holder int64
 	// held is the truth, and stored what the holder's record has been told.
 	held, stored int64
-	// asking is the units of takes under way, and asked those of all takes so far.
+	// asking is the units of Takes under way, and asked those of all Takes so far.
 	asking, asked int64
-	renewAt       time.Time
-	// sending is closed when the change under way has been answered.
+
+	// abandoned is an earlier holder whose record has yet to be deleted, or zero.
+	abandoned int64
+	// abandonedHasUnits says that deleting it is worth more than one try.
+	abandonedHasUnits bool
+
+	renewAt time.Time
+	// sending is closed when the change under way has been answered. It is nil without one.
 	sending chan struct{}
 }
 
 // Claim is one request's units, from before its Take until it frees them.
 type Claim struct {
+	// Overstated says that the store had yet to learn of something that this process had freed.
+	Overstated bool
+
 	table        *Table
 	counter      *counter
 	holder, cost int64
-	// Early says that the store had yet to learn of something that this process had freed.
-	Early bool
-	// Doubtful is for the caller to set if the op failed, as the store may have its units all the same.
-	Doubtful bool
 }
 
+// Record says whether the store's record is as a Take's answer says.
+type Record bool
+
+// What can be said of a record.
+const (
+	Known   Record = true
+	Unknown Record = false
+)
+
 // NewTable returns an empty table, which runs no goroutine until something is held.
-func NewTable(clock clockwork.Clock, adjust func([]store.Op), freed func(line uint64)) *Table {
-	return &Table{clock: clock, adjust: adjust, freed: freed, counters: map[uint64]*counter{}, holder: 1 + rand.Int64N(1<<52), stop: make(chan struct{})}
+func NewTable(clock clockwork.Clock, adjust func([]store.Op), freed func(hash uint64)) *Table {
+	return &Table{
+		clock:    clock,
+		adjust:   adjust,
+		freed:    freed,
+		counters: map[uint64]*counter{},
+		holder:   1 + rand.Int64N(1<<52),
+		stop:     make(chan struct{}),
+	}
 }
 
 // Begin readies an op for a shared store. End has to follow.
-func (t *Table) Begin(op *store.Op) Claim {
+func (t *Table) Begin(op *store.Op) *Claim {
 	hash := keyhash.Of(op.Counter, op.Key)
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	c := t.counters[hash]
 	if c == nil {
-		c = &counter{hash: hash, holder: t.holder, op: store.Op{Counter: op.Counter, Key: slices.Clone(op.Key), Policy: op.Policy}}
+		c = &counter{hash: hash, holder: t.holder}
+		c.op = store.Op{Counter: op.Counter, Key: slices.Clone(op.Key), Policy: op.Policy}
 		t.counters[hash] = c
 	}
 	op.Rule = Shared(op.Rule, c.holder)
-	c.op.Rule, c.asking, c.asked = op.Rule, c.asking+op.Cost, c.asked+op.Cost
-	return Claim{t, c, c.holder, op.Cost, c.overstated(), false}
+	c.op.Rule = op.Rule
+	c.asking += op.Cost
+	c.asked += op.Cost
+	return &Claim{Overstated: c.overstated(), table: t, counter: c, holder: c.holder, cost: op.Cost}
 }
 
-// End notes whether the request holds its units, and whether the store has them.
-func (cl Claim) End(held, stored bool) {
+// End notes whether the request holds its units.
+func (cl *Claim) End(held bool, record Record) {
 	t, c := cl.table, cl.counter
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if c.asking -= cl.cost; held {
+	c.asking -= cl.cost
+	if held {
 		if c.held == 0 {
 			c.renewAt = t.nextRenewal(c)
 		}
 		c.held += cl.cost
 	}
 	switch {
-	case cl.holder != c.holder:
-	case cl.Doubtful:
+	case cl.holder != c.holder: // the record that it went to has been abandoned since
+	case record == Unknown:
 		t.abandon(c)
-	case held && stored:
+	case held:
 		c.stored += cl.cost
 	}
 	if !t.dropIfIdle(c) && !t.renewing && !t.closed() {
@@ -114,13 +142,14 @@ func (cl Claim) End(held, stored bool) {
 	}
 }
 
-// Free gives back what End said that the request holds. It does not wait for the store.
-// Once that knows, freed is called with line.
-func (cl Claim) Free(line uint64) {
+// Free gives back what End said that the request holds. It does not wait for the
+// store. Once that knows, the table's freed is called with waitedFor.
+func (cl *Claim) Free(waitedFor uint64) {
 	t, c := cl.table, cl.counter
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	c.held, c.line = c.held-cl.cost, line
+	c.held -= cl.cost
+	c.waitedFor = waitedFor
 	t.startSending(c)
 }
 
@@ -180,34 +209,42 @@ func (t *Table) closed() bool {
 }
 
 func (t *Table) nextRenewal(c *counter) time.Time {
-	return t.clock.Now().Add(time.Duration(c.op.Rule.Interval) * time.Microsecond / renewalsPerLease)
+	return t.clock.Now().Add(clock.Duration(c.op.Rule.Interval) / renewalsPerLease)
 }
 
-// abandon moves a counter to a new holder.
+// abandon moves a counter to a new holder, whose record is written soon.
 func (t *Table) abandon(c *counter) {
 	if c.abandoned == 0 || c.stored > 0 {
-		c.abandoned, c.owed = c.holder, c.stored > 0
+		c.abandoned = c.holder
+		c.abandonedHasUnits = c.stored > 0
 	}
 	t.holder++
-	c.holder, c.stored = t.holder, 0
-	if soon := t.clock.Now().Add(lookEvery); c.renewAt.After(soon) || c.sending != nil { // else requests could put it off for good
+	c.holder = t.holder
+	c.stored = 0
+	// An earlier time stands, or failing requests could put it off for good.
+	soon := t.clock.Now().Add(lookEvery)
+	if c.renewAt.After(soon) || c.sending != nil {
 		c.renewAt = soon
 	}
 }
 
 func (t *Table) dropIfIdle(c *counter) bool {
-	idle := c.held == 0 && c.stored == 0 && c.asking == 0 && c.abandoned == 0 && c.sending == nil
+	idle := !c.hasRecord() && c.asking == 0 && c.sending == nil
 	if idle && t.counters[c.hash] == c {
 		delete(t.counters, c.hash)
 	}
 	return idle
 }
 
+// hasRecord reports whether the store has something of this process's, or should have.
+func (c *counter) hasRecord() bool { return c.held != 0 || c.stored != 0 || c.abandoned != 0 }
+
 // overstated reports whether the store may have more than is held.
 func (c *counter) overstated() bool { return c.stored > c.held || c.abandoned != 0 }
 
 func (c *counter) change(holder, delta int64) store.Op {
 	op := c.op
-	op.Rule, op.Cost = Shared(op.Rule, holder), delta
+	op.Rule = Shared(op.Rule, holder)
+	op.Cost = delta
 	return op
 }

@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/ratelimit/ratelimit/core/algorithm"
+	"github.com/ratelimit/ratelimit/core/internal/counting/keyhash"
 	"github.com/ratelimit/ratelimit/core/store"
 )
 
@@ -25,7 +26,8 @@ const (
 	// shareOfRest bounds what is held to a hundredth of what is left.
 	shareOfRest = 100
 
-	shards, maxPerShard = 64, 256
+	shards      = 64
+	maxPerShard = 256
 	// returnSize keeps one call from holding the store up.
 	returnSize = 256
 )
@@ -47,7 +49,7 @@ type Table struct {
 
 type shard struct {
 	sync.Mutex
-	keys map[terms]*key
+	advances map[terms]*advance
 }
 
 // terms has the limit and the period, so that no advance is spent under others.
@@ -56,22 +58,24 @@ type terms struct {
 	limit, end int64
 }
 
-type key struct {
+// advance is what is known of one busy key.
+type advance struct {
 	op store.Op
 	// held units of the window stamp may be spent until a time on the engine's clock.
 	held, stamp, until int64
 	// left is what the store had left at its last answer, and skew how far its clock was ahead.
 	left, skew int64
-	// The units asked for in this tick and in the last.
-	demand, before int64
-	asking         bool
+	// demand is the units asked for in this tick, and lastDemand in the one before.
+	demand, lastDemand int64
+	// asking says that a top-up is under way.
+	asking bool
 }
 
-// spent is a request's units out of an advance.
-type spent struct {
-	shard *shard
-	key   *key
-	op    int
+// Spent is a request's units out of an advance.
+type Spent struct {
+	shard   *shard
+	advance *advance
+	op      *store.Op
 }
 
 // NewTable returns an empty table, which runs no goroutine until it is used.
@@ -79,121 +83,105 @@ func NewTable(apply Apply, now func() int64) *Table {
 	return &Table{apply: apply, now: now, stop: make(chan struct{})}
 }
 
-// Take is the store's, all or nothing. hashOf gives the hash of an op that may be
-// prefetched, and else zero.
-func (t *Table) Take(ctx context.Context, ops []store.Op, hashOf func(int) uint64) (answered bool) {
-	var space [4]spent
-	taken, now := space[:0], t.now()
-	var rest []int
-	for i := range ops {
-		if s := t.spend(&ops[i], hashOf(i), now); s.key != nil {
-			s.op, taken = i, append(taken, s)
-		} else {
-			rest = append(rest, i)
-		}
-	}
-	if len(rest) == 0 {
-		return true
-	}
-	exact := make([]store.Op, len(rest))
-	for n, i := range rest {
-		exact[n] = ops[i]
-	}
-	answered = t.apply(ctx, store.Take, exact)
-	for n, i := range rest {
-		if ops[i] = exact[n]; answered {
-			t.learn(&ops[i], hashOf(i))
-		}
-	}
-	if !answered || slices.ContainsFunc(exact, func(op store.Op) bool { return !op.Outcome.Allowed && !op.Shadow }) {
-		for _, s := range taken {
-			s.undo(&ops[s.op])
-		}
-	}
-	return answered
+func (t *Table) locate(op *store.Op) (*shard, terms) {
+	hash := keyhash.Of(op.Counter, op.Key)
+	return &t.shards[hash%shards], terms{hash: hash, limit: op.Rule.Limit, end: op.Rule.Ends[1]}
 }
 
-func termsOf(op *store.Op, hash uint64) terms { return terms{hash, op.Rule.Limit, op.Rule.Ends[1]} }
-
-// spend answers an op from its key's advance, if that covers it.
-func (t *Table) spend(op *store.Op, hash uint64, now int64) spent {
-	if hash == 0 {
-		return spent{}
-	}
-	s := &t.shards[hash%shards]
+// Spend answers an op out of its key's advance, if that covers it.
+func (t *Table) Spend(op *store.Op) (_ Spent, ok bool) {
+	now := t.now()
+	s, id := t.locate(op)
 	s.Lock()
 	defer s.Unlock()
-	k := s.keys[termsOf(op, hash)]
-	if k == nil {
-		return spent{}
+	a := s.advances[id]
+	if a == nil {
+		return Spent{}, false
 	}
-	if k.demand += op.Cost; now >= k.until || k.held < op.Cost {
-		return spent{}
+	a.demand += op.Cost
+	if now >= a.until || a.held < op.Cost {
+		return Spent{}, false
 	}
-	k.held, op.Now, op.Err = k.held-op.Cost, now+k.skew, nil
-	op.Outcome = algorithm.Outcome{Result: algorithm.Result{Allowed: true, Remaining: k.left + k.held, Reset: max(k.stamp-op.Now, 1), Stamp: k.stamp}}
-	t.topUp(s, k, op.Cost, now)
-	return spent{shard: s, key: k}
+	a.held -= op.Cost
+	op.Now = now + a.skew
+	op.Err = nil
+	op.Outcome = algorithm.Outcome{Result: algorithm.Result{
+		Allowed:   true,
+		Remaining: a.left + a.held,
+		Reset:     max(a.stamp-op.Now, 1), // a fixed window's stamp is its end
+		Stamp:     a.stamp,
+	}}
+	t.topUpIfDue(s, a, op.Cost, now)
+	return Spent{shard: s, advance: a, op: op}, true
 }
 
-// undo puts the units back. If their window is over, so is their charge.
-func (s spent) undo(op *store.Op) {
+// PutBack undoes Spend. If the units' window is over, so is their charge.
+func (s Spent) PutBack() {
 	s.shard.Lock()
 	defer s.shard.Unlock()
-	if op.Outcome.Remaining += op.Cost; s.key.stamp == op.Outcome.Stamp {
-		s.key.held += op.Cost
+	s.op.Outcome.Remaining += s.op.Cost
+	if s.advance.stamp == s.op.Outcome.Stamp {
+		s.advance.held += s.op.Cost
 	}
 }
 
-// learn takes in the answer to a request that went the exact way.
-func (t *Table) learn(op *store.Op, hash uint64) {
-	if hash == 0 {
-		return
-	}
-	s, id := &t.shards[hash%shards], termsOf(op, hash)
+// Learn takes in the store's answer to an op that Spend did not cover.
+func (t *Table) Learn(op *store.Op) {
+	s, id := t.locate(op)
 	s.Lock()
 	defer s.Unlock()
-	k := s.keys[id]
-	if k == nil {
-		if len(s.keys) >= maxPerShard || op.Outcome.Remaining < shareOfRest*busyFrom*op.Cost || !t.startSweeping() {
+	a := s.advances[id]
+	if a == nil {
+		roomForAnAdvance := op.Outcome.Remaining >= shareOfRest*busyFrom*op.Cost
+		if len(s.advances) >= maxPerShard || !roomForAnAdvance || !t.startSweeping() {
 			return
 		}
-		if k = (&key{op: store.Op{Counter: op.Counter, Key: slices.Clone(op.Key), Policy: op.Policy, Rule: op.Rule}, demand: op.Cost}); s.keys == nil {
-			s.keys = map[terms]*key{}
+		a = &advance{demand: op.Cost}
+		a.op = store.Op{Counter: op.Counter, Key: slices.Clone(op.Key), Policy: op.Policy, Rule: op.Rule}
+		if s.advances == nil {
+			s.advances = map[terms]*advance{}
 		}
-		s.keys[id] = k
+		s.advances[id] = a
 	}
-	k.left = op.Outcome.Remaining
-	t.topUp(s, k, op.Cost, t.now())
+	a.left = op.Outcome.Remaining
+	t.topUpIfDue(s, a, op.Cost, t.now())
 }
 
-// topUp asks for an advance in the background, if the key is due one.
-func (t *Table) topUp(s *shard, k *key, cost, now int64) {
-	size := min(2*max(k.demand, k.before), k.left/shareOfRest)
-	if k.asking || size < busyFrom*max(cost, 1) || 2*k.held > size || k.held > 0 && now >= k.until {
+func (t *Table) topUpIfDue(s *shard, a *advance, cost, now int64) {
+	size := min(2*max(a.demand, a.lastDemand), a.left/shareOfRest)
+	busy := size >= busyFrom*max(cost, 1)
+	halfSpent := 2*a.held <= size
+	dueBack := a.held > 0 && now >= a.until
+	if a.asking || !busy || !halfSpent || dueBack {
 		return
 	}
-	op := k.op
-	op.Cost = size - k.held
-	k.asking = t.start(func() { t.advance(s, k, op) })
+	op := a.op
+	op.Cost = size - a.held
+	a.asking = t.start(func() { t.topUp(s, a, op) })
 }
 
-func (t *Table) advance(s *shard, k *key, op store.Op) {
-	sent, ops := t.now(), []store.Op{op, ledgerOf(&op)}
+// topUp charges the store in advance. It runs in the background.
+func (t *Table) topUp(s *shard, a *advance, op store.Op) {
+	sent := t.now()
+	ops := []store.Op{op, ledgerOf(&op)}
 	answered := t.apply(context.Background(), store.Take, ops)
 	out := ops[0].Outcome
+
 	s.Lock()
 	defer s.Unlock()
-	if k.asking = false; !answered || !out.Allowed {
-		k.left = 0
+	a.asking = false
+	if !answered || !out.Allowed {
+		a.left = 0
 		return
 	}
-	if k.stamp != out.Stamp {
-		k.held = 0
+	if a.stamp != out.Stamp {
+		a.held = 0 // its window is over
 	}
-	// Counting from the sending keeps every unit inside its window.
-	k.held, k.stamp, k.until = k.held+op.Cost, out.Stamp, sent+min(holdFor, out.Reset)
-	k.left, k.skew = out.Remaining, ops[0].Now-t.now()
+	a.held += op.Cost
+	a.stamp = out.Stamp
+	a.until = sent + min(holdFor, out.Reset) // counting from the sending keeps every unit inside its window
+	a.left = out.Remaining
+	a.skew = ops[0].Now - t.now()
 }
 
 // start runs work in the background, unless the table is closed.

@@ -8,16 +8,16 @@ import (
 	"time"
 
 	"github.com/ratelimit/ratelimit/core/algorithm"
-	keys "github.com/ratelimit/ratelimit/core/internal/counting/key"
+	"github.com/ratelimit/ratelimit/core/internal/counting/key"
 	"github.com/ratelimit/ratelimit/core/store"
 )
 
 // The ledger of a counter has its advances of this second and the last, as a sliding
 // window does. Some server may still hold those, so a reset has to leave them charged.
 var (
-	ledgerRule = &algorithm.Rule{Algorithm: algorithm.SlidingWindow, Limit: 1e15, Capacity: 1e15, Interval: 1e6}
+	ledgerRule = &algorithm.Rule{Algorithm: algorithm.SlidingWindow, Limit: 1, Capacity: 1, Interval: 1e6, Soft: true}
 	// ledgerSalt is part of the stored format.
-	ledgerSalt = keys.Fingerprint("advances")
+	ledgerSalt = key.Fingerprint("advances")
 )
 
 func ledgerOf(op *store.Op) store.Op {
@@ -31,7 +31,9 @@ func (t *Table) AfterReset(ctx context.Context, op store.Op) error {
 	if !t.apply(ctx, store.Peek, ops) {
 		return ops[0].Err
 	}
-	if op.Cost = min(ops[0].Outcome.State.Count+ops[0].Outcome.State.Extra, op.Rule.Limit); op.Cost > 0 {
+	ledger := ops[0].Outcome.State
+	op.Cost = min(ledger.Count+ledger.Extra, op.Rule.Limit)
+	if op.Cost > 0 {
 		ops[0] = op
 		t.apply(ctx, store.Adjust, ops)
 	}
@@ -57,36 +59,53 @@ func (t *Table) startSweeping() bool {
 	})
 }
 
-// sweep ends a tick: it returns the rest of each advance that is over by then, and forgets idle keys.
+// sweep ends a tick, and returns the rest of each advance that is over by then.
+// A failed return only counts too much, so the error is ignored.
 func (t *Table) sweep(now int64) {
 	var returns []store.Op
 	for i := range t.shards {
-		s := &t.shards[i]
-		s.Lock()
-		for id, k := range s.keys {
-			if k.before, k.demand = k.demand, 0; k.held > 0 && now >= k.until {
-				op := k.op
-				op.Cost, op.Stamp = -k.held, k.stamp
-				returns, k.held = append(returns, op), 0
-			}
-			if k.before == 0 && k.held == 0 && !k.asking {
-				delete(s.keys, id)
-			}
-		}
-		s.Unlock()
+		returns = append(returns, t.shards[i].endTick(now)...)
 	}
-	// The ops of a call have to name different counters, and two plans may share one.
 	for len(returns) > 0 {
-		var ops []store.Op
-		returns = slices.DeleteFunc(returns, func(op store.Op) bool {
-			fits := len(ops) < returnSize && !slices.ContainsFunc(ops, func(o store.Op) bool { return o.Counter == op.Counter && bytes.Equal(o.Key, op.Key) })
-			if fits {
-				ops = append(ops, op)
-			}
-			return fits
-		})
-		t.apply(context.Background(), store.Adjust, ops) // a return that is lost admits nothing
+		var call []store.Op
+		call, returns = nextCall(returns)
+		t.apply(context.Background(), store.Adjust, call)
 	}
+}
+
+// endTick forgets idle keys, and returns the ops that give back expired advances.
+func (s *shard) endTick(now int64) (returns []store.Op) {
+	s.Lock()
+	defer s.Unlock()
+	for id, a := range s.advances {
+		a.lastDemand = a.demand
+		a.demand = 0
+		if a.held > 0 && now >= a.until {
+			op := a.op
+			op.Cost = -a.held
+			op.Stamp = a.stamp
+			returns = append(returns, op)
+			a.held = 0
+		}
+		if a.lastDemand == 0 && a.held == 0 && !a.asking {
+			delete(s.advances, id)
+		}
+	}
+	return returns
+}
+
+// nextCall picks ops that name different counters, as those of a call have to. Two
+// plans may share one.
+func nextCall(ops []store.Op) (call, rest []store.Op) {
+	for _, op := range ops {
+		sameCounter := func(other store.Op) bool { return other.Counter == op.Counter && bytes.Equal(other.Key, op.Key) }
+		if len(call) < returnSize && !slices.ContainsFunc(call, sameCounter) {
+			call = append(call, op)
+		} else {
+			rest = append(rest, op)
+		}
+	}
+	return call, rest
 }
 
 // Close returns all that is held.

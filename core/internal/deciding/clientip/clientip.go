@@ -7,7 +7,10 @@ import (
 	"net"
 	"net/http"
 	"net/netip"
+	"slices"
 	"strings"
+
+	"github.com/ratelimit/ratelimit/core/api"
 )
 
 // Resolver reads client addresses. The zero value trusts no proxy.
@@ -25,6 +28,8 @@ type Client struct {
 	Addr netip.Addr
 	// Source says how Addr was found.
 	Source Source
+	// LacksPort says that the peer is not written as a socket gives it, so something has replaced it.
+	LacksPort bool
 }
 
 // Source is the origin of a client's address.
@@ -41,28 +46,31 @@ const (
 // maxHops bounds the work on a header, together with maxHop.
 const maxHops = 64
 
-// Resolve returns the request's client.
-func (res *Resolver) Resolve(r *http.Request) Client {
-	client := Client{Addr: parseAddr(r.RemoteAddr)}
-	if !res.Proxies.Contains(client.Addr) && (!res.TrustUnix || !OnUnixSocket(r)) {
+// Resolve returns the request's client. Each proxy appends its own peer to the header,
+// so we read it from the end, and believe it up to the first address that we do not trust.
+func (res *Resolver) Resolve(m api.Message) Client {
+	peer := m.Peer()
+	client := Client{Addr: parseAddr(peer)}
+	client.LacksPort = lacksPort(peer, client.Addr)
+	trusted := res.Proxies.Contains(client.Addr) || res.TrustUnix && OnUnixSocket(m)
+	if !trusted {
 		return client
 	}
 	client.Source = Proxy
-	lines, hops := r.Header[res.Header], 0
-	for i := len(lines) - 1; i >= 0; i-- {
-		for rest := lines[i]; rest != ""; hops++ {
+	hops := 0
+	for _, line := range slices.Backward(m.Header(res.Header)) {
+		for ; line != ""; hops++ {
 			var hop string
-			if rest, hop = lastHop(rest, res.Header == "Forwarded"); hop == "" && hops < maxHops {
+			line, hop = lastHop(line, res.Header == "Forwarded")
+			if hop == "" && hops < maxHops {
 				continue
 			}
-			if res.Header == "Cloudfront-Viewer-Address" && hop != "" && hop[0] != '[' { // it always has a port, and no brackets
-				hop = hop[:max(strings.LastIndexByte(hop, ':'), 0)]
-			}
-			addr := parseAddr(hop)
+			addr := res.parseHop(hop)
 			if !addr.IsValid() || hops >= maxHops {
 				return Client{Addr: client.Addr, Source: Fallback}
 			}
-			if client = (Client{Addr: addr, Source: Forwarded}); !res.Proxies.Contains(addr) {
+			client = Client{Addr: addr, Source: Forwarded}
+			if !res.Proxies.Contains(addr) {
 				return client
 			}
 		}
@@ -70,16 +78,27 @@ func (res *Resolver) Resolve(r *http.Request) Client {
 	return client
 }
 
-// LacksPort reports whether a peer's text is not what a socket gives.
-func LacksPort(text string, addr netip.Addr) bool {
-	return addr.IsValid() && text[0] != '[' && (addr.Is6() || strings.LastIndexByte(text, ':') <= strings.LastIndexByte(text, '.'))
+func (res *Resolver) parseHop(hop string) netip.Addr {
+	// CloudFront always adds a port, and puts no brackets around IPv6.
+	if res.Header == "Cloudfront-Viewer-Address" && !strings.HasPrefix(hop, "[") {
+		hop = hop[:max(strings.LastIndexByte(hop, ':'), 0)]
+	}
+	return parseAddr(hop)
+}
+
+// lacksPort reports whether a peer's text is not what a socket gives.
+func lacksPort(text string, addr netip.Addr) bool {
+	if !addr.IsValid() || text[0] == '[' {
+		return false
+	}
+	return addr.Is6() || strings.LastIndexByte(text, ':') <= strings.LastIndexByte(text, '.')
 }
 
 // ForwardedHeader returns the name of a header by which the request claims to
 // come from someone else, or "".
-func (res *Resolver) ForwardedHeader(r *http.Request) string {
+func (res *Resolver) ForwardedHeader(m api.Message) string {
 	for _, name := range [...]string{res.Header, "X-Forwarded-For", "Forwarded", "X-Real-Ip", "Cf-Connecting-Ip", "True-Client-Ip", "Fly-Client-Ip"} {
-		if len(r.Header[name]) > 0 {
+		if len(m.Header(name)) > 0 {
 			return name
 		}
 	}
@@ -87,9 +106,9 @@ func (res *Resolver) ForwardedHeader(r *http.Request) string {
 }
 
 // OnUnixSocket reports whether the request came over a Unix socket.
-func OnUnixSocket(r *http.Request) bool {
-	_, unix := r.Context().Value(http.LocalAddrContextKey).(*net.UnixAddr)
-	return unix || r.RemoteAddr == "@"
+func OnUnixSocket(m api.Message) bool {
+	_, unix := m.Context().Value(http.LocalAddrContextKey).(*net.UnixAddr)
+	return unix || m.Peer() == "@"
 }
 
 // Fold returns the one spelling of an address: no zone, and IPv4 unmapped.
@@ -108,20 +127,27 @@ func parseAddr(text string) netip.Addr {
 // ("Echo middleware" in examples/bench). FuzzAddress keeps the two in step.
 func parseIPv4(text string) (_ netip.Addr, ok bool) {
 	var addr, field uint32
-	i, digits, dots := 0, 0, 0
+	var digits, dots, i int
 	for ; i < len(text) && text[i] != ':'; i++ {
-		switch c := text[i]; {
-		case c-'0' <= 9 && (field > 0 || digits == 0) && field < 100:
-			field, digits = field*10+uint32(c-'0'), digits+1
+		c := text[i]
+		leadingZero := digits > 0 && field == 0
+		switch {
+		case '0' <= c && c <= '9' && !leadingZero && field < 100:
+			field = field*10 + uint32(c-'0')
+			digits++
 		case c == '.' && digits > 0 && field <= 255:
-			addr, field, digits, dots = addr<<8|field, 0, 0, dots+1
+			addr = addr<<8 | field
+			field, digits = 0, 0
+			dots++
 		default:
 			return netip.Addr{}, false
 		}
 	}
+	complete := dots == 3 && digits > 0 && field <= 255
+	onlyAPortFollows := i == len(text) || strings.IndexByte(text[i+1:], ':') < 0
 	var bytes [4]byte
 	binary.BigEndian.PutUint32(bytes[:], addr<<8|field)
-	return netip.AddrFrom4(bytes), dots == 3 && digits > 0 && field <= 255 && (i == len(text) || strings.IndexByte(text[i+1:], ':') < 0)
+	return netip.AddrFrom4(bytes), complete && onlyAPortFollows
 }
 
 func parseAny(text string) netip.Addr {

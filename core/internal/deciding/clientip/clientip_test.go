@@ -12,11 +12,13 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+
+	"github.com/ratelimit/ratelimit/core/internal/deciding/httpmessage"
 )
 
 func resolve(header, peer string, lines ...string) Client {
 	res := Resolver{Proxies: NewRanges([]netip.Prefix{netip.MustParsePrefix("10.0.0.0/8"), netip.MustParsePrefix("fe80::/10")}), TrustUnix: true, Header: header}
-	return res.Resolve(&http.Request{RemoteAddr: peer, Header: http.Header{header: lines}})
+	return res.Resolve(httpmessage.Of(&http.Request{RemoteAddr: peer, Header: http.Header{header: lines}}))
 }
 
 func TestResolve(t *testing.T) {
@@ -64,12 +66,12 @@ func TestResolve(t *testing.T) {
 
 func TestUnixPeerIsNotTrustedByDefault(t *testing.T) {
 	res := Resolver{Header: "X-Forwarded-For"}
-	assert.Equal(t, Client{}, res.Resolve(&http.Request{RemoteAddr: "@", Header: http.Header{res.Header: {"198.51.100.1"}}}))
+	assert.Equal(t, Client{}, res.Resolve(httpmessage.Of(&http.Request{RemoteAddr: "@", Header: http.Header{res.Header: {"198.51.100.1"}}})))
 }
 
 func TestUnixPeerWithAName(t *testing.T) {
 	ctx := context.WithValue(t.Context(), http.LocalAddrContextKey, &net.UnixAddr{})
-	assert.True(t, OnUnixSocket((&http.Request{RemoteAddr: "/run/proxy.sock"}).WithContext(ctx)))
+	assert.True(t, OnUnixSocket(httpmessage.Of(&http.Request{RemoteAddr: "/run/proxy.sock"}).WithContext(ctx)))
 }
 
 func TestParseRange(t *testing.T) {

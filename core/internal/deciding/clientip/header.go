@@ -20,7 +20,8 @@ func lastHop(line string, rfc7239 bool) (rest, hop string) {
 		var pair string
 		pairs, pair = cutLast(pairs, ';', true)
 		if name, value, _ := strings.Cut(pair, "="); strings.EqualFold(name, "for") {
-			if value = strings.Trim(value, `"`); value != "" {
+			value = strings.Trim(value, `"`)
+			if value != "" {
 				return rest, value
 			}
 		}

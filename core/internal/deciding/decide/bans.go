@@ -1,51 +1,74 @@
 package decide
 
 import (
+	"github.com/ratelimit/ratelimit/core/internal/counting"
 	"github.com/ratelimit/ratelimit/core/internal/counting/ban"
 	"github.com/ratelimit/ratelimit/core/internal/deciding/rules"
 	"github.com/ratelimit/ratelimit/core/store"
 )
 
-// banOf returns the op that has the bans of a policy's op. All plans share it.
-func banOf(op *store.Op, t *rules.Tier) store.Op {
-	bans := &t.Policy.Bans
-	return store.Op{Counter: op.Counter ^ t.Counter ^ bans.ID, Key: op.Key, Policy: bans, Rule: ban.Rule, Cost: 1, Shadow: op.Shadow, Refundable: op.Refundable}
+// A policy's bans are a counter beside its own, and both are asked in one call. During
+// a ban that counter rejects, so nothing is charged. Starting a ban takes a second
+// call, as only the first one's answers show whether the client has done wrong.
+
+// banOf returns the op that has the bans of a policy's op.
+func banOf(op *counting.Op, tier *rules.Tier) *counting.Op {
+	bans := &tier.Policy.Bans
+	return &counting.Op{OnFailure: op.OnFailure, Op: store.Op{
+		Counter:    op.Counter ^ tier.Counter ^ bans.ID, // the same on every plan
+		Key:        op.Key,
+		Policy:     bans,
+		Rule:       ban.Rule,
+		Cost:       1,
+		Shadow:     op.Shadow,
+		Refundable: op.Refundable,
+	}}
 }
 
-func (c *call) addBan(of int) {
-	t := c.checks[of].Tier
-	c.ops, c.checks, c.owners = append(c.ops, banOf(&c.ops[of], t)), append(c.checks, Check{Tier: t}), append(c.owners, of)
+// readBan rejects a check whose key is banned, until both the ban and the window are over.
+func (ch *Check) readBan(op *counting.Op) {
+	if !op.Answered() || op.Outcome.Wait == 0 || ch.NeverFits() {
+		return
+	}
+	if ch.verdict != rejected || ch.Pending {
+		ch.Wait = 0
+	}
+	ch.Wait = max(ch.Wait, op.Outcome.Wait)
+	ch.verdict = rejected
+	ch.Source = sourceOf(op)
+	ch.Banned = true
+	ch.Pending = false
 }
 
-// applyBans rejects the checks whose keys are banned.
-func (c *call) applyBans() {
-	for i := c.policies; i < c.firstMarker; i++ {
-		c.checks[c.owner(i)].banFor(&c.checks[i])
+// startBans bans the key of each limit that the request has breached.
+func (s *stage) startBans() {
+	if s.req.Peek || s.req.Patience == UntilDeadline { // a caller that offers to wait has done no wrong
+		return
+	}
+	for i := range s.limits {
+		if l := &s.limits[i]; l.ban != nil && l.breached() {
+			s.startBan(l)
+		}
 	}
 }
 
-func (ch *Check) banFor(answer *Check) {
-	if answer.Answered() && answer.Wait > 0 && !ch.NeverFits() {
-		if ch.state != rejected || ch.Pending {
-			ch.Wait = 0
-		}
-		ch.state, ch.Source, ch.Banned, ch.Pending, ch.Wait = rejected, answer.Source, true, false, max(ch.Wait, answer.Wait)
-	}
+// breached reports whether the limit's own counter has rejected the request for good,
+// after admitting one since the key's last ban.
+func (l *limit) breached() bool {
+	byItsCounter := l.verdict == rejected && !l.Banned && l.Source != FromEngine
+	return byItsCounter && !l.Pending && l.ban.Answered() && ban.Armed(&l.ban.Outcome, l.ban.Now)
 }
 
-// punish starts a ban for each policy that has rejected the request on its merits.
-func (c *call) punish() {
-	for i := c.policies; i < c.firstMarker; i++ {
-		ch, answer := &c.checks[c.owner(i)], &c.checks[i]
-		if ch.state != rejected || ch.Banned || ch.Pending || ch.Source == FromQueue || !answer.Answered() {
-			continue
-		}
-		lengths, rule, op := ch.Tier.Policy.Spec.Ban, *ban.Rule, &c.ops[i]
-		op.Rule, op.Stamp, rule.Interval = &rule, answer.stamp, max(ch.Wait, 1)
-		op.Cost = lengths[min(int(op.Stamp), len(lengths)-1)].Microseconds()
-		if c.ask(answer.Source, store.Adjust, []int{i}) {
-			ch.banFor(answer)
-			ch.Breach = answer.Wait == op.Cost
-		}
+func (s *stage) startBan(l *limit) {
+	lengths := l.Tier.Policy.Spec.Ban
+	earlierBans := int(l.ban.Outcome.Stamp)
+	length := lengths[min(earlierBans, len(lengths)-1)].Microseconds()
+
+	start := l.ban.Charge().Change(length)
+	start.Rule = ban.StartRule(l.Wait)
+	if s.Counters.Adjust(s.req.Context, []*counting.Op{start}) != nil {
+		return // the request is rejected all the same, and the next one tries again
 	}
+	l.readBan(start)
+	l.StartedBan = start.Outcome.Wait == length
 }

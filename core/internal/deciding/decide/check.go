@@ -3,33 +3,44 @@ package decide
 import (
 	"strconv"
 
+	"github.com/ratelimit/ratelimit/core/api"
+	"github.com/ratelimit/ratelimit/core/internal/counting"
 	"github.com/ratelimit/ratelimit/core/internal/deciding/rules"
-	"github.com/ratelimit/ratelimit/core/store"
+	"github.com/ratelimit/ratelimit/core/internal/support/clock"
 )
 
-// Outcome is how a request, or one policy's check of it, ended.
-type Outcome uint8
+// Check is one policy's answer to one request. Times are microseconds.
+type Check struct {
+	Tier *rules.Tier
+	// Cost is the units asked for.
+	Cost int64
+	// Free is the units left, below zero in debt.
+	Free int64
+	// Reset is the time until Remaining grows, and Wait until the same cost fits again.
+	Reset, Wait int64
+	// Now is the time of the answer, on the clock of its Source.
+	Now int64
+	// Hash tells the client's counter from all others, within this process.
+	Hash    uint64
+	counter uint64
 
-// The outcomes, which package core describes.
-const (
-	Allowed Outcome = iota
-	FailedOpen
-	Rejected
-	Unavailable
-	ShadowRejected
-)
-
-// String returns a name fit for a log or a metric, such as "failed_open".
-func (o Outcome) String() string {
-	return [...]string{"allowed", "failed_open", "rejected", "unavailable", "shadow_rejected"}[o]
+	Source  Source
+	verdict verdict
+	// Pending says that the request would fit if what others hold came back.
+	Pending bool
+	// Banned says that the key is banned, and StartedBan that this request made it so.
+	Banned, StartedBan bool
+	// NameSuffix is, from 2 up, the number that tells the policy from others of its
+	// name in one response.
+	NameSuffix uint16
 }
 
-type state uint8
+type verdict uint8
 
 const (
-	admitted state = iota
+	admitted verdict = iota
 	rejected
-	neverFits
+	neverFits // the cost is above the whole quota
 	failedOpen
 	unavailable
 	withdrawn // refunded, so that it stands in nobody's way
@@ -42,49 +53,65 @@ type Source uint8
 const (
 	FromNobody Source = iota
 	FromStore
-	FromLocal
-	FromNet
-	FromQueue
-	FromLimiter
-	FromOldLimiter // one that wants the X-RateLimit headers in every mode
+	FromLocal  // this process's count in an outage
+	FromEngine // the queue, a safety net or an own limiter
 	fromOtherEngine
 )
 
-// Check is one policy's answer. Times are in microseconds, as in algorithm.Result.
-type Check struct {
-	Tier *rules.Tier
-	// Free is the units left, below zero in debt.
-	Free, Reset, Wait, Now int64
-	// Cost is the units asked for. With stamp and hash it is enough for a refund in memory.
-	Cost, stamp int64
-	// Hash tells one client's counter from all others, within this process. It is
-	// zero for an own limiter.
-	counter, Hash uint64
-	Source        Source
-	state         state
-	// Pending says that the request would fit if what others hold came back.
-	Pending bool
-	// Banned says that the key is banned, and Breach that this request made it so.
-	Banned, Breach bool
-	// Twin is, from 2 up, the number that tells the policy from others of its
-	// name in one response.
-	Twin uint16
+func sourceOf(op *counting.Op) Source {
+	if op.Status == counting.Local {
+		return FromLocal
+	}
+	return FromStore
 }
 
-func (ch *Check) answer(op *store.Op, source Source) {
-	res := &op.Outcome
-	ch.Free, ch.Reset, ch.Now, ch.Source, ch.stamp = res.Remaining-res.Debt, res.Reset, op.Now, source, res.Stamp
-	if ch.Tier.Soft {
-		ch.Free -= op.Rule.Capacity - ch.Tier.Rule.Capacity
-	}
-	if ch.state == neverFits {
+// readOp takes in what became of the op of the policy's counter.
+func (ch *Check) readOp(op *counting.Op) {
+	if op.Answered() {
+		ch.read(op.Answer(), sourceOf(op))
 		return
 	}
-	if ch.Wait, ch.state = res.Wait, admitted; !res.Allowed {
-		ch.state = rejected
+	ch.Source = FromNobody
+	switch {
+	case ch.verdict == neverFits: // that takes no store to tell
+	case op.Status == counting.Unavailable:
+		ch.verdict = unavailable
+	default:
+		ch.verdict = failedOpen
 	}
-	ch.Pending, ch.Banned = !res.Allowed && ch.Tier.Policy.Concurrent, false
 }
+
+func (ch *Check) read(answer counting.Answer, source Source) {
+	ch.Free = answer.Free
+	ch.Reset = answer.Reset
+	ch.Now = answer.Now
+	ch.Source = source
+	if ch.verdict == neverFits {
+		return
+	}
+	ch.verdict = admitted
+	if !answer.Allowed {
+		ch.verdict = rejected
+	}
+	ch.Wait = answer.Wait
+	ch.Pending = !answer.Allowed && ch.Tier.Policy.Concurrent
+	ch.Banned = false
+}
+
+// Answered reports whether the check has numbers.
+func (ch *Check) Answered() bool { return ch.Source != FromNobody && ch.verdict != withdrawn }
+
+// Refuses reports whether the request does not fit, even if only in a shadow.
+func (ch *Check) Refuses() bool { return ch.verdict == rejected || ch.verdict == neverFits }
+
+// Violated reports whether the check rejects the request.
+func (ch *Check) Violated() bool { return ch.Refuses() && !ch.Tier.Policy.Shadow }
+
+// NeverFits reports whether the cost is above the whole quota.
+func (ch *Check) NeverFits() bool { return ch.verdict == neverFits }
+
+// Overage reports whether the use is above a soft limit.
+func (ch *Check) Overage() bool { return ch.Free < 0 && ch.Tier.Rule.Soft && ch.verdict == admitted }
 
 // Remaining returns the whole units left.
 func (ch *Check) Remaining() int64 {
@@ -97,41 +124,53 @@ func (ch *Check) Remaining() int64 {
 // Used returns all the units used, debt included.
 func (ch *Check) Used() int64 { return max(ch.Tier.Rule.Capacity-ch.Free, 0) }
 
-// Overage reports whether the use is above a soft limit.
-func (ch *Check) Overage() bool { return ch.Free < 0 && ch.Tier.Soft && ch.state == admitted }
-
-// Answered reports whether the check has numbers.
-func (ch *Check) Answered() bool { return ch.state <= neverFits && ch.Source != FromNobody }
-
-// Refuses reports whether the request does not fit, even if only in a shadow.
-func (ch *Check) Refuses() bool { return ch.state == rejected || ch.state == neverFits }
-
-// Violated reports whether the check rejects the request.
-func (ch *Check) Violated() bool { return ch.Refuses() && !ch.Tier.Policy.Shadow }
-
-// NeverFits reports whether the cost is above the whole quota.
-func (ch *Check) NeverFits() bool { return ch.state == neverFits }
-
 // Name returns the policy's name in responses.
 func (ch *Check) Name() string {
-	if ch.Twin == 0 {
+	if ch.NameSuffix == 0 {
 		return ch.Tier.Policy.Label
 	}
-	return ch.Tier.Policy.Label + " (" + strconv.Itoa(int(ch.Twin)) + ")"
+	return ch.Tier.Policy.Label + " (" + strconv.Itoa(int(ch.NameSuffix)) + ")"
 }
 
 // Outcome returns how the check ended.
-func (ch *Check) Outcome() Outcome {
+func (ch *Check) Outcome() api.Outcome {
 	switch {
 	case ch.Violated():
-		return Rejected
+		return api.Rejected
 	case ch.Refuses():
-		return ShadowRejected
-	case ch.state == failedOpen:
-		return FailedOpen
-	case ch.state == unavailable:
-		return Unavailable
+		return api.ShadowRejected
+	case ch.verdict == failedOpen:
+		return api.FailedOpen
+	case ch.verdict == unavailable:
+		return api.Unavailable
 	default:
-		return Allowed
+		return api.Allowed
 	}
+}
+
+// Quota returns the check as an application sees it.
+func (ch *Check) Quota() api.Quota {
+	p := ch.Tier.Policy
+	q := api.Quota{
+		Policy:     p.Name,
+		Name:       ch.Name(),
+		Outcome:    ch.Outcome(),
+		Limit:      ch.Tier.Rule.Limit,
+		Concurrent: p.Concurrent,
+		Remaining:  ch.Remaining(),
+		Reset:      clock.Duration(ch.Reset),
+		Soft:       ch.Tier.Rule.Soft,
+		Banned:     ch.Banned,
+		Hidden:     p.Hidden,
+	}
+	if !p.Concurrent {
+		q.Interval = clock.Duration(ch.Tier.Rule.Interval)
+	}
+	if ch.Answered() {
+		q.Used = ch.Used()
+	}
+	if ch.Refuses() {
+		q.Wait = clock.Duration(ch.Wait)
+	}
+	return q
 }

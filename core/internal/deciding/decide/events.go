@@ -1,81 +1,94 @@
 package decide
 
 import (
-	"context"
 	"log/slog"
-	"net/netip"
+	"slices"
 
+	"github.com/ratelimit/ratelimit/core/api"
+	"github.com/ratelimit/ratelimit/core/internal/counting"
 	"github.com/ratelimit/ratelimit/core/internal/deciding/rules"
 	"github.com/ratelimit/ratelimit/core/internal/support/logbook"
-	"github.com/ratelimit/ratelimit/core/store"
 )
 
-// Observer is told of each policy's part in a request. Each function may be nil.
-type Observer struct {
-	Decision, Settlement, Threshold func(Event)
+// Observed reports whether anybody is told of decisions, and so of their routes.
+func (d *Decider) Observed() bool {
+	return d.Observer.Decision != nil || d.observesChanges() || d.Journal.Load() != nil
 }
 
-// Event is one policy's answer to one request, or to a change of its charge.
-type Event struct {
-	Check
-	Origin
-	// Charged says that the whole stage admitted the request, or that a store took the change.
-	Charged bool
-	Percent int
+func (d *Decider) observesChanges() bool {
+	return d.Observer.Settlement != nil || d.Observer.Threshold != nil
 }
 
-// Origin is the request that an event is about.
-type Origin struct {
-	Context  context.Context
-	Route    string
-	Addr     netip.Addr
-	Identity rules.Identity
-}
-
-func (c *Client) origin() Origin { return Origin{c.Context, c.Endpoint.Label, c.Addr, c.Identity} }
-
-// report tells the log and the observer of the latest stage.
-func report(e *Engine, c *Client, d *Decision) {
-	for i := d.Stage(); i < d.Len(); i++ {
-		ch := d.At(i)
+// report tells the log, the observer and the journal of the latest stage.
+func (d *Decider) report(req *Request, result *Result) {
+	for i := result.StageStart(); i < result.Len(); i++ {
+		ch := result.At(i)
 		p := ch.Tier.Policy
 		if p.Shadow && ch.Refuses() {
-			e.log.Seldom(slog.LevelInfo, p.Name, "a shadow policy would have rejected a request", slog.String("route", c.Endpoint.Label))
+			d.Log.Seldom(slog.LevelInfo, p.Name, "a shadow policy would have rejected a request", slog.String("route", req.Route))
 		}
-		if e.observer.Decision != nil {
-			tell(e, c, ch, d.Allows())
+		if d.Observer.Decision != nil || len(p.Spec.NotifyAt) > 0 {
+			d.tellCheck(req, ch, result.Allows() && ch.verdict == admitted)
 		}
-		if len(p.Spec.NotifyAt) > 0 && d.Allows() && ch.state == admitted {
-			tellThresholds(e, Event{Check: *ch, Origin: c.origin(), Charged: true})
-		}
+	}
+	if j := d.Journal.Load(); j != nil {
+		noteInJournal(j, req, result)
 	}
 }
 
-func tell(e *Engine, c *Client, ch *Check, passed bool) {
-	logbook.Notify(e.log, e.observer.Decision, Event{Check: *ch, Origin: c.origin(), Charged: passed && ch.state == admitted})
-}
-
-// tellThresholds goes by the store's answer, which only one charge can get.
-// What is counted locally in an outage would cross a share on every server.
-func tellThresholds(e *Engine, event Event) {
-	if e.observer.Threshold == nil || event.Source != FromStore {
-		return
-	}
-	for _, event.Percent = range event.Tier.Crossed(event.Used()-event.Cost, event.Used()) {
-		logbook.Notify(e.log, e.observer.Threshold, event)
+func (d *Decider) tellCheck(req *Request, ch *Check, charged bool) {
+	event := req.event()
+	describe(&event, ch, charged)
+	logbook.Notify(d.Log, d.Observer.Decision, event)
+	if charged {
+		d.tellThresholds(&event, ch)
 	}
 }
 
-// tellChange tells of a charge whose total has changed by delta.
-func (r *Receipt) tellChange(ch *charge, op *store.Op, delta int64) {
-	event := Event{Check: Check{Tier: ch.tier, Cost: delta}, Origin: *r.origin, Charged: op.Err == nil}
-	if event.Charged {
-		op.Outcome.Allowed = true
-		event.answer(op, ch.source)
+// tellChange tells of a charge that was settled, refunded or cancelled. asked is the
+// difference that the caller asked for, of which op has what the counter could take.
+func (d *Decider) tellChange(event api.Event, tier *rules.Tier, op *counting.Op, asked int64) {
+	ch := Check{Tier: tier, Cost: asked}
+	if op.Answered() {
+		ch.read(op.Answer(), sourceOf(op))
 	}
-	if r.engine.observer.Settlement != nil && delta != 0 {
-		logbook.Notify(r.engine.log, r.engine.observer.Settlement, event)
+	describe(&event, &ch, op.Answered())
+	if asked != 0 {
+		logbook.Notify(d.Log, d.Observer.Settlement, event)
 	}
 	event.Cost = op.Cost
-	tellThresholds(r.engine, event)
+	d.tellThresholds(&event, &ch)
+}
+
+// event returns an event that says only whose request it is about.
+func (req *Request) event() api.Event {
+	return api.Event{Context: req.Context, Route: req.Route, IP: req.Addr, Client: req.Identity, Identity: req.Identity.ID}
+}
+
+func describe(event *api.Event, ch *Check, charged bool) {
+	event.Quota = ch.Quota()
+	event.Cost = ch.Cost
+	event.Charged = charged
+	event.Local = ch.Source == FromLocal
+}
+
+// tellThresholds tells of each share in notifyAt that the event's cost has reached. It
+// goes by the store's answer, which only one charge can get. What is counted locally
+// in an outage would reach a share on every server.
+func (d *Decider) tellThresholds(event *api.Event, ch *Check) {
+	if d.Observer.Threshold == nil || ch.Source != FromStore {
+		return
+	}
+	var reached []int
+	for _, percent := range ch.Tier.Policy.Spec.NotifyAt {
+		units := (ch.Tier.Rule.Capacity*int64(percent) + 99) / 100
+		if ch.Used()-event.Cost < units && units <= ch.Used() {
+			reached = append(reached, percent)
+		}
+	}
+	slices.Sort(reached)
+	for _, percent := range slices.Compact(reached) {
+		event.Percent = percent
+		logbook.Notify(d.Log, d.Observer.Threshold, *event)
+	}
 }

@@ -4,47 +4,63 @@ import (
 	"net/netip"
 	"time"
 
+	"github.com/ratelimit/ratelimit/core/api"
 	"github.com/ratelimit/ratelimit/core/internal/counting/key"
 	"github.com/ratelimit/ratelimit/core/internal/operating/journal"
 )
 
-// NoteAdmitted counts a request in the journal, if the checks from a number on are its first.
-func NoteAdmitted(j *journal.Journal, c *Client, d *Decision, from int) {
-	if from == 0 && d.Len() > 0 {
-		j.Admitted(d.At(0).Now, d.At(0).Hash, c.Mode != InMiddleware)
+// noteInJournal tells the admin page of a stage. A request counts as admitted from its
+// first check on, unless a later stage rejects it.
+func noteInJournal(j *journal.Journal, req *Request, result *Result) {
+	kind := journal.Take
+	if req.ReportsStatus {
+		kind = journal.Request
+	}
+	admittedBefore := result.StageStart() > 0
+	switch {
+	case !result.Allows():
+		j.Rejected(kind, rejectionOf(req, result), admittedBefore)
+	case !admittedBefore && result.Len() > 0:
+		j.Admitted(kind, result.At(0).Now, result.At(0).Hash)
 	}
 }
 
-// NoteRejected puts a request in the journal, with the check that holds it up
-// longest. from is the number of checks that earlier middlewares admitted it by.
-func NoteRejected(j *journal.Journal, c *Client, d *Decision, from int, route string) {
-	worst := d.At(d.Stage())
-	for i := d.Stage(); i < d.Len(); i++ {
-		if ch := d.At(i); ch.Outcome() == d.Outcome && (worst.Outcome() != d.Outcome || ch.Wait > worst.Wait) {
-			worst = ch
-		}
-	}
-	p := worst.Tier.Policy
+func rejectionOf(req *Request, result *Result) journal.Rejection {
+	ch := longestHoldUp(result)
 	r := journal.Rejection{
-		Client: journal.Client{IP: c.Addr, Identity: c.Identity.ID, Plan: c.Identity.Plan},
-		Policy: p.Name, Route: route, Wait: d.RetryAfter.Round(time.Second), Why: why(d, worst),
+		Client: journal.Client{IP: req.Addr, Identity: req.Identity.ID, Plan: req.Identity.Plan},
+		Policy: ch.Tier.Policy.Name,
+		Route:  req.Route,
+		Wait:   result.RetryAfter().Round(time.Second),
+		Why:    why(result, ch),
 	}
-	if c.Addr.Is6() {
-		r.IP = netip.PrefixFrom(c.Addr, c.Rules.Spec.IPv6Prefix).Masked().Addr()
+	if req.Addr.Is6() {
+		r.IP = netip.PrefixFrom(req.Addr, req.Rules.IPv6Prefix).Masked().Addr()
 	}
-	for _, part := range p.Key {
-		if value := c.Identity.Attrs[part.Name]; part.Kind == key.Attr && value != "" {
+	for _, part := range ch.Tier.Policy.Key {
+		if value := req.Identity.Attrs[part.Name]; part.Kind == key.Attr && value != "" {
 			r.Attr = part.Name + "=" + value
 		}
 	}
-	j.Rejected(&r, from > 0, c.Mode != InMiddleware)
+	return r
 }
 
-func why(d *Decision, ch *Check) string {
+// longestHoldUp returns the check that keeps a request waiting longest.
+func longestHoldUp(result *Result) (longest *Check) {
+	for i := result.StageStart(); i < result.Len(); i++ {
+		ch := result.At(i)
+		if ch.Outcome() == result.Outcome() && (longest == nil || ch.Wait > longest.Wait) {
+			longest = ch
+		}
+	}
+	return longest
+}
+
+func why(result *Result, ch *Check) string {
 	switch {
-	case d.Outcome == Unavailable:
+	case result.Outcome() == api.Unavailable:
 		return "the store is down"
-	case d.Blocked():
+	case result.Blocked():
 		return "blocked by an operator"
 	case ch.Banned:
 		return "banned"

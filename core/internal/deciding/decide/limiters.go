@@ -1,6 +1,7 @@
 package decide
 
 import (
+	"github.com/ratelimit/ratelimit/core/api"
 	"github.com/ratelimit/ratelimit/core/internal/deciding/rate"
 	"github.com/ratelimit/ratelimit/core/internal/deciding/rules"
 )
@@ -8,49 +9,53 @@ import (
 // maxHeaderNumber is the largest integer of RFC 9651.
 const maxHeaderNumber = 999_999_999_999_999
 
-// askLimiters asks the list's own limiters in order. If one rejects or fails, the
-// stage's stored policies are refunded.
-func askLimiters(e *Engine, c *Client, limits []rules.Binding, d *Decision) (err error) {
-	for i := 0; i < len(limits) && err == nil && d.Allows(); i++ {
-		if b := &limits[i]; b.Policy.Limiter != nil && !skips(c, b.Policy, d) {
-			if err = askLimiter(e, c, b, d); err != nil && e.forgives(b.Policy, err) {
-				err = nil
-			}
+// askLimiters asks the application's own limiters in order, until one rejects or fails.
+func (s *stage) askLimiters(bindings []rules.Binding, result *Result) error {
+	for i := 0; i < len(bindings) && result.Allows(); i++ {
+		b := &bindings[i]
+		if b.Policy.Limiter == nil || skips(&s.req, b.Policy, result) {
+			continue
+		}
+		if err := s.askLimiter(b, result); err != nil && !s.forgives(b.Policy, err) {
+			return err
 		}
 	}
-	if stage := d.Stage(); err != nil || !d.Allows() {
-		d.receipt.refund(func(ch *charge) bool { return ch.check >= stage })
-	}
-	return err
+	return nil
 }
 
-func askLimiter(e *Engine, c *Client, b *rules.Binding, d *Decision) error {
+func (s *stage) askLimiter(b *rules.Binding, result *Result) error {
 	p := b.Policy
-	v, err := callPolicy(p, "Decide", p.Limiter, c.request(b))
+	v, err := callPolicy(p, "Decide", p.Limiter.Decide, s.req.forApplication(b))
 	if v.Done != nil {
-		r := d.openReceipt(c.Context)
-		r.done = append(r.done, v.Done)
+		s.keep(&s.req, result, entry{kind: Callbacks, cleanUp: v.Done})
 	}
 	if err != nil {
 		return err
 	}
-	ch := d.push()
-	ch.Tier, ch.Source, ch.Now = &rules.Tier{Policy: p}, FromLimiter, e.now()
-	ch.Tier.Rule.Limit, ch.Free = min(max(v.Limit, 0), maxHeaderNumber), min(max(v.Remaining, 0), maxHeaderNumber)
-	if v.XRateLimit {
-		ch.Source = FromOldLimiter
-	}
-	if v.Limit > 0 || v.XRateLimit {
-		ch.Tier.Text = rules.Describe(ch.Tier)
-	}
+	check := Check{Tier: tierOfVerdict(p, &v), Free: fitForHeader(v.Remaining), Now: s.Now(), Source: FromEngine}
 	if v.Rejected {
-		if ch.state = rejected; v.RetryAfter > 0 {
-			ch.Wait = max(min(v.RetryAfter, 100*rate.MaxInterval).Microseconds(), 1)
+		check.verdict = rejected
+		if v.RetryAfter > 0 {
+			check.Wait = max(min(v.RetryAfter, 100*rate.MaxInterval).Microseconds(), 1)
 		}
-		if v.Response != nil && !p.Shadow {
-			d.openReceipt(c.Context).response = v.Response
+		if !p.Shadow {
+			result.Response = v.Response
 		}
 	}
-	d.conclude()
+	result.add(&check)
 	return nil
 }
+
+// tierOfVerdict returns the limit that a limiter has stated. One that states none
+// has no text, and so stays out of the headers.
+func tierOfVerdict(p *rules.Policy, v *api.Verdict) *rules.Tier {
+	tier := &rules.Tier{Policy: p}
+	tier.Rule.Limit = fitForHeader(v.Limit)
+	if v.Limit > 0 || v.XRateLimit {
+		tier.Text = rules.Describe(tier)
+		tier.Text.AlwaysXRateLimit = v.XRateLimit
+	}
+	return tier
+}
+
+func fitForHeader(n int64) int64 { return min(max(n, 0), maxHeaderNumber) }

@@ -1,103 +1,98 @@
 package decide
 
 import (
-	"errors"
-	"log/slog"
-	"os"
 	"slices"
-	"time"
 
+	"github.com/ratelimit/ratelimit/core/api"
 	"github.com/ratelimit/ratelimit/core/internal/deciding/rules"
 	"github.com/ratelimit/ratelimit/core/internal/operating/overrides"
-	"github.com/ratelimit/ratelimit/core/store"
 )
 
-// Overrides returns the engine's copy of them.
-func (e *Engine) Overrides() *overrides.Table { return e.overrides }
+// This file has what operators do to a client: blocks, other rates and grants.
 
-func (e *Engine) overridesFailed(err error, first bool) {
-	if first && errors.Is(err, os.ErrDeadlineExceeded) {
-		e.store.Pause(err)
-	} else if !first && e.store.Healthy() { // an outage has been logged already
-		e.log.Seldom(slog.LevelWarn, "", "the overrides cannot be read; those known stay in force, and new ones are not seen", slog.Any("error", err))
-	}
-}
+// blockTier stands for an operator's block among the checks of a request.
+var blockTier = &rules.Tier{Policy: &rules.Policy{Name: "block", Label: "block", Hidden: true}}
 
-// FindOverrides notes a client's overrides in force, for the stage that follows.
-func (e *Engine) FindOverrides(c *Client) []*overrides.Override {
-	if c.overrides = e.overrides.Find(c.Addr, c.Identity.ID, c.Identity.Attrs); c.overrides == nil {
+// OverridesOf returns the client's overrides in force, the most specific first.
+func (d *Decider) OverridesOf(req *Request) []*api.Override {
+	if !d.Overrides.Any() {
 		return nil
 	}
-	now := e.now()
-	over := func(o *overrides.Override) bool {
-		// A proxy may have become trusted since.
-		return o.Until.UnixMicro() <= now || o.Kind == overrides.Block && o.IP.IsValid() && c.Rules.Resolver.Proxies.Overlaps(o.IP)
+	found := d.Overrides.Find(req.Addr, req.Identity.ID, req.Identity.Attrs)
+	if len(found) == 0 {
+		return nil
 	}
-	if slices.ContainsFunc(c.overrides, over) {
-		c.overrides = slices.DeleteFunc(slices.Clone(c.overrides), over)
+	now := d.Now()
+	proxies := req.Rules.Resolver.Proxies
+	void := func(o *api.Override) bool {
+		// A proxy may have become trusted since it was blocked.
+		blocksAProxy := o.Kind == overrides.Block && o.IP.IsValid() && proxies.Overlaps(o.IP)
+		return blocksAProxy || o.Until.UnixMicro() <= now
 	}
-	return c.overrides
+	if slices.ContainsFunc(found, void) {
+		found = slices.DeleteFunc(slices.Clone(found), void)
+	}
+	return found
 }
 
-// Screen comes before Decide if there are any overrides. It finds the client's, and
-// reports whether one is a block, which it then makes the decision.
-func (e *Engine) Screen(verb store.Verb, c *Client, d *Decision) (blocked bool) {
+// rejectBlocked reports whether the client is blocked, and then makes that the result.
+func (d *Decider) rejectBlocked(req *Request, result *Result) bool {
 	var until int64
-	for _, o := range e.FindOverrides(c) {
+	for _, o := range req.overrides {
 		if o.Kind == overrides.Block {
 			until = max(until, o.Until.UnixMicro())
 		}
 	}
-	if until == 0 || c.ExemptAddr || c.ExemptIdentity {
+	if until == 0 || req.ExemptAddr || req.ExemptIdentity {
 		return false
 	}
-	d.beginStage(e, c.Rules)
-	now := e.now()
-	*d.push() = Check{Tier: rules.Block, state: rejected, Now: now, Wait: max(until-now, 1)}
-	if d.conclude(); verb == store.Take {
-		report(e, c, d)
-	}
+	now := d.Now()
+	result.add(&Check{Tier: blockTier, verdict: rejected, Now: now, Wait: max(until-now, 1)})
 	return true
 }
 
 // Blocked reports whether an operator's block has rejected the request.
-func (d *Decision) Blocked() bool { return d.Len() > 0 && d.At(d.Len()-1).Tier == rules.Block }
+func (r *Result) Blocked() bool { return r.Len() > 0 && r.At(r.Len()-1).Tier == blockTier }
 
-// tierOf returns a client's rate under a policy: an override's, RateFunc's or its
-// plan's, with what it was granted. It is nil for off.
-func (e *Engine) tierOf(c *Client, b *rules.Binding) (t *rules.Tier, err error) {
-	p := b.Policy
-	if t, err = tierByFunc(c, b, p.TierFor(c.Identity.Plan)); err != nil || p.SafetyNet {
-		return t, err
-	}
-	for _, o := range c.overrides {
+// applyOverrides returns a tier at an operator's rate, and with what was granted. Nil is off.
+func (d *Decider) applyOverrides(req *Request, p *rules.Policy, tier *rules.Tier) *rules.Tier {
+	for _, o := range req.overrides {
 		if o.Kind != overrides.Rate || o.Policy != p.Name {
 			continue
 		}
 		// One that a reload has left without its interval does not apply.
-		if own, err := c.Rules.Overridden(p, o.Rate, t != nil && t.Soft); err == nil {
-			t = own
+		soft := tier != nil && tier.Rule.Soft
+		if overridden, err := p.Overridden(o.Rate, soft); err == nil {
+			tier = overridden
 			break
 		}
 	}
-	var units int64
-	for _, o := range c.overrides {
-		if t != nil && o.Kind == overrides.Grant && o.Policy == p.Name && o.Interval.Microseconds() == t.Rule.Interval && !e.outlived(o, t, &c.Identity.Anchor) {
-			units += o.Units
+	if tier == nil {
+		return nil
+	}
+	var granted int64
+	for _, o := range req.overrides {
+		if o.Kind == overrides.Grant && o.Policy == p.Name && d.grantApplies(req, o, tier) {
+			granted += o.Units
 		}
 	}
-	if units > 0 {
-		t = t.Plus(units)
+	if granted > 0 {
+		return tier.Plus(granted)
 	}
-	return t, nil
+	return tier
 }
 
-// outlived reports whether a new anchor has ended a grant's window early. One that
-// was set to the present, as at an upgrade, leaves the window open.
-func (e *Engine) outlived(grant *overrides.Override, t *rules.Tier, anchor *time.Time) bool {
-	if anchor.IsZero() {
+// grantApplies reports whether the window that got a grant is still the client's. A
+// new anchor may have ended it early. One that was set to the present, as at an
+// upgrade, leaves it open.
+func (d *Decider) grantApplies(req *Request, grant *api.Override, tier *rules.Tier) bool {
+	if grant.Interval.Microseconds() != tier.Rule.Interval {
 		return false
 	}
-	began := t.RuleFor(anchor, e.now).Ends[0]
-	return began > grant.Since.UnixMicro() && began != anchor.UnixMicro()
+	anchor := &req.Identity.Anchor
+	if anchor.IsZero() {
+		return true
+	}
+	periodBegan := tier.RuleFor(anchor, d.Now).Ends[0]
+	return periodBegan <= grant.Since.UnixMicro() || periodBegan == anchor.UnixMicro()
 }

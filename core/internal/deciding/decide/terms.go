@@ -4,138 +4,199 @@ import (
 	"cmp"
 	"fmt"
 	"log/slog"
+	"slices"
 
-	"github.com/ratelimit/ratelimit/core/internal/counting/key"
+	"github.com/ratelimit/ratelimit/core/api"
+	"github.com/ratelimit/ratelimit/core/internal/counting"
 	"github.com/ratelimit/ratelimit/core/internal/deciding/rules"
-	"github.com/ratelimit/ratelimit/core/internal/support/logbook"
+	"github.com/ratelimit/ratelimit/core/internal/support/protect"
 )
 
-// termsOf chooses a client's rate and cost under a policy. A nil tier skips it.
-func (e *Engine) termsOf(c *Client, b *rules.Binding) (t *rules.Tier, cost int64, err error) {
-	t, cost = b.Policy.TierFor(c.Identity.Plan), b.Cost
-	if b.Policy.HasFuncs {
-		t, cost, err = e.termsByFuncs(c, b)
-	} else if c.overrides != nil {
-		t, _ = e.tierOf(c, b)
+// setTerms makes a limit of each policy that applies to the request. Own limiters
+// have no terms, and are asked after the counters.
+func (s *stage) setTerms(bindings []rules.Binding, earlier *Result) error {
+	for i := range bindings {
+		b := &bindings[i]
+		if b.Policy.Limiter != nil || skips(&s.req, b.Policy, earlier) || s.has(b.Policy) {
+			continue
+		}
+		if err := s.addLimit(b, earlier); err != nil && !s.forgives(b.Policy, err) {
+			return err
+		}
 	}
-	if c.Costs != nil || c.Cost != 0 {
-		cost = costBySubject(c, b.Policy, cost)
-	}
-	return t, cost, err
+	return nil
 }
 
-func costBySubject(c *Client, p *rules.Policy, own int64) int64 {
-	cost, named := c.Costs[p.Name]
-	switch {
-	case p.Concurrent:
-		return 1
-	case named:
-		return cost
-	default:
-		return cmp.Or(c.Cost, own)
-	}
+// skips reports whether the client is exempt from a policy, or an earlier stage has charged it.
+func skips(req *Request, p *rules.Policy, earlier *Result) bool {
+	return req.exemptFrom(p) || earlier.covers(p)
 }
 
-func (e *Engine) termsByFuncs(c *Client, b *rules.Binding) (t *rules.Tier, cost int64, err error) {
-	p := b.Policy
-	if skip, err := skipsByFunc(c, b); skip || err != nil {
+func (s *stage) has(p *rules.Policy) bool {
+	for i := range s.limits {
+		if s.limits[i].Tier.Policy == p {
+			return true
+		}
+	}
+	return false
+}
+
+func (s *stage) addLimit(b *rules.Binding, earlier *Result) error {
+	if b.Policy.SafetyNet {
+		return s.addSafetyNet(b)
+	}
+	tier, cost, err := s.termsOf(&s.req, b)
+	if tier == nil || err != nil {
+		return err
+	}
+	keyAt := len(s.keys)
+	keys, err := s.appendKey(s.keys, &s.req, b)
+	if err != nil {
+		return err
+	}
+	s.keys = keys
+
+	counter := counterOf(&s.req, b, tier, earlier)
+	for s.hasCounter(counter) {
+		counter++
+	}
+	s.limits = append(s.limits, limit{})
+	l := &s.limits[len(s.limits)-1]
+	l.set(s.Decider, &s.req, b, tier, counter, slices.Clip(s.keys[keyAt:]), cost)
+	if l.mayStayOpen(s.req.Caller) {
+		l.open = s.Counters.OpenCharges(&l.op)
+	}
+	return nil
+}
+
+// counterOf names a tier's counter. Two limits that start-up could not see together,
+// such as a Limit on a group and one on its route, may come to the same name. The
+// later one in the request then takes the next number.
+func counterOf(req *Request, b *rules.Binding, tier *rules.Tier, earlier *Result) uint64 {
+	counter := tier.Counter
+	if b.Policy.PerEndpoint {
+		counter ^= req.EndpointOf(b).ID
+	}
+	for i := range earlier.Len() {
+		if ch := earlier.At(i); ch.counter == counter && !ch.Tier.Policy.Is(b.Policy) {
+			counter++
+		}
+	}
+	return counter
+}
+
+func (s *stage) hasCounter(counter uint64) bool {
+	for i := range s.limits {
+		if s.limits[i].counter == counter {
+			return true
+		}
+	}
+	return false
+}
+
+// endpointOf describes a counter to the migration, or returns nil if that need not see it.
+func endpointOf(req *Request, b *rules.Binding, tier *rules.Tier) *counting.Endpoint {
+	e, p := req.EndpointOf(b), b.Policy
+	// A limit that is written out in a rule is never counted both ways.
+	mayBeTakenForOld := e.OneMethod && !p.InRouteRule
+	if len(e.PerMethod) == 0 && !mayBeTakenForOld {
+		return nil
+	}
+	if !p.ByEndpoint() || p.Concurrent {
+		return nil
+	}
+	return &counting.Endpoint{ID: e.ID, PerMethod: e.PerMethod, Base: tier.Counter, InCounter: p.PerEndpoint}
+}
+
+// termsOf chooses the client's rate and cost under a policy. A nil tier skips it.
+func (d *Decider) termsOf(req *Request, b *rules.Binding) (tier *rules.Tier, cost int64, err error) {
+	if b.Policy.Spec.SkipFunc != nil {
+		if skip, err := askSkipFunc(req, b); skip || err != nil {
+			return nil, 0, err
+		}
+	}
+	tier, err = d.tierOf(req, b)
+	if tier == nil || err != nil {
 		return nil, 0, err
 	}
-	if t, err = e.tierOf(c, b); t == nil || p.Spec.CostFunc == nil || b.OwnCost {
-		return t, b.Cost, err
+	cost = b.Cost
+	if b.Policy.Spec.CostFunc != nil && !b.OwnCost {
+		cost, err = askCostFunc(req, b)
 	}
-	if cost, err = callPolicy(p, "CostFunc", p.Spec.CostFunc, c.request(b)); err == nil && cost < 0 {
-		err = fmt.Errorf("ratelimit: policy %q: CostFunc returned %d; return 0 or more", p.Name, cost)
-	}
-	return t, cost, err
+	return tier, req.costUnder(b.Policy, cost), err
 }
 
-func skipsByFunc(c *Client, b *rules.Binding) (bool, error) {
-	if b.Policy.Spec.SkipFunc == nil {
-		return false, nil
+// tierOf returns the client's rate under a policy, or nil for off. An operator's
+// override wins over RateFunc, and that over the client's plan.
+func (d *Decider) tierOf(req *Request, b *rules.Binding) (tier *rules.Tier, err error) {
+	tier = b.Policy.TierFor(req.Identity.Plan)
+	if b.Policy.Spec.RateFunc != nil {
+		tier, err = askRateFunc(req, b, tier)
+		if err != nil {
+			return nil, err
+		}
 	}
-	return callPolicy(b.Policy, "SkipFunc", b.Policy.Spec.SkipFunc, c.request(b))
+	if req.overrides != nil {
+		tier = d.applyOverrides(req, b.Policy, tier)
+	}
+	return tier, nil
 }
 
-// tierByFunc returns RateFunc's rate, or t where that leaves it to the plans.
-func tierByFunc(c *Client, b *rules.Binding, t *rules.Tier) (*rules.Tier, error) {
-	p := b.Policy
-	if p.Spec.RateFunc == nil {
-		return t, nil
+// costUnder returns the cost that the caller has named, or else the policy's own.
+func (req *Request) costUnder(p *rules.Policy, own int64) int64 {
+	if p.Concurrent {
+		return 1
 	}
-	plan, err := callPolicy(p, "RateFunc", p.Spec.RateFunc, c.request(b))
+	if req.Costs != nil {
+		if cost, named := req.Costs[p.Name]; named {
+			return cost
+		}
+	}
+	return cmp.Or(req.Cost, own)
+}
+
+func askSkipFunc(req *Request, b *rules.Binding) (bool, error) {
+	skip := func(r api.Request) (bool, error) { return b.Policy.Spec.SkipFunc(r), nil }
+	return callPolicy(b.Policy, "SkipFunc", skip, req.forApplication(b))
+}
+
+func askCostFunc(req *Request, b *rules.Binding) (int64, error) {
+	cost, err := callPolicy(b.Policy, "CostFunc", b.Policy.Spec.CostFunc, req.forApplication(b))
+	if err == nil && cost < 0 {
+		err = fmt.Errorf("ratelimit: policy %q: CostFunc returned %d; return 0 or more", b.Policy.Name, cost)
+	}
+	return cost, err
+}
+
+// askRateFunc returns byPlan where the function leaves the rate to the plans.
+func askRateFunc(req *Request, b *rules.Binding, byPlan *rules.Tier) (*rules.Tier, error) {
+	plan, err := callPolicy(b.Policy, "RateFunc", b.Policy.Spec.RateFunc, req.forApplication(b))
+	if err != nil || plan == (api.Plan{}) {
+		return byPlan, err
+	}
+	tier, err := b.Policy.TierOf(plan)
 	if err != nil {
-		return nil, err
+		return nil, fmt.Errorf("ratelimit: %w", err)
 	}
-	if plan != (rules.Plan{}) {
-		if t, err = c.Rules.PlanTier(p, plan); err != nil {
-			err = fmt.Errorf("ratelimit: %w", err)
-		}
-	}
-	return t, err
+	return tier, nil
 }
 
-// appendKey appends a client's key under a policy. The address stands in for a
-// part that is missing.
-func appendKey(k []byte, c *Client, b *rules.Binding, lookup Lookup, log *logbook.Log) (_ []byte, err error) {
-	for _, part := range b.Policy.Key {
-		var text string
-		switch part.Kind {
-		case key.IP, key.Network:
-			if c.HTTP == nil && !c.Addr.IsValid() {
-				text = c.Identity.ID // all that tells this subject from others
-			} else if part.Kind == key.Network {
-				k = key.AppendAddress(k, key.NetworkOf(c.Addr, c.Rules.Spec.IPv6Prefix).Addr(), c.Rules.Spec.IPv6Prefix)
-				continue
-			}
-		case key.Global:
-			k = key.AppendGlobal(k)
-			continue
-		case key.Endpoint:
-			k = key.AppendEndpoint(k, c.EndpointOf(b).ID)
-			continue
-		case key.Func:
-			if text, err = callPolicy(b.Policy, "KeyFunc", b.Policy.Spec.KeyFunc, c.request(b)); err != nil {
-				return k, err
-			}
-		default:
-			if text = c.Value(b, part, lookup); text == "" {
-				warnOfMissing(log, c, b.Policy, part)
-			}
-		}
-		if text == "" {
-			k = key.AppendAddress(k, c.Addr, c.Rules.Spec.IPv6Prefix)
-		} else {
-			k = key.AppendText(k, text)
-		}
-	}
-	return k, nil
-}
-
-func warnOfMissing(log *logbook.Log, c *Client, p *rules.Policy, part key.Part) {
-	switch {
-	case c.HTTP != nil && part.Kind == key.Identity && c.Identified: // the middleware has said more
-	case c.HTTP != nil && (part.Kind == key.Header || part.Kind == key.Query || part.Kind == key.Host): // the client's to leave out
-	default:
-		log.Once(slog.LevelWarn, p.Name,
-			"a request lacks part of a policy's key and is counted by address; if that is not meant, have the identity function or the route supply it",
-			slog.String("key", part.String()))
-	}
-}
-
-func callPolicy[T any](p *rules.Policy, name string, fn func(rules.Request) (T, error), r rules.Request) (value T, err error) {
-	if err = Protect(func() (err error) { value, err = fn(r); return err }); err != nil {
+// callPolicy calls one of a policy's functions, and names both in any error.
+func callPolicy[T any](p *rules.Policy, name string, fn func(api.Request) (T, error), r api.Request) (value T, err error) {
+	err = protect.Call(func() (err error) {
+		value, err = fn(r)
+		return err
+	})
+	if err != nil {
 		err = fmt.Errorf("ratelimit: policy %q: %s: %w", p.Name, name, err)
 	}
 	return value, err
 }
 
-// Protect calls one of the application's functions, and turns a panic into an error.
-func Protect(call func() error) (err error) {
-	defer func() {
-		if cause := recover(); cause != nil {
-			err = fmt.Errorf("panic: %v", cause)
-		}
-	}()
-	return call()
+// forgives reports whether an error is a shadow's, which must not fail a request.
+func (d *Decider) forgives(p *rules.Policy, err error) bool {
+	if p.Shadow {
+		d.Log.Seldom(slog.LevelError, p.Name, "a shadow policy failed", slog.Any("error", err))
+	}
+	return p.Shadow
 }

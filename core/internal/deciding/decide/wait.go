@@ -6,290 +6,259 @@ import (
 	"slices"
 	"time"
 
-	"github.com/jonboulle/clockwork"
-
-	"github.com/ratelimit/ratelimit/core/internal/counting/fallback"
 	"github.com/ratelimit/ratelimit/core/internal/deciding/queue"
-	"github.com/ratelimit/ratelimit/core/store"
 )
 
-const (
-	// Where room hangs on another server's requests, the first in line asks again
-	// after these times. Its own server's wake it at once.
-	firstPoll, lastPoll = 10 * time.Millisecond, 200 * time.Millisecond
-	// longestSleep lets a long wait notice a reset by another process.
-	longestSleep = 10 * time.Second
-	// grace lets a line move up to a request whose time is over at that very moment.
-	grace = 100 * time.Millisecond
-	// From a store that takes this long, as many ask at once as have room. One
-	// after another they would fall behind the rate.
-	farStore = 5 * time.Millisecond
-)
+// A request that may wait asks the counters as any other does. If they reject it, and
+// all that do will have room in time, it joins the line of the one that keeps it
+// longest, and asks again when it is first there and room is due. A request that finds
+// others waiting joins them without asking, so that it overtakes nobody.
+//
+// A wait is of one of two kinds. For a window or a bucket, the time of room is known.
+// For slots and open charges it is pending: it hangs on requests that are under way.
 
-// errOverridden says that a request has to start again, as its terms changed while it waited.
-var errOverridden = errors.New("the overrides have changed")
+// farStore is the time of a store's answer from which as many ask at once as have
+// room. One after another they would fall behind the rate.
+const farStore = 5 * time.Millisecond
 
-// waiter takes a call through the queue.
+// errTermsChanged says that a stage has to start again, as an operator has changed
+// the client's terms while it waited.
+var errTermsChanged = errors.New("the overrides have changed")
+
+// waiter takes a stage through the queue.
 type waiter struct {
-	*call
-	mode Mode
-	// began is on the engine's clock. Requests end on the system's, so a wait for
-	// them goes by that too.
-	began       int64
-	beganReally time.Time
-	// limit is when the context of a Wait ends.
-	limit int64
-	place *queue.Place
-	// blocker is the check that the request waits for.
-	blocker int
-	poll    time.Duration
+	*stage
+	// began and contextEnds are on the engine's clock.
+	began, contextEnds int64
+	// beganOnSystemClock times a pending wait: the other requests end by that clock,
+	// whatever a test does to the engine's.
+	beganOnSystemClock time.Time
+
+	// waitsFor is the limit in whose line the request stands, or is about to.
+	waitsFor *limit
+	place    *queue.Place
+	poll     time.Duration
 }
 
-// takeInTurn is attempt for a request that may wait.
-func takeInTurn(c *call, client *Client) error {
-	w := waiter{call: c, mode: client.Mode, began: c.engine.now(), beganReally: time.Now(), limit: math.MaxInt64, poll: firstPoll}
-	if deadline, ok := c.ctx.Deadline(); ok {
-		w.limit = w.began + time.Until(deadline).Microseconds()
+// waitAndCount is count, after any wait that the caller and the policies allow.
+func (s *stage) waitAndCount() error {
+	if !s.mayWait() {
+		return s.count(s.req.Peek)
+	}
+	w := waiter{stage: s, began: s.Now(), contextEnds: math.MaxInt64, beganOnSystemClock: time.Now(), waitsFor: &s.limits[0]}
+	if deadline, ok := s.req.Context.Deadline(); ok {
+		w.contextEnds = w.began + time.Until(deadline).Microseconds()
 	}
 	defer w.leave(0)
-	stretches := w.withoutPenalties()
-	asks, err := w.arrive()
-	for err == nil {
-		if asks {
-			var over bool
-			if over, err = w.ask(); over {
-				break
-			}
+	return w.run()
+}
+
+func (s *stage) mayWait() bool {
+	for i := range s.limits {
+		if s.mayWaitFor(&s.limits[i]) {
+			return true
 		}
-		if !w.join(asks) || !w.sleep() {
-			return nil
-		}
-		if known := client.overrides; !slices.Equal(known, c.engine.FindOverrides(client)) {
-			w.leave(1)
-			return errOverridden
-		}
-		asks = true
 	}
-	if err != nil || !stretches || w.passed() || w.ctx.Err() != nil {
+	return false
+}
+
+func (s *stage) mayWaitFor(l *limit) bool {
+	switch s.req.Patience {
+	case UntilDeadline:
+		return !l.Tier.Policy.Shadow
+	case AsPolicySays:
+		return l.Tier.Policy.Waits
+	default:
+		return false
+	}
+}
+
+func (w *waiter) run() error {
+	mayAsk, err := w.arrive()
+	if err != nil {
 		return err
 	}
-	for i := range w.policies { // this one is a rejection
-		w.ops[i].Rule = w.checks[i].Tier.RuleFor(&w.anchor, w.engine.now)
-	}
-	err = w.attempt(store.Take)
-	w.allowForWaiting()
-	return err
-}
-
-// withoutPenalties keeps asking from stretching a window, and reports whether one could be.
-func (w *waiter) withoutPenalties() (stretches bool) {
-	for i := range w.policies {
-		if rule := *w.ops[i].Rule; rule.Algorithm.HasLockout {
-			rule.MaxLockout = rule.Interval
-			w.ops[i].Rule, stretches = &rule, true
+	var forecast queue.Forecast
+	for {
+		if mayAsk {
+			if waitsOn, err := w.ask(); !waitsOn || err != nil {
+				return err
+			}
+			forecast = w.forecast()
 		}
+		if !w.join(forecast) || !w.sleep() {
+			return nil // it has been turned away
+		}
+		if !slices.Equal(w.req.overrides, w.OverridesOf(&w.req)) {
+			w.leave(1)
+			return errTermsChanged
+		}
+		mayAsk = true
 	}
-	return stretches
 }
 
-// arrive reports whether the request may ask at once. Otherwise others wait for
-// one of its counters, which is then its blocker.
-func (w *waiter) arrive() (asks bool, err error) {
-	w.blocker = slices.IndexFunc(w.checks[:w.policies], func(ch Check) bool {
-		return (w.mode == Waiting && !ch.Tier.Policy.Shadow || ch.Tier.Policy.Waits) && w.engine.queue.Busy(ch.Hash)
-	})
-	if w.blocker < 0 || w.doomed {
-		w.blocker = 0
+// arrive reports whether the request may ask at once. Otherwise others wait for one
+// of its counters, and it has to go behind them.
+func (w *waiter) arrive() (mayAsk bool, err error) {
+	crowded := w.firstWithALine()
+	if crowded == nil || w.cannotPass() {
 		return true, nil
 	}
-	w.checks[w.blocker].Pending = true
-	if w.policies == 1 {
-		return false, nil
-	}
+	w.useRules(withoutPenalties)
 	// A client that its own limit rejects must not take up room in a shared line.
-	if err = w.attempt(store.Peek); w.passed() {
-		w.checks[w.blocker].Pending = true
-		return false, err
-	}
-	return !w.findBlocker(), err
-}
-
-// ask reports whether the request's waiting is over, for better or worse.
-func (w *waiter) ask() (over bool, err error) {
-	asked := time.Now()
-	for i := range w.policies {
-		if t := w.checks[i].Tier; t.Calendar != nil { // a period may have ended meanwhile
-			w.ops[i].Rule = t.RuleFor(&w.anchor, w.engine.now)
+	if len(w.limits) > 1 {
+		if err := w.count(true); err != nil {
+			return false, err
+		}
+		if !w.passed() {
+			return !w.chooseLine(), nil
 		}
 	}
-	if err = w.attempt(store.Take); err != nil {
-		return true, err
+	w.waitsFor = crowded
+	crowded.Pending = true
+	return false, nil
+}
+
+func (w *waiter) firstWithALine() *limit {
+	for i := range w.limits {
+		if l := &w.limits[i]; w.mayWaitFor(l) && w.Queue.Busy(l.Hash) {
+			return l
+		}
+	}
+	return nil
+}
+
+// ask tries to take the stage, and reports whether the request has to wait on.
+func (w *waiter) ask() (waitsOn bool, err error) {
+	asked := time.Now()
+	w.useRules(withoutPenalties)
+	if err := w.count(false); err != nil {
+		return false, err
 	}
 	if w.place != nil {
 		w.place.Learn(w.forecast())
 	}
-	switch ch := &w.checks[w.blocker]; {
-	case w.passed() && w.place != nil && w.ctx.Err() != nil:
-		w.cancel()
-		w.turnAway(0)
-	case w.passed() && w.place != nil && time.Since(asked) > farStore:
-		w.leave(ch.Remaining() / max(ch.Cost, 1))
+	switch {
 	case w.passed():
-		w.leave(w.roomFor(ch))
-	case w.findBlocker():
+		w.leaveAdmitted(time.Since(asked))
 		return false, nil
-	case w.place != nil && !ch.Pending && ch.Tier.Policy.Spec.Wait == 0 && w.mode == InMiddleware:
-		w.leave(queue.MaxPerLine) // the open charges have stayed, so all will get the same answer
+	case w.chooseLine():
+		return true, nil
+	default:
+		return false, w.leaveRejected()
+	}
+}
+
+// leaveAdmitted leaves the line, if the request was in one. took is the store's time.
+func (w *waiter) leaveAdmitted(took time.Duration) {
+	l := w.waitsFor
+	switch {
+	case w.place == nil:
+	case w.req.Context.Err() != nil: // its client has gone meanwhile
+		w.giveBack()
+		w.turnAway(0)
+	case took > farStore:
+		w.leave(l.Remaining() / max(l.Cost, 1))
+	case l.Answered() && l.Remaining() < l.Cost:
+		w.leave(0)
 	default:
 		w.leave(1)
 	}
-	return true, nil
 }
 
-// roomFor returns 1 if the next in line may fit at once.
-func (w *waiter) roomFor(ch *Check) int64 {
-	if w.place == nil || ch.Answered() && ch.Remaining() < ch.Cost {
-		return 0
-	}
-	return 1
-}
-
-// findBlocker picks the check with the longest wait, and reports whether the
-// request can wait for all that reject it.
-func (w *waiter) findBlocker() bool {
-	now, longest, can := w.engine.now(), -1, !w.doomed
-	for i := range w.policies {
-		ch := &w.checks[i]
-		if can = can && ch.state != unavailable; !ch.Violated() {
-			continue
-		}
-		if longest < 0 || ch.Wait > w.checks[longest].Wait {
-			longest = i
-		}
-		if deadline := w.deadlineOf(ch); ch.Pending {
-			can = can && now < deadline && time.Since(w.beganReally).Microseconds() < deadline-w.began
-		} else {
-			can = can && now+ch.Wait <= deadline
-		}
-	}
-	if can {
-		w.blocker = longest
+// leaveRejected ends the wait of a request that cannot fit in time.
+func (w *waiter) leaveRejected() error {
+	l := w.waitsFor
+	waitedForOpenCharges := w.req.Patience == AsPolicySays && l.Tier.Policy.Spec.Wait == 0
+	if waitedForOpenCharges && !l.Pending {
+		w.leave(queue.MaxPerLine) // they have become final, so all will get the same answer
 	} else {
-		w.allowForWaiting()
+		w.leave(1)
 	}
-	return can
-}
-
-func (w *waiter) deadlineOf(ch *Check) int64 {
-	if w.mode == Waiting {
-		return w.limit
-	}
-	return w.began + ch.Tier.Policy.Patience(ch.Pending).Microseconds()
-}
-
-// allowForWaiting shortens the waits of a rejection by what a retry would be held for.
-func (w *waiter) allowForWaiting() {
-	for i := range w.policies {
-		if ch := &w.checks[i]; w.mode == InMiddleware && ch.state == rejected && !ch.Pending {
-			ch.Wait = max(ch.Wait-ch.Tier.Policy.Spec.Wait.Microseconds(), 1)
+	// Waiting is no rejection, but this is one, and has the penalties of any other.
+	if w.hasPenalties() && w.req.Context.Err() == nil {
+		w.useRules(withPenalties)
+		if err := w.count(false); err != nil {
+			return err
 		}
 	}
+	w.shortenWaits()
+	return nil
 }
 
-// forecast is the latest answer about the blocker.
-func (w *waiter) forecast() queue.Forecast {
-	ch, op, now := &w.checks[w.blocker], &w.ops[w.blocker], w.engine.now()
-	f := queue.Forecast{Known: ch.Answered() && !ch.Pending && !ch.Tier.Policy.Concurrent && (!ch.Tier.Policy.Open || ch.Refuses())}
-	if f.Known {
-		if f.State, f.Skew = fallback.StateOf(op, op.Now).State, op.Now-now; ch.Refuses() {
-			f.At = now + ch.Wait
-		}
+// chooseLine picks the limit with the longest wait. It reports false, and picks none,
+// unless the request can wait for all that reject it.
+func (w *waiter) chooseLine() bool {
+	if w.cannotPass() {
+		return false
 	}
-	return f
-}
-
-// join takes a place in the blocker's line, unless it has one, or turns the request away.
-func (w *waiter) join(asked bool) bool {
-	ch := &w.checks[w.blocker]
-	if w.place != nil && w.place.Line == ch.Hash {
-		return true
-	}
-	w.leave(1)
-	var first queue.Forecast
-	if asked {
-		first = w.forecast()
-	}
-	now := w.engine.now()
-	place, due := w.engine.queue.Join(ch.Hash, w.ops[w.blocker].Rule, ch.Cost, now, w.deadlineOf(ch), first)
-	if w.place = place; place == nil {
-		w.turnAway(due - now)
-		w.allowForWaiting()
-	}
-	return w.place != nil
-}
-
-// sleep waits until the request should ask, or turns it away.
-func (w *waiter) sleep() bool {
-	clock, deadline := w.engine.clock, w.deadlineOf(&w.checks[w.blocker])
-	for late := false; ; {
-		now := w.engine.now()
-		at, turn, known := w.place.Due(now)
-		left := time.Duration(min(deadline-now, math.MaxInt64/1000)) * time.Microsecond
-		if !known {
-			left = min(left, time.Duration(min(deadline-w.began, math.MaxInt64/1000))*time.Microsecond-time.Since(w.beganReally))
-		}
-		var alarm clockwork.Timer
-		switch {
-		case w.ctx.Err() != nil, late && !turn:
-			w.turnAway(0)
+	var longest *limit
+	for i := range w.limits {
+		l := &w.limits[i]
+		if l.verdict == unavailable || l.Violated() && !w.canWaitFor(l) {
 			return false
-		case turn && (known && at <= now || at > deadline || left <= 0):
-			return true
-		case turn && known:
-			alarm = clock.NewTimer(min(time.Duration(at-now)*time.Microsecond, longestSleep))
-		case turn:
-			alarm, w.poll = systemClock.NewTimer(min(w.poll, left)), min(2*w.poll, lastPoll)
-		case left <= 0:
-			alarm, late = systemClock.NewTimer(grace), true
-		case known:
-			alarm = clock.NewTimer(left)
-		default:
-			alarm = systemClock.NewTimer(left)
 		}
-		select {
-		case <-alarm.Chan():
-			if turn {
-				return true
-			}
-		case <-w.place.Turn:
-		case <-w.ctx.Done():
-		case <-w.engine.closing:
-			alarm.Stop()
-			return true
+		if l.Violated() && (longest == nil || l.Wait > longest.Wait) {
+			longest = l
 		}
-		alarm.Stop()
 	}
+	w.waitsFor = longest
+	return true
 }
 
-var systemClock = clockwork.NewRealClock()
+func (w *waiter) canWaitFor(l *limit) bool {
+	if l.Pending {
+		return w.timeLeft(l, true) > 0
+	}
+	return w.Now()+l.Wait <= w.deadlineOf(l)
+}
 
-// turnAway rejects the request without asking the store. A wait of zero is not known.
-func (w *waiter) turnAway(wait int64) {
-	for i := range w.checks {
-		if ch := &w.checks[i]; i == w.blocker {
-			ch.state, ch.Source, ch.Free, ch.Now, ch.Pending = rejected, FromQueue, min(ch.Free, 0), w.engine.now(), wait <= 0
-			if ch.Wait, ch.Reset = wait, wait; ch.Pending {
-				ch.Wait, ch.Reset = time.Second.Microseconds(), 0
-			}
-		} else if !ch.Violated() {
-			ch.state, ch.Source = admitted, FromNobody
+// deadlineOf returns until when the request waits for a limit.
+func (w *waiter) deadlineOf(l *limit) int64 {
+	if w.req.Patience == UntilDeadline {
+		return w.contextEnds
+	}
+	return w.began + l.Tier.Policy.MaxWait(l.Pending).Microseconds()
+}
+
+// shortenWaits makes each wait of a rejection the time until a retry would be queued.
+func (w *waiter) shortenWaits() {
+	if w.req.Patience != AsPolicySays {
+		return
+	}
+	for i := range w.limits {
+		if l := &w.limits[i]; l.verdict == rejected && !l.Pending {
+			l.Wait = max(l.Wait-l.Tier.Policy.Spec.Wait.Microseconds(), 1)
 		}
 	}
 }
 
-func (w *waiter) leave(next int64) {
-	if w.place != nil {
-		w.place.Leave(next)
-		w.place = nil
+// penalties says whether a rejection may stretch an elastic window.
+type penalties bool
+
+const (
+	withPenalties    penalties = true
+	withoutPenalties penalties = false
+)
+
+// useRules gives each op its rule for the present, as a period may end during a wait.
+func (w *waiter) useRules(p penalties) {
+	for i := range w.limits {
+		l := &w.limits[i]
+		l.op.Rule = l.Tier.RuleFor(&w.req.Identity.Anchor, w.Now)
+		if l.op.Rule.Algorithm.HasLockout && p == withoutPenalties {
+			rule := *l.op.Rule
+			rule.MaxLockout = rule.Interval
+			l.op.Rule = &rule
+		}
 	}
+}
+
+func (w *waiter) hasPenalties() bool {
+	for i := range w.limits {
+		if w.limits[i].Tier.Rule.Algorithm.HasLockout {
+			return true
+		}
+	}
+	return false
 }

@@ -1,5 +1,8 @@
-// Package queue lets requests wait for a counter in order of arrival, and tells
-// beforehand when each one's turn will come. It calls no store.
+// Package queue lets requests wait for a counter in order of arrival. It calls no store.
+//
+// Only the first in a line asks the store. The line keeps that answer as a forecast,
+// and runs the counter's algorithm over it for each request in turn. So it knows when
+// the first should ask again, and can tell a newcomer at once that it would wait too long.
 package queue
 
 import (
@@ -38,13 +41,15 @@ type line struct {
 	places []*Place
 	// latest is the store's word, and end what it comes to once all have passed.
 	latest, end Forecast
-	stale       bool
+	// stale says that end has to be worked out again.
+	stale bool
 }
 
 // Place is one request's in a line.
 type Place struct {
 	// Turn is signalled when the request may ask the store sooner than it thought.
 	Turn chan struct{}
+	// Line is the hash of the counter that is waited for.
 	Line uint64
 
 	queue *Queue
@@ -75,7 +80,8 @@ func (q *Queue) Join(counter uint64, rule *algorithm.Rule, cost, now, deadline i
 		l = &line{latest: first, stale: true}
 	}
 	if l.stale {
-		l.end, l.stale = l.latest, false
+		l.stale = false
+		l.end = l.latest
 		for _, ahead := range l.places {
 			l.end = ahead.pass(l.end, now)
 		}
@@ -88,14 +94,18 @@ func (q *Queue) Join(counter uint64, rule *algorithm.Rule, cost, now, deadline i
 	if q.lines == nil {
 		q.lines = map[uint64]*line{}
 	}
-	p.Turn, q.lines[counter], l.places, l.end = make(chan struct{}, 1), l, append(l.places, p), end
+	p.Turn = make(chan struct{}, 1)
+	l.places = append(l.places, p)
+	l.end = end
+	q.lines[counter] = l
 	q.waiting.Add(1)
 	return p, end.At
 }
 
 // pass returns the forecast once the request has passed, with the time of that.
 func (p *Place) pass(f Forecast, now int64) Forecast {
-	if f.At = max(f.At, now); !f.Known {
+	f.At = max(f.At, now)
+	if !f.Known {
 		return f
 	}
 	f.State.Log = slices.Clip(f.State.Log) // others may hold the same
@@ -129,7 +139,8 @@ func (p *Place) Learn(f Forecast) {
 	p.queue.mu.Lock()
 	defer p.queue.mu.Unlock()
 	l := p.queue.lines[p.Line]
-	l.latest, l.stale = f, true
+	l.latest = f
+	l.stale = true
 }
 
 // Leave gives up the place, and lets the next n ask at once. With 0, the next
@@ -140,10 +151,15 @@ func (p *Place) Leave(n int64) {
 	defer q.mu.Unlock()
 	l := q.lines[p.Line]
 	first := l.places[0] == p
-	l.places, l.stale = slices.DeleteFunc(l.places, func(other *Place) bool { return other == p }), true
-	if q.waiting.Add(-1); len(l.places) == 0 {
+	l.places = slices.DeleteFunc(l.places, func(other *Place) bool { return other == p })
+	l.stale = true
+	q.waiting.Add(-1)
+	if len(l.places) == 0 {
 		delete(q.lines, p.Line)
-	} else if l.call(n); first {
+		return
+	}
+	l.call(n)
+	if first {
 		l.places[0].signal()
 	}
 }
@@ -160,6 +176,7 @@ func (q *Queue) Wake(counter uint64) {
 	}
 }
 
+// call lets the first n ask at once.
 func (l *line) call(n int64) {
 	for _, p := range l.places[:min(n, int64(len(l.places)))] {
 		p.called = true

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/ratelimit/ratelimit/core/api"
 	"github.com/ratelimit/ratelimit/core/internal/deciding/rate"
 	"github.com/ratelimit/ratelimit/core/internal/support/spell"
 	"github.com/ratelimit/ratelimit/core/store"
@@ -21,11 +22,12 @@ type site struct {
 	at place
 	// id is the site's part in the identity of its inline limits' counters.
 	id          string
-	rule        *Rule
+	rule        *RouteRule
 	perEndpoint bool
 }
 
-func (c *compiler) list(entries []PolicySpec, s site) []Binding {
+// list compiles the entries of the default, of a rule, or of a Limit or Take.
+func (c *Compiler) list(entries []api.Policy, s site) []Binding {
 	var list []Binding
 	for i, entry := range entries {
 		at := s.at.index(i)
@@ -34,7 +36,7 @@ func (c *compiler) list(entries []PolicySpec, s site) []Binding {
 				if len(entries) > 1 || item.Use != strings.TrimSpace(entry.Use) {
 					c.add(at, "off cannot stand beside other limits; remove one or the other")
 				}
-				c.onlyFields(at, item, PolicySpec{}, "off has no options; remove them")
+				c.onlyFields(at, item, api.Policy{}, "off has no options; remove them")
 				continue
 			}
 			for _, b := range c.bindings(at, item, s) {
@@ -52,18 +54,19 @@ func (c *compiler) list(entries []PolicySpec, s site) []Binding {
 }
 
 // items splits an entry such as "5/second; 100/hour" into one for each part.
-func (c *compiler) items(at place, entry PolicySpec) []PolicySpec {
+func (c *Compiler) items(at place, entry api.Policy) []api.Policy {
 	text := cmp.Or(entry.Use, entry.Rate)
-	if text == "" || c.Named[entry.Use] != nil || c.Spec.Limiters[entry.Use] != nil {
-		return []PolicySpec{entry}
+	if text == "" || c.Named[entry.Use] != nil || c.limiters[entry.Use] != nil {
+		return []api.Policy{entry}
 	}
 	parts, err := rate.Split(text)
 	if err != nil {
 		c.add(at, "%v", err)
 	}
-	items := make([]PolicySpec, min(len(parts), MaxList+1))
+	items := make([]api.Policy, min(len(parts), MaxList+1))
 	for i := range items {
-		if items[i] = entry; entry.Use != "" {
+		items[i] = entry
+		if entry.Use != "" {
 			items[i].Use = parts[i]
 		} else {
 			items[i].Rate = parts[i]
@@ -72,39 +75,45 @@ func (c *compiler) items(at place, entry PolicySpec) []PolicySpec {
 	return items
 }
 
-func (c *compiler) bindings(at place, entry PolicySpec, s site) []Binding {
+// bindings returns what one entry stands for: a named policy, an own limiter, the
+// default, or an inline limit.
+func (c *Compiler) bindings(at place, entry api.Policy, s site) []Binding {
 	switch use := entry.Use; {
 	case c.Named[use] != nil:
-		c.onlyFields(at, entry, PolicySpec{Cost: entry.Cost}, "only cost can be set beside use; set other options on the policy itself")
-		if c.checkCost(at.field("cost"), c.Named[use], entry.Cost); entry.Cost != 0 && c.Named[use].Concurrent {
+		c.onlyFields(at, entry, api.Policy{Cost: entry.Cost}, "only cost can be set beside use; set other options on the policy itself")
+		c.checkCost(at.field("cost"), c.Named[use], entry.Cost)
+		if entry.Cost != 0 && c.Named[use].Concurrent {
 			c.add(at.field("cost"), "each request takes one slot; remove cost")
 		}
 		b := Bind(c.Named[use])
-		b.Cost, b.OwnCost = cmp.Or(entry.Cost, b.Cost), entry.Cost != 0
+		b.Cost = cmp.Or(entry.Cost, b.Cost)
+		b.OwnCost = entry.Cost != 0
 		return []Binding{b}
-	case c.Spec.Limiters[use] != nil:
+	case c.limiters[use] != nil:
 		return []Binding{Bind(c.limiterPolicy(at, entry))}
 	case isWord(use, "default"):
 		return c.inherit(at, entry, s)
 	case use != "" && (use[0] < '0' || use[0] > '9'):
-		names := slices.AppendSeq(slices.Collect(maps.Keys(c.Named)), maps.Keys(c.Spec.Limiters))
+		names := slices.AppendSeq(slices.Collect(maps.Keys(c.Named)), maps.Keys(c.limiters))
 		c.add(at, "unknown policy %.80q; %s", use, spell.Fix(use, names))
 		return nil
 	case use != "" && entry.Rate != "":
 		c.add(at, "the entry has both use and rate; keep one")
 	}
-	entry.Use, entry.Rate = "", cmp.Or(entry.Rate, entry.Use)
+	entry.Rate = cmp.Or(entry.Rate, entry.Use)
+	entry.Use = ""
 	p := c.policy(at, entry, s.id, "")
 	p.PerEndpoint = s.perEndpoint
+	p.InRouteRule = s.rule != nil
 	return []Binding{Bind(p)}
 }
 
-func (c *compiler) inherit(at place, entry PolicySpec, s site) []Binding {
+func (c *Compiler) inherit(at place, entry api.Policy, s site) []Binding {
 	if s.rule == nil {
 		c.add(at, "only a route's rule can name the default; list the policies here")
 		return nil
 	}
-	c.onlyFields(at, entry, PolicySpec{}, "default has no options; list the policy with its cost beside it")
+	c.onlyFields(at, entry, api.Policy{}, "default has no options; list the policy with its cost beside it")
 	list := slices.Clone(c.defaults)
 	for i := range list {
 		list[i].inherited = true
@@ -112,16 +121,16 @@ func (c *compiler) inherit(at place, entry PolicySpec, s site) []Binding {
 	return list
 }
 
-func (c *compiler) limiterPolicy(at place, entry PolicySpec) *Policy {
-	c.onlyFields(at, entry, PolicySpec{Name: entry.Name, Stage: entry.Stage, Hidden: entry.Hidden, Shadow: entry.Shadow},
+func (c *Compiler) limiterPolicy(at place, entry api.Policy) *Policy {
+	c.onlyFields(at, entry, api.Policy{Name: entry.Name, Stage: entry.Stage, Hidden: entry.Hidden, Shadow: entry.Shadow},
 		"an own limiter takes only name, stage, hidden and shadow; remove the other options")
 	p := &Policy{
 		Spec:    entry,
 		at:      at,
 		Name:    printable(entry.Use),
 		Label:   printable(cmp.Or(entry.Name, entry.Use)),
-		Limiter: c.Spec.Limiters[entry.Use],
-		Shadow:  entry.Shadow || c.Spec.Shadow,
+		Limiter: c.limiters[entry.Use],
+		Shadow:  entry.Shadow || c.allShadows,
 	}
 	p.Hidden = p.Shadow || entry.Hidden
 	c.stage(p)
@@ -129,15 +138,16 @@ func (c *compiler) limiterPolicy(at place, entry PolicySpec) *Policy {
 }
 
 // onlyFields complains if entry sets anything but Use and the fields of allowed.
-func (c *compiler) onlyFields(at place, entry, allowed PolicySpec, complaint string) {
-	if allowed.Use = entry.Use; !reflect.DeepEqual(entry, allowed) {
+func (c *Compiler) onlyFields(at place, entry, allowed api.Policy, complaint string) {
+	allowed.Use = entry.Use
+	if !reflect.DeepEqual(entry, allowed) {
 		c.add(at, "%s", complaint)
 	}
 }
 
 // join adds b to a list. A policy that the rule and the default both name is
 // charged once, as the rule says.
-func (c *compiler) join(at place, list []Binding, b Binding) []Binding {
+func (c *Compiler) join(at place, list []Binding, b Binding) []Binding {
 	for i, other := range list {
 		switch p, q := b.Policy, other.Policy; {
 		case p.Is(q) && b.inherited != other.inherited:
@@ -158,7 +168,7 @@ func (c *compiler) join(at place, list []Binding, b Binding) []Binding {
 	return append(list, b)
 }
 
-func (c *compiler) checkLimiterRefunds(at place, list []Binding) {
+func (c *Compiler) checkLimiterRefunds(at place, list []Binding) {
 	if !hasLimiter(list) {
 		return
 	}

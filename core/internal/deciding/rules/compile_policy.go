@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"github.com/ratelimit/ratelimit/core/algorithm"
+	"github.com/ratelimit/ratelimit/core/api"
 	"github.com/ratelimit/ratelimit/core/internal/counting/key"
 	"github.com/ratelimit/ratelimit/core/internal/deciding/rate"
 	"github.com/ratelimit/ratelimit/core/internal/support/spell"
@@ -19,41 +20,39 @@ const maxKeyParts = 8
 
 var statusPattern = regexp.MustCompile(`^[1-5](\d\d|[xX][xX])$`)
 
-func (c *compiler) namedPolicies() {
-	c.Named = map[string]*Policy{}
-	labels := map[string]string{}
-	for _, name := range slices.Sorted(maps.Keys(c.Spec.Policies)) {
-		at, spec := place{"policies", name}, c.Spec.Policies[name]
-		c.checkName(at, name)
-		if _, err := rate.Parse(name); err == nil || isWord(name, "default") || isWord(name, "off") || c.Spec.Limiters[name] != nil {
-			c.add(at, "in a list, %q already means something else; rename the policy", name)
-		}
-		if spec.Use != "" {
-			c.add(at.field("use"), "use belongs in the list of a rule or the default; give the policy a rate")
-		}
-		p := c.policy(at, spec, "policy "+name, name)
-		if other, taken := labels[p.Label]; taken {
-			c.add(at.field("name"), "policy %q has the header name %q too; give one of them another name", other, p.Label)
-		}
-		c.Named[name], labels[p.Label] = p, name
+// unknownAlgorithm stands in for a misspelt one. It has every option, so that this
+// mistake causes no others.
+var unknownAlgorithm = &algorithm.Algorithm{Adjust: algorithm.FixedWindow.Adjust, HasBurst: true, HasAlign: true, HasLockout: true}
+
+func (c *Compiler) namedPolicy(name string, spec api.Policy) *Policy {
+	at := place{"policies", name}
+	c.checkName(at, name)
+	_, notARate := rate.Parse(name)
+	reserved := isWord(name, "default") || isWord(name, "off")
+	if notARate == nil || reserved || c.limiters[name] != nil {
+		c.add(at, "in a list, %q already means something else; rename the policy", name)
 	}
+	if spec.Use != "" {
+		c.add(at.field("use"), "use belongs in the list of a rule or the default; give the policy a rate")
+	}
+	return c.policy(at, spec, "policy "+name, name)
 }
 
 // policy compiles spec. An inline limit has no name.
-func (c *compiler) policy(at place, spec PolicySpec, id, name string) *Policy {
+func (c *Compiler) policy(at place, spec api.Policy, id, name string) *Policy {
 	p := &Policy{
 		Spec:       spec,
 		at:         at,
 		id:         id,
 		Named:      name != "",
 		Label:      cmp.Or(spec.Name, name, rate.Tidy(spec.Rate), concurrentText(spec.Concurrent)),
-		OnFailure:  c.failureMode(at.field("onStoreFailure"), cmp.Or(spec.OnStoreFailure, c.Spec.OnStoreFailure)),
-		Shadow:     spec.Shadow || c.Spec.Shadow,
-		HasFuncs:   spec.KeyFunc != nil || spec.CostFunc != nil || spec.RateFunc != nil || spec.SkipFunc != nil,
+		OnFailure:  c.failureMode(at.field("onStoreFailure"), cmp.Or(spec.OnStoreFailure, c.onStoreFailure)),
+		Shadow:     spec.Shadow || c.allShadows,
 		Open:       spec.Settle || len(spec.CountStatus) > 0,
 		Concurrent: spec.Concurrent != 0,
 	}
-	p.Name, p.Hidden = cmp.Or(name, p.Label), p.Shadow || spec.Hidden
+	p.Name = cmp.Or(name, p.Label)
+	p.Hidden = p.Shadow || spec.Hidden
 	if spec.Name != "" {
 		c.checkName(at.field("name"), spec.Name)
 	}
@@ -64,21 +63,21 @@ func (c *compiler) policy(at place, spec PolicySpec, id, name string) *Policy {
 	}
 	c.stage(p)
 	if p.Concurrent {
-		concurrency(&c.Mistakes, p, c.Spec.Store)
+		checkConcurrent(&c.mistakes, p, c.store)
 	} else {
 		c.chooseAlgorithm(p)
-		c.refunds(p)
+		c.checkOpen(p)
 	}
-	waiting(&c.Mistakes, p)
-	billing(&c.Mistakes, p)
-	prefetching(&c.Mistakes, p)
-	bans(&c.Mistakes, p, c.Spec.Store)
-	compileTiers(&c.Mistakes, p)
+	checkWait(&c.mistakes, p)
+	checkLease(&c.mistakes, p)
+	checkCalendar(&c.mistakes, p)
+	checkNotices(&c.mistakes, p)
+	checkPrefetch(&c.mistakes, p)
+	checkBan(&c.mistakes, p, c.store)
+	compileTiers(&c.mistakes, p)
 	c.checkCost(at.field("cost"), p, spec.Cost)
 	p.Plain = isPlain(p)
-	if p.AfterAuth && !p.Shadow && !p.Concurrent && p.Base != nil && !p.Base.Soft {
-		p.safetyNet = safetyNetOf(p)
-	}
+	p.safetyNet = safetyNetOf(p)
 	return p
 }
 
@@ -93,41 +92,48 @@ func breadthOf(p *Policy) store.Breadth {
 	}
 }
 
-func prefetching(ms *Mistakes, p *Policy) {
-	switch at := p.at.field("prefetch"); {
-	case !p.Spec.Prefetch:
-	case !p.canBe(algorithm.FixedWindow):
-		ms.add(at, "only a fixed window can be charged in advance; use fixed-window, or remove prefetch")
-	case p.Open || p.Spec.Soft || len(p.Spec.Ban)+len(p.Spec.NotifyAt) > 0:
-		ms.add(at, "countStatus, settle, soft, notifyAt and ban need the store's exact count at each request; remove them, or prefetch")
-	}
-}
-
 func isPlain(p *Policy) bool {
-	return (p.Concurrent || slices.Contains(algorithm.Builtin(), p.Algorithm)) && !p.Algorithm.KeepsLog &&
-		!p.HasFuncs && !p.Shadow && !p.Open && !p.Waits && len(p.Spec.NotifyAt)+len(p.Spec.Ban) == 0
+	builtin := p.Concurrent || slices.Contains(algorithm.Builtin(), p.Algorithm)
+	if !builtin || p.Algorithm.KeepsLog || p.hasFuncs() {
+		return false
+	}
+	if p.Shadow || p.Open || p.Waits {
+		return false
+	}
+	return !p.HasBan() && len(p.Spec.NotifyAt) == 0
 }
 
-// safetyNetOf returns p at its own rate, per address and endpoint. Its functions
-// may need the identity, so only SkipFunc is asked, and only for a charge.
+// safetyNetOf returns p at its own rate, per address and endpoint, or nil if p needs
+// no safety net. Its functions may need the identity, so only SkipFunc is kept.
 func safetyNetOf(p *Policy) *Policy {
+	canReject := !p.Shadow && p.Base != nil && !p.Base.Rule.Soft
+	if !p.AfterAuth || p.Concurrent || !canReject {
+		return nil
+	}
 	net := &Policy{
-		Key: []key.Part{{Kind: key.IP}}, PerEndpoint: true, SafetyNet: true,
-		Hidden: p.Hidden, Name: p.Name, Label: p.Label, Algorithm: p.Algorithm, Stored: p.Stored,
-		Spec: PolicySpec{CountStatus: p.Spec.CountStatus, SkipFunc: p.Spec.SkipFunc},
+		SafetyNet:   true,
+		Key:         []key.Part{{Kind: key.IP}},
+		PerEndpoint: true,
+		Hidden:      p.Hidden,
+		Name:        p.Name,
+		Label:       p.Label,
+		Algorithm:   p.Algorithm,
+		Stored:      p.Stored,
+		Spec:        api.Policy{CountStatus: p.Spec.CountStatus, SkipFunc: p.Spec.SkipFunc},
 	}
 	tier := *p.Base
-	tier.Policy, net.Base = net, &tier
+	tier.Policy = net
+	net.Base = &tier
 	return net
 }
 
-func (c *compiler) checkName(at place, name string) {
+func (c *Compiler) checkName(at place, name string) {
 	if name == "" || len(name) > maxName || printable(name) != name {
 		c.add(at, "%.80q cannot be sent in a header; use 1 to %d printable ASCII characters", name, maxName)
 	}
 }
 
-func (c *compiler) keyParts(p *Policy) {
+func (c *Compiler) keyParts(p *Policy) {
 	at, texts := p.at.field("key"), p.Spec.Key
 	switch {
 	case p.Spec.KeyFunc != nil:
@@ -150,29 +156,29 @@ func (c *compiler) keyParts(p *Policy) {
 	}
 }
 
-func (c *compiler) stage(p *Policy) {
+func (c *Compiler) stage(p *Policy) {
 	needsIdentity := len(p.Spec.Plans) > 0 || p.Spec.Anchored || p.KeyedBy(key.Identity, key.Attr)
 	p.AfterAuth = needsIdentity || p.Spec.RateFunc != nil
 	if p.Spec.Stage == "" {
 		return
 	}
 	at := p.at.field("stage")
-	if p.AfterAuth = oneOf(&c.Mistakes, at, p.Spec.Stage, AfterAuth, BeforeAuth) == AfterAuth; needsIdentity && !p.AfterAuth {
+	p.AfterAuth = oneOf(&c.mistakes, at, p.Spec.Stage, api.AfterAuth, api.BeforeAuth) == api.AfterAuth
+	if needsIdentity && !p.AfterAuth {
 		c.add(at, "plans, anchors and identity or attr keys are not known before authentication; remove stage")
 	}
 }
 
-func (c *compiler) chooseAlgorithm(p *Policy) {
+func (c *Compiler) chooseAlgorithm(p *Policy) {
 	at, name := p.at.field("algorithm"), cmp.Or(p.Spec.Algorithm, algorithm.FixedWindow.Name)
 	a := c.algorithms[strings.ToLower(name)]
 	if a == nil {
 		c.add(at, "unknown algorithm %.80q; %s", name, spell.Fix(name, slices.Collect(maps.Keys(c.algorithms))))
-		// A stand-in with every option, so that this mistake causes no others.
-		p.Algorithm = &algorithm.Algorithm{Adjust: algorithm.FixedWindow.Adjust, HasBurst: true, HasAlign: true, HasLockout: true}
+		p.Algorithm = unknownAlgorithm
 		return
 	}
 	p.Algorithm = a
-	if err := c.Spec.Store.Check(a); err != nil {
+	if err := c.store.Check(a); err != nil {
 		c.add(at, "%v", err)
 	}
 	if p.Spec.Align && !a.HasAlign {
@@ -183,7 +189,8 @@ func (c *compiler) chooseAlgorithm(p *Policy) {
 	}
 }
 
-func (c *compiler) refunds(p *Policy) {
+// checkOpen checks the options that leave a charge open: countStatus and settle.
+func (c *Compiler) checkOpen(p *Policy) {
 	at := p.at.field("countStatus")
 	if p.Spec.CountStatus != nil && len(p.Spec.CountStatus) == 0 {
 		c.add(at, "an empty list would count nothing; list statuses, or remove countStatus")
@@ -200,16 +207,24 @@ func (c *compiler) refunds(p *Policy) {
 
 // checkCost refuses a fixed cost that fits no plan. One that fits only some is
 // how a plan is kept from an expensive route.
-func (c *compiler) checkCost(at place, p *Policy, cost int64) {
+func (c *Compiler) checkCost(at place, p *Policy, cost int64) {
 	if cost < 0 || cost > rate.MaxLimit {
 		c.add(at, "%d is out of range; use 1 to 10^12", cost)
 		return
 	}
-	if cost <= 1 || p.Base == nil || p.Spec.RateFunc != nil || slices.Contains(slices.Collect(maps.Values(p.plans)), nil) {
+	if cost <= 1 {
 		return
 	}
-	largest := slices.MaxFunc(p.Tiers(), func(a, b *Tier) int { return cmp.Compare(a.Counted.Capacity, b.Counted.Capacity) })
-	if cost > largest.Counted.Capacity {
-		c.add(at, "a cost of %d can never fit in %d; lower the cost or raise the limit", cost, largest.Rule.Capacity)
+	offOnAPlan := slices.Contains(slices.Collect(maps.Values(p.plans)), nil)
+	if p.Base == nil || p.Spec.RateFunc != nil || offOnAPlan {
+		return
 	}
+	var largest int64
+	for _, t := range p.Tiers() {
+		if t.Fits(cost) {
+			return
+		}
+		largest = max(largest, t.Rule.Capacity)
+	}
+	c.add(at, "a cost of %d can never fit in %d; lower the cost or raise the limit", cost, largest)
 }

@@ -10,16 +10,17 @@ import (
 	"time"
 
 	"github.com/ratelimit/ratelimit/core/algorithm"
+	"github.com/ratelimit/ratelimit/core/api"
 	"github.com/ratelimit/ratelimit/core/internal/counting/key"
 	"github.com/ratelimit/ratelimit/core/internal/deciding/rate"
 )
 
 // compileTiers compiles a policy's own rate and those of its plans.
-func compileTiers(ms *Mistakes, p *Policy) {
+func compileTiers(ms *mistakes, p *Policy) {
 	if isWord(p.Spec.Rate, "off") {
 		ms.add(p.at.field("rate"), "a policy cannot be off; remove it from the lists, or set shadow: true")
 	}
-	p.Base = compileTier(ms, p.at, p, Plan{Rate: p.Spec.Rate, Burst: p.Spec.Burst})
+	p.Base = compileTier(ms, p.at, p, api.Plan{Rate: p.Spec.Rate, Burst: p.Spec.Burst})
 	p.plans = make(map[string]*Tier, len(p.Spec.Plans))
 	for _, plan := range slices.Sorted(maps.Keys(p.Spec.Plans)) {
 		p.plans[plan] = compileTier(ms, p.at.field("plans").field(plan), p, p.Spec.Plans[plan])
@@ -30,7 +31,7 @@ func compileTiers(ms *Mistakes, p *Policy) {
 }
 
 // compileTier returns nil for off and for a bad rate.
-func compileTier(ms *Mistakes, at place, p *Policy, plan Plan) *Tier {
+func compileTier(ms *mistakes, at place, p *Policy, plan api.Plan) *Tier {
 	if p.Concurrent {
 		return concurrentTier(ms, at, p, plan)
 	}
@@ -62,9 +63,18 @@ func compileTier(ms *Mistakes, at place, p *Policy, plan Plan) *Tier {
 	}}
 	align(ms, t, r)
 	soften(ms, at, t, plan)
+	// This text is part of the stored format.
 	t.Counter = key.Fingerprint(fmt.Sprintf("%q %q %d %d %q", p.id, a.Name, t.Rule.Interval, t.Rule.Align, p.Key))
 	t.Text = Describe(t)
 	return t
+}
+
+// soften lets a tier count past its limit, if its policy or its plan says so.
+func soften(ms *mistakes, at place, t *Tier, plan api.Plan) {
+	t.Rule.Soft = plan.Soft || t.Policy.Spec.Soft
+	if t.Rule.Soft && !t.Policy.canBe(algorithm.FixedWindow, algorithm.SlidingWindow) {
+		ms.add(at.field("soft"), "%s cannot count past its limit; use fixed-window or sliding-window, or remove soft", t.Policy.Algorithm.Name)
+	}
 }
 
 func excessOf(p *Policy) algorithm.Excess {
@@ -78,7 +88,7 @@ func excessOf(p *Policy) algorithm.Excess {
 	return algorithm.ExcessIsDebt
 }
 
-func oneRate(ms *Mistakes, at place, text string) (r rate.Rate, ok bool) {
+func oneRate(ms *mistakes, at place, text string) (r rate.Rate, ok bool) {
 	items, err := rate.Split(text)
 	switch {
 	case strings.TrimSpace(text) == "":
@@ -88,7 +98,8 @@ func oneRate(ms *Mistakes, at place, text string) (r rate.Rate, ok bool) {
 	case len(items) > 1:
 		ms.add(at, "a named policy or a plan has one rate; define a policy for each, and list them all")
 	default:
-		if r, err = rate.Parse(items[0]); err == nil {
+		r, err = rate.Parse(items[0])
+		if err == nil {
 			return r, true
 		}
 		ms.add(at, "%v", err)
@@ -96,7 +107,7 @@ func oneRate(ms *Mistakes, at place, text string) (r rate.Rate, ok bool) {
 	return r, false
 }
 
-func capacity(ms *Mistakes, at place, r rate.Rate, burst int64) int64 {
+func capacity(ms *mistakes, at place, r rate.Rate, burst int64) int64 {
 	switch {
 	case burst < 0 || burst > rate.MaxLimit:
 		ms.add(at, "%d is out of range; use 1 to 10^12", burst)
@@ -107,13 +118,14 @@ func capacity(ms *Mistakes, at place, r rate.Rate, burst int64) int64 {
 	return cmp.Or(burst, r.Limit)
 }
 
+// refillsTooSlowly compares burst × interval with limit × 366 days, in 128 bits.
 func refillsTooSlowly(burst int64, r rate.Rate) bool {
 	hi, lo := bits.Mul64(uint64(burst), uint64(r.Interval))
 	maxHi, maxLo := bits.Mul64(uint64(r.Limit), uint64(rate.MaxInterval))
 	return hi > maxHi || hi == maxHi && lo > maxLo
 }
 
-func lockout(ms *Mistakes, p *Policy, r rate.Rate) time.Duration {
+func lockout(ms *mistakes, p *Policy, r rate.Rate) time.Duration {
 	longest := cmp.Or(p.Spec.MaxLockout, 10*r.Interval)
 	if p.Algorithm.HasLockout && (longest < r.Interval || longest > 10*rate.MaxInterval) {
 		ms.add(p.at.field("maxLockout"), "%v is out of range; use from one interval (%v) to 3660 days", longest, r.Interval)

@@ -12,15 +12,18 @@ const Unmatched = "unmatched"
 
 // Endpoint is a route, or a rule where the router names no route.
 type Endpoint struct {
+	// ID is the endpoint's part in the names of its counters.
 	ID      uint64
 	Label   string
 	Pattern route.Pattern
 	// Routed says that the router chose it.
 	Routed bool
-	// AllMethods is a routed endpoint again, for a limit with one quota for every
-	// method. Its Formerly are the IDs under which format 1 counted each apart.
+	// OneMethod says that it is one method of one route.
+	OneMethod bool
+	// AllMethods is a routed endpoint again, for a limit with one quota for every method.
 	AllMethods *Endpoint
-	Formerly   []uint64
+	// PerMethod has, in such an AllMethods, the IDs of the route's single methods.
+	PerMethod []uint64
 }
 
 // NoEndpoint is where calls from outside middleware count.
@@ -31,18 +34,27 @@ func NewEndpoint(label string) *Endpoint { return &Endpoint{ID: key.Fingerprint(
 
 // EndpointOf returns a pattern's endpoint.
 func EndpointOf(p route.Pattern) *Endpoint {
-	return &Endpoint{ID: key.Fingerprint(p.Shape()), Label: p.String(), Pattern: p}
+	return &Endpoint{
+		ID:        key.Fingerprint(p.Shape()),
+		Label:     p.String(),
+		Pattern:   p,
+		OneMethod: p.Method != route.AnyMethod && !p.Prefix,
+	}
 }
 
 // routedEndpoint returns the endpoint of a route and a method.
 func routedEndpoint(p route.Pattern) *Endpoint {
+	idWith := func(method route.Method) uint64 {
+		variant := p
+		variant.Method = method
+		return key.Fingerprint(variant.Shape())
+	}
 	e := EndpointOf(p)
 	e.Routed = true
-	all := *e
-	for p.Method = 0; p.Method < route.AnyMethod; p.Method++ {
-		all.Formerly = append(all.Formerly, key.Fingerprint(p.Shape()))
+	e.AllMethods = &Endpoint{ID: idWith(route.AnyMethod), Label: e.Label, Pattern: p, Routed: true}
+	for method := range route.AnyMethod {
+		e.AllMethods.PerMethod = append(e.AllMethods.PerMethod, idWith(method))
 	}
-	all.ID, e.AllMethods = key.Fingerprint(p.Shape()), &all
 	return e
 }
 
@@ -84,7 +96,8 @@ func union(a, b []Binding) []Binding {
 		if i := slices.IndexFunc(list, func(other Binding) bool { return other.Policy.Is(next.Policy) }); i < 0 {
 			list = append(list, next)
 		} else if next.Cost > list[i].Cost {
-			list[i].Cost, list[i].OwnCost = next.Cost, true
+			list[i].Cost = next.Cost
+			list[i].OwnCost = true
 		}
 	}
 	return list

@@ -7,40 +7,51 @@ import (
 	"time"
 
 	"github.com/ratelimit/ratelimit/core/algorithm"
+	"github.com/ratelimit/ratelimit/core/api"
 	"github.com/ratelimit/ratelimit/core/internal/counting/key"
 	"github.com/ratelimit/ratelimit/core/internal/support/memo"
 	"github.com/ratelimit/ratelimit/core/store"
 )
 
-// Policy is a PolicySpec, checked and ready to run.
+// Policy is an api.Policy, checked and ready to run.
 type Policy struct {
-	Key  []key.Part
+	Key []key.Part
+	// Base is the policy at its own rate.
 	Base *Tier
+
 	// Plain says that the policy may take the shortcut: a built-in algorithm
 	// without a log, no function, and nothing left for later.
 	Plain bool
+	// AfterAuth says that it is charged after authentication.
+	AfterAuth bool
 	// PerEndpoint says that each endpoint has counters of its own.
-	AfterAuth, PerEndpoint, Shadow, HasFuncs bool
+	PerEndpoint bool
 	// Named says that it stands under policies, and so is one wherever it is used.
 	Named bool
+	// InRouteRule says that it is written out in a route's rule.
+	InRouteRule bool
+	// Shadow is the policy's own option, or the switch for all.
+	Shadow bool
 	// Hidden keeps the policy from clients' eyes, as being a shadow does.
 	Hidden bool
 	// Open says that a charge may change until its request ends.
 	Open bool
-	// Concurrent says that it limits the requests under way. Waits says that a
-	// request may wait for it in a middleware.
-	Concurrent, Waits bool
+	// Concurrent says that it limits the requests under way.
+	Concurrent bool
+	// Waits says that a request may wait for it in a middleware.
+	Waits bool
 	// SafetyNet marks the stand-in that counts, in this process and by address,
 	// the requests that never reach an after-auth policy.
 	SafetyNet bool
 
 	// Name is for logs and metrics, and Label for responses.
 	Name, Label string
-	OnFailure   FailureMode
+	OnFailure   api.FailureMode
 	Algorithm   *algorithm.Algorithm
 	// Limiter is an own limiter. It is set in place of Key, Base and Algorithm.
-	Limiter func(Request) (Verdict, error)
-	Spec    PolicySpec
+	Limiter api.Limiter
+	// Spec is the policy as it was written.
+	Spec api.Policy
 	// Stored is the policy as a store knows it.
 	Stored store.Policy
 	// Bans is the same for its bans, which a flood of its counters must not push out.
@@ -49,38 +60,40 @@ type Policy struct {
 	at   place
 	zone *time.Location
 	// id is the policy's or its site's part in the identity of its counters.
-	id      string
-	plans   map[string]*Tier // nil for a plan that is off
-	dynamic memo.Map[Plan, *Tier]
-	granted memo.Map[grant, *Tier]
+	id string
+	// plans has nil for a plan that is off.
+	plans    map[string]*Tier
+	unlisted memo.Map[api.Plan, *Tier]
+	granted  memo.Map[grant, *Tier]
 	// counters are those of its own tier and its plans.
 	counters  []uint64
 	safetyNet *Policy
 }
 
-// Tier is a policy at one of its rates.
+// Tier is a policy at one of its rates: its own, a plan's or an override's.
 type Tier struct {
 	Policy *Policy
-	// Rule is the limit as clients are told it. Counted is the same, but for a
-	// soft tier, where it has no end; see RuleFor.
+	// Rule has the numbers. A store gets it through RuleFor.
 	Rule     algorithm.Rule
-	Counted  *algorithm.Rule
 	Calendar *Calendar
-	Soft     bool
-	Counter  uint64
+	// Counter names the tier's counters in a store. Tiers of one interval share it.
+	Counter uint64
 	// Rate is the rate as it was written.
 	Rate string
 	Text TierText
 }
 
-// Binding is one use of a policy.
+// Fits reports whether a cost can ever be admitted.
+func (t *Tier) Fits(cost int64) bool { return t.Rule.Soft || cost <= t.Rule.Capacity }
+
+// Binding is one use of a policy: in a list, with its cost there.
 type Binding struct {
 	Policy *Policy
 	Cost   int64
 	// Endpoint is set once the binding is among a route's limits.
 	Endpoint *Endpoint
 	// Rule is the rule in force, if there is one.
-	Rule *Rule
+	Rule *RouteRule
 	// OwnCost says that the list set the cost, which then wins over CostFunc.
 	OwnCost bool
 	// inherited says that the rule only named the default.
@@ -114,7 +127,10 @@ func (p *Policy) Tiers() []*Tier {
 
 // Is reports whether charging both would charge one thing twice.
 func (p *Policy) Is(q *Policy) bool {
-	return p == q || p.Limiter != nil && q.Limiter != nil && p.Spec.Use == q.Spec.Use
+	if p == q {
+		return true
+	}
+	return p.Limiter != nil && q.Limiter != nil && p.Spec.Use == q.Spec.Use
 }
 
 // KeyedBy reports whether the key has a part of one of these kinds.
@@ -133,12 +149,39 @@ func (p *Policy) Counts(status int) bool {
 	var space [20]byte
 	code := strconv.AppendInt(space[:0], int64(status), 10)
 	return slices.ContainsFunc(p.Spec.CountStatus, func(listed string) bool {
-		return listed == string(code) || listed[0] == code[0] && listed[1] > '9' // a class, such as 4xx
+		isClass := listed[1] == 'x' || listed[1] == 'X'
+		return listed == string(code) || isClass && listed[0] == code[0]
 	})
 }
 
+// HasBan reports whether a rejection may ban the key.
+func (p *Policy) HasBan() bool { return len(p.Spec.Ban) > 0 }
+
+// loginWait is how long a request waits under countStatus for open charges to come back.
+const loginWait = 2 * time.Second
+
+// MaxWait returns how long a request waits for the policy in a middleware. pending
+// says that it would fit if open charges came back.
+func (p *Policy) MaxWait(pending bool) time.Duration {
+	if p.Spec.Wait == 0 && pending && len(p.Spec.CountStatus) > 0 {
+		return loginWait
+	}
+	return p.Spec.Wait
+}
+
+func (p *Policy) hasFuncs() bool {
+	spec := &p.Spec
+	return spec.KeyFunc != nil || spec.CostFunc != nil || spec.RateFunc != nil || spec.SkipFunc != nil
+}
+
+// canBe reports whether the policy has one of these algorithms, or may have once
+// a mistake in its name is mended.
+func (p *Policy) canBe(algorithms ...*algorithm.Algorithm) bool {
+	return p.Algorithm == unknownAlgorithm || slices.Contains(algorithms, p.Algorithm)
+}
+
 func (p *Policy) needsRoute() bool {
-	return p.AfterAuth || p.HasFuncs || p.Limiter != nil || p.KeyedBy(key.Endpoint, key.Param)
+	return p.AfterAuth || p.hasFuncs() || p.Limiter != nil || p.KeyedBy(key.Endpoint, key.Param)
 }
 
 func (p *Policy) sharesCounter(q *Policy) bool {

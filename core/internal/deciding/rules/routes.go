@@ -10,6 +10,10 @@ import (
 	"github.com/ratelimit/ratelimit/core/internal/deciding/route"
 )
 
+// This file finds a request's limits. Where the router names the route, its pattern
+// selects the rules, once for all its requests. Elsewhere only the path can, and we
+// cannot know how the handler will read that, so the rules of every reading apply.
+
 // patternLimits holds the limits of one router pattern, made as methods are seen.
 type patternLimits struct {
 	pattern route.Pattern
@@ -50,10 +54,12 @@ func (s *Set) ByRoute(method route.Method, pattern route.Pattern) *RouteLimits {
 	limits := s.limitsOf(routedEndpoint(pattern), s.Match(method, pattern.Path()))
 
 	// Where the route takes any method, only a rule that names one tells them apart.
-	list, differs := slices.Clone(limits.All), false
+	list := slices.Clone(limits.All)
+	differs := false
 	for i, b := range list {
 		if b.Policy.ByEndpoint() && !b.InOwnRule() {
-			list[i].Endpoint, differs = limits.Endpoint.AllMethods, true
+			list[i].Endpoint = limits.Endpoint.AllMethods
+			differs = true
 		}
 	}
 	if differs {
@@ -92,12 +98,12 @@ func (s *Set) ByPath(method route.Method, prefix string, u *url.URL, catchAll st
 		return s.Unmatched
 	}
 	var space [4]string
-	var rules [4]*Rule
+	var rules [4]*RouteRule
 	subtree := s.subtreeRule(method, catchAll)
 	for _, path := range route.Spellings(space[:0], prefix, u) {
 		best := s.table.Match(method, path, nil)
 		also := s.Lookalikes(rules[:0], method, path, best)
-		if subtree != nil && (best == nil || best.Pattern.Prefix && len(best.Pattern.Segments) < len(subtree.Pattern.Segments)) {
+		if subtree != nil && outranks(subtree, best) {
 			// For the root and for off, taking the rule at its word could lift every limit.
 			if len(subtree.Pattern.Segments) == 0 || len(subtree.list) == 0 || subtree.Additive {
 				also = append(also, subtree)
@@ -113,6 +119,12 @@ func (s *Set) ByPath(method route.Method, prefix string, u *url.URL, catchAll st
 	return merged
 }
 
+// outranks reports whether a subtree's rule is more specific than the path's best, which may be nil.
+func outranks(subtree, best *RouteRule) bool {
+	return best == nil || best.Pattern.Prefix && len(best.Pattern.Segments) < len(subtree.Pattern.Segments)
+}
+
+// merge returns the limits of two readings of a path. It is off only if both are.
 func merge(a, b *RouteLimits) *RouteLimits {
 	switch {
 	case a == nil:
@@ -126,22 +138,26 @@ func merge(a, b *RouteLimits) *RouteLimits {
 
 // Lookalikes appends the rules that match a path only to a router that ignores
 // letter case or a format. They apply beside best, the path's own.
-func (s *Set) Lookalikes(into []*Rule, method route.Method, path string, best *Rule) []*Rule {
-	lower := strings.ToLower(path)
-	for i, spelling := range [...]string{lower, route.Bare(lower)} {
-		if i == 0 && lower == path && !s.hasCapitals || i == 1 && spelling == lower {
-			continue
-		}
-		if r := s.folded.Match(method, spelling, nil); r != nil && r != best && !slices.Contains(into, r) && !r.Pattern.Matches(path) {
+func (s *Set) Lookalikes(into []*RouteRule, method route.Method, path string, best *RouteRule) []*RouteRule {
+	add := func(spelling string) {
+		r := s.lowerCase.Match(method, spelling, nil)
+		if r != nil && r != best && !slices.Contains(into, r) && !r.Pattern.Matches(path) {
 			into = append(into, r)
 		}
+	}
+	lower := strings.ToLower(path)
+	if lower != path || s.hasCapitals {
+		add(lower)
+	}
+	if bare := route.Bare(lower); bare != lower {
+		add(bare)
 	}
 	return into
 }
 
 // subtreeRule returns the rule that names a ServeMux's catch-all as the mux does,
 // by a final slash, or nil.
-func (s *Set) subtreeRule(method route.Method, catchAll string) *Rule {
+func (s *Set) subtreeRule(method route.Method, catchAll string) *RouteRule {
 	if catchAll == "" {
 		return nil
 	}
@@ -152,7 +168,7 @@ func (s *Set) subtreeRule(method route.Method, catchAll string) *Rule {
 	return nil
 }
 
-func (s *Set) limitsByRule(best *Rule, method route.Method, path string) *RouteLimits {
+func (s *Set) limitsByRule(best *RouteRule, method route.Method, path string) *RouteLimits {
 	if best == nil {
 		return s.Unmatched
 	}
@@ -166,25 +182,26 @@ func (s *Set) limitsByRule(best *Rule, method route.Method, path string) *RouteL
 }
 
 // Match returns the most specific rule, and while that has only shadows, the next.
-func (s *Set) Match(method route.Method, path string) (rules []*Rule) {
+func (s *Set) Match(method route.Method, path string) (rules []*RouteRule) {
 	for {
 		r := s.NextMatch(method, path, rules)
 		if r == nil {
 			return rules
 		}
-		if rules = append(rules, r); !r.Additive {
+		rules = append(rules, r)
+		if !r.Additive {
 			return rules
 		}
 	}
 }
 
 // NextMatch returns the most specific rule for a path other than those given, or nil.
-func (s *Set) NextMatch(method route.Method, path string, except []*Rule) *Rule {
+func (s *Set) NextMatch(method route.Method, path string, except []*RouteRule) *RouteRule {
 	return s.table.Match(method, path, except)
 }
 
 // limitsOf joins the lists of the rules that Match returned.
-func (s *Set) limitsOf(e *Endpoint, rules []*Rule) *RouteLimits {
+func (s *Set) limitsOf(e *Endpoint, rules []*RouteRule) *RouteLimits {
 	var list []Binding
 	if len(rules) == 0 || rules[len(rules)-1].Additive {
 		list = slices.Clone(s.defaults)
@@ -199,12 +216,13 @@ func (s *Set) limitsOf(e *Endpoint, rules []*Rule) *RouteLimits {
 		from := len(list)
 		list = union(list, r.list)
 		for i := from; i < len(list); i++ {
-			if list[i].Endpoint = e; e.Routed && list[i].InOwnRule() && r.Pattern.Method == route.AnyMethod {
+			list[i].Endpoint = e
+			if e.Routed && list[i].InOwnRule() && r.Pattern.Method == route.AnyMethod {
 				list[i].Endpoint = e.AllMethods
 			}
 		}
 	}
 	limits := newRouteLimits(e, list)
-	limits.Off = len(list) == 0 && len(rules)+len(s.Spec.Default) > 0
+	limits.Off = len(list) == 0 && (len(rules) > 0 || s.hasDefault)
 	return limits
 }

@@ -1,51 +1,73 @@
 // Package rules compiles a configuration into immutable rules, and tells which
 // limits a route has. It holds no counter and sees no traffic.
+//
+// A [Set] has policies. Each [Policy] has a [Tier] for each of its rates, and a
+// [Binding] wherever a list names it. [RouteLimits] are the bindings of one endpoint.
+// The files named compile build all that, and check it.
 package rules
 
 import (
 	"fmt"
 	"iter"
 	"maps"
+	"net/http"
+	"net/netip"
 	"slices"
 	"strings"
 
 	"github.com/ratelimit/ratelimit/core/algorithm"
+	"github.com/ratelimit/ratelimit/core/api"
 	"github.com/ratelimit/ratelimit/core/internal/deciding/clientip"
 	"github.com/ratelimit/ratelimit/core/internal/deciding/rate"
 	"github.com/ratelimit/ratelimit/core/internal/deciding/route"
 	"github.com/ratelimit/ratelimit/core/internal/support/memo"
+	"github.com/ratelimit/ratelimit/core/store"
 )
 
 // Set is one version of the configuration, checked and ready to run. Only its
 // caches change. It is safe for concurrent use.
 type Set struct {
-	// Spec has its defaults filled in.
-	Spec  Spec
 	Named map[string]*Policy
-	Rules []*Rule
+	Rules []*RouteRule
 	// Unmatched is the limits of requests that match no route or rule.
 	Unmatched *RouteLimits
-
-	Resolver         clientip.Resolver
-	ExemptIPs        clientip.Ranges
-	ExemptIdentities map[string]bool
-
 	// NeedsRoute is false when the limits are the same on every route.
 	NeedsRoute bool
 	// Unlimited says that any name in code stands for no limit.
 	Unlimited bool
 
-	algorithms map[string]*algorithm.Algorithm
-	defaults   []Binding
-	// folded has the rules in lower case.
-	table, folded route.Table[*Rule]
-	hasCapitals   bool
-	byPattern     memo.Map[string, *patternLimits]
-	takeLists     memo.Map[string, []Binding]
+	Headers    api.HeaderMode
+	IPv6Prefix int
+	Resolver   clientip.Resolver
+	// ClientIP is the application's own way to find an address, or nil.
+	ClientIP         func(*http.Request) netip.Addr
+	ExemptIPs        clientip.Ranges
+	ExemptIdentities map[string]bool
+
+	// These serve the lists that code gives to Limit and Take, too.
+	store          store.Store
+	algorithms     map[string]*algorithm.Algorithm
+	limiters       map[string]api.Limiter
+	onStoreFailure api.FailureMode
+	allShadows     bool
+
+	defaults []Binding
+	// hasDefault is also true of a default that is off.
+	hasDefault bool
+	// unreadHeader says that clientIPHeader is set, and no proxy is trusted.
+	unreadHeader bool
+
+	table route.Table[*RouteRule]
+	// lowerCase has the same rules in lower case, and hasCapitals says that they differ.
+	lowerCase   route.Table[*RouteRule]
+	hasCapitals bool
+
+	byPattern memo.Map[string, *patternLimits]
+	takeLists memo.Map[string, []Binding]
 }
 
-// Rule is one entry under routes.
-type Rule struct {
+// RouteRule is one entry under routes.
+type RouteRule struct {
 	Text    string
 	Pattern route.Pattern
 	// Additive says that the rule has only shadows, and so replaces nothing.
@@ -57,13 +79,16 @@ type Rule struct {
 }
 
 // Unlimited returns rules that limit nothing.
-func Unlimited(spec Spec) *Set {
-	return &Set{Spec: spec, Unlimited: true, Unmatched: &RouteLimits{Endpoint: NewEndpoint(Unmatched), Off: true}}
+func Unlimited() *Set {
+	return &Set{Unlimited: true, Headers: api.HeadersIETF, Unmatched: &RouteLimits{Endpoint: NewEndpoint(Unmatched), Off: true}}
 }
+
+// HasLimiters reports whether any list can have an own limiter.
+func (s *Set) HasLimiters() bool { return len(s.limiters) > 0 }
 
 // LimitsRoutes reports whether the middlewares have anything to charge.
 func (s *Set) LimitsRoutes() bool {
-	return len(s.defaults) > 0 || slices.ContainsFunc(s.Rules, func(r *Rule) bool { return len(r.list) > 0 })
+	return len(s.defaults) > 0 || slices.ContainsFunc(s.Rules, func(r *RouteRule) bool { return len(r.list) > 0 })
 }
 
 // AlgorithmsInUse returns the default algorithm, and those that the policies name.
@@ -142,30 +167,18 @@ func (s *Set) listInCode(function string, entries []string, where site) ([]Bindi
 	if s.Unlimited {
 		return nil, nil
 	}
-	c, specs := compiler{Set: s}, make([]PolicySpec, len(entries))
+	c := Compiler{Set: s}
+	specs := make(api.List, len(entries))
 	for i, entry := range entries {
 		specs[i].Use = entry
 	}
 	where.at = place{function + "(" + strings.Join(entries, ", ") + ")"}
 	list := c.list(specs, where)
-	if len(list) == 0 && len(c.Mistakes) == 0 {
+	if len(list) == 0 && len(c.mistakes) == 0 {
 		c.add(where.at, "this limits nothing; pass a rate or a policy's name")
 	}
-	for i := range c.Mistakes {
-		c.Mistakes[i].Path = where.at
+	for i := range c.mistakes {
+		c.mistakes[i].Path = where.at
 	}
 	return list, c.orNil()
-}
-
-// PlanTier returns a policy at the rate that its RateFunc gave, or nil for off.
-func (s *Set) PlanTier(p *Policy, plan Plan) (*Tier, error) {
-	if t, ok := p.dynamic.Get(plan); ok {
-		return t, nil
-	}
-	c := compiler{Set: s}
-	t := compileTier(&c.Mistakes, p.at.field("RateFunc"), p, plan)
-	if err := c.orNil(); err != nil {
-		return nil, err
-	}
-	return p.dynamic.Put(plan, t), nil
 }

@@ -5,6 +5,7 @@ import (
 	"strings"
 
 	"github.com/ratelimit/ratelimit/core/algorithm"
+	"github.com/ratelimit/ratelimit/core/api"
 	"github.com/ratelimit/ratelimit/core/internal/counting/key"
 	"github.com/ratelimit/ratelimit/core/internal/deciding/route"
 	"github.com/ratelimit/ratelimit/core/internal/support/spell"
@@ -13,12 +14,14 @@ import (
 // UnusedRules returns a mistake for each rule that matches none of a router's
 // routes, each a pattern with or without a method, as in "GET /users/:id".
 // It warns of a rule that leaves out most of the route that it seems to name.
-func (s *Set) UnusedRules(routes []string) (ms, warnings Mistakes) {
+func (s *Set) UnusedRules(routes []string) (unused, warnings api.Mistakes) {
+	var ms, doubts mistakes
 	patterns, names := make([]route.Pattern, len(routes)), make([]string, len(routes))
 	for i, text := range routes {
 		method := route.AnyMethod
 		if name, path, ok := strings.Cut(text, " "); ok && !strings.HasPrefix(name, "/") {
-			method, text = route.MethodOf(name), strings.TrimSpace(path)
+			method = route.MethodOf(name)
+			text = strings.TrimSpace(path)
 		}
 		patterns[i] = route.Parse(method, text)
 		names[i] = patterns[i].String()
@@ -27,15 +30,16 @@ func (s *Set) UnusedRules(routes []string) (ms, warnings Mistakes) {
 		if !slices.ContainsFunc(patterns, r.Pattern.Reaches) {
 			ms.add(place{"routes", r.Text}, "the rule matches no route; correct or remove it (%s)", spell.Fix(r.Pattern.String(), names))
 		} else if slices.ContainsFunc(patterns, r.Pattern.NamesSubtree) {
-			warnings.add(place{"routes", r.Text}, "the route covers all below it, but the rule does so only where the middleware is right around the ServeMux; end it in /* to be sure, or in /{$} for that path alone")
+			doubts.add(place{"routes", r.Text}, "the route covers all below it, but the rule does so only where the middleware is right around the ServeMux; end it in /* to be sure, or in /{$} for that path alone")
 		}
 	}
-	return ms, warnings
+	return api.Mistakes(ms), api.Mistakes(doubts)
 }
 
 // WithoutAfterAuth returns a mistake for each policy, of the rules or of the
 // lists in code, that needs the after-auth middleware.
-func (s *Set) WithoutAfterAuth(inCode []Binding) (ms Mistakes) {
+func (s *Set) WithoutAfterAuth(inCode []Binding) []api.Mistake {
+	var ms mistakes
 	list := slices.Clone(s.defaults)
 	for _, r := range s.Rules {
 		list = append(list, r.list...)
@@ -51,11 +55,12 @@ func (s *Set) WithoutAfterAuth(inCode []Binding) (ms Mistakes) {
 }
 
 // Warnings lists what is allowed but probably not meant.
-func (s *Set) Warnings() (ms Mistakes) {
+func (s *Set) Warnings() []api.Mistake {
+	var ms mistakes
 	if !s.LimitsRoutes() && !s.Unlimited {
 		ms.add(nil, "no request is limited unless code names a policy in Limit or Take; list policies under default or routes")
 	}
-	if s.Spec.ClientIPHeader != "" && len(s.Spec.TrustedProxies) == 0 {
+	if s.unreadHeader {
 		ms.add(place{"clientIPHeader"}, "the header is never read, as no proxy is trusted; list yours in trustedProxies")
 	}
 	spellings := map[string]string{}
@@ -80,25 +85,25 @@ func (s *Set) Warnings() (ms Mistakes) {
 // minSlidingLimit is the least at which rounding the previous window up costs little.
 const minSlidingLimit = 10
 
-func warnOfPolicy(ms *Mistakes, p *Policy) {
+func warnOfPolicy(ms *mistakes, p *Policy) {
 	if p.Algorithm == algorithm.SlidingWindow && slices.ContainsFunc(p.Tiers(), func(t *Tier) bool { return t.Rule.Limit < minSlidingLimit }) {
 		ms.add(p.at, "with a limit under %d, a sliding window refuses up to half of a client that is within its rate; use moving-window or token-bucket", minSlidingLimit)
 	}
 	warnOfEstimate(ms, p.at, Bind(p))
 }
 
-func warnOfEstimate(ms *Mistakes, at place, b Binding) {
+func warnOfEstimate(ms *mistakes, at place, b Binding) {
 	if !b.Policy.Spec.Settle {
 		return
 	}
 	for _, t := range b.Policy.Tiers() {
-		if b.Cost > t.Counted.Capacity {
+		if !t.Fits(b.Cost) {
 			ms.add(at, "the estimate of %d never fits in %s, so such clients are always rejected, whatever the real cost; lower it or raise that rate", b.Cost, t.Rate)
 		}
 	}
 }
 
-func warnOfList(ms *Mistakes, at place, list []Binding) {
+func warnOfList(ms *mistakes, at place, list []Binding) {
 	for _, b := range list {
 		if b.OwnCost && !b.inherited {
 			warnOfEstimate(ms, at, b)

@@ -3,56 +3,89 @@ package inspect
 import (
 	"fmt"
 	"net/netip"
+	"strings"
 
 	"github.com/ratelimit/ratelimit/core/internal/counting/key"
 	"github.com/ratelimit/ratelimit/core/internal/deciding/decide"
-	"github.com/ratelimit/ratelimit/core/internal/deciding/fromhttp"
 	"github.com/ratelimit/ratelimit/core/internal/deciding/rules"
+	"github.com/ratelimit/ratelimit/core/store"
 )
 
-// keyText is a key in words.
-type keyText struct {
-	// parts has each with its value, as in "ip=192.0.2.1".
-	parts []string
-	// own says that the key is one client's, and unknown that the client's
-	// description lacks some of it.
-	own, unknown bool
-	// personal says that no other client has this key, unlike a network's or an
-	// organisation's. standIn says that the address stands in for a part that is missing.
-	personal, standIn bool
+// Key is a client's key under a policy, for a person to read.
+type Key struct {
+	// Parts has each with its value, as in "ip=192.0.2.1".
+	Parts []string
+	// Breadth is how many clients have this key.
+	Breadth store.Breadth
+
+	// unknown says that what is known of the client does not settle the key.
+	unknown bool
+	// standIn says that the address stands in for a part that is missing.
+	standIn bool
 }
 
-func describeKey(c *decide.Client, b *rules.Binding) (k keyText) {
-	address := c.Addr.String()
-	if c.Addr.Is6() {
-		address = netip.PrefixFrom(c.Addr, c.Rules.Spec.IPv6Prefix).Masked().String()
-	}
+// DescribeKey returns a client's key under a policy.
+func DescribeKey(req *decide.Request, b *rules.Binding) Key {
+	k := Key{Breadth: store.Everyone}
 	for _, part := range b.Policy.Key {
 		switch part.Kind {
 		case key.Global:
-			k.parts = append(k.parts, "global")
-		case key.Endpoint: // named below
+			k.add("global", store.Everyone)
+		case key.Endpoint: // it comes last, below
 		case key.Func:
-			k.parts, k.unknown = append(k.parts, "function"), true
+			k.add("function", store.Everyone)
+			k.unknown = true
 		case key.Network:
-			k.parts, k.unknown = append(k.parts, "network="+key.NetworkOf(c.Addr, c.Rules.Spec.IPv6Prefix).String()), k.unknown || !c.Addr.IsValid()
-			k.own = true
+			k.addAddress("network="+key.NetworkOf(req.Addr, req.Rules.IPv6Prefix).String(), store.Group, req.Addr)
 		case key.IP:
-			k.parts, k.own, k.personal, k.unknown = append(k.parts, "ip="+address), true, true, k.unknown || !c.Addr.IsValid()
+			k.addAddress("ip="+addressOf(req), store.OneClient, req.Addr)
 		default:
-			text := fmt.Sprintf("%s=%s (missing, so the address)", part, address)
-			value := c.Value(b, part, fromhttp.Lookup(c.HTTP))
-			if k.standIn = k.standIn || value == ""; value != "" {
-				text = fmt.Sprintf("%s=%.80q", part, value)
-			} else if !c.Addr.IsValid() {
-				k.unknown = true
-			}
-			k.parts, k.own = append(k.parts, text), true
-			k.personal = k.personal || value == "" || part.Kind != key.Attr && part.Kind != key.Host
+			k.addValue(req, b.Policy, part)
 		}
 	}
 	if b.Policy.ByEndpoint() {
-		k.parts = append(k.parts, "endpoint="+c.EndpointOf(b).Label)
+		k.add("endpoint="+req.EndpointOf(b).Label, store.Everyone)
 	}
 	return k
+}
+
+// add appends a part. A key is as narrow as its narrowest part.
+func (k *Key) add(text string, breadth store.Breadth) {
+	k.Parts = append(k.Parts, text)
+	k.Breadth = min(k.Breadth, breadth)
+}
+
+func (k *Key) addAddress(text string, breadth store.Breadth, addr netip.Addr) {
+	k.add(text, breadth)
+	k.unknown = k.unknown || !addr.IsValid()
+}
+
+func (k *Key) addValue(req *decide.Request, p *rules.Policy, part key.Part) {
+	value := req.Value(p, part)
+	if value == "" {
+		k.addAddress(fmt.Sprintf("%s=%s (missing, so the address)", part, addressOf(req)), store.OneClient, req.Addr)
+		k.standIn = true
+		return
+	}
+	breadth := store.OneClient
+	if part.Kind == key.Attr || part.Kind == key.Host {
+		breadth = store.Group
+	}
+	k.add(fmt.Sprintf("%s=%.80q", part, value), breadth)
+}
+
+func addressOf(req *decide.Request) string {
+	if req.Addr.Is6() {
+		return netip.PrefixFrom(req.Addr, req.Rules.IPv6Prefix).Masked().String()
+	}
+	return req.Addr.String()
+}
+
+// keyOf names what a policy counts by.
+func keyOf(p *rules.Policy) string {
+	parts := make([]string, len(p.Key))
+	for i, part := range p.Key {
+		parts[i] = part.String()
+	}
+	return strings.Join(parts, " and ")
 }

@@ -5,24 +5,22 @@ import (
 	"fmt"
 	"maps"
 	"slices"
-	"strings"
-	"time"
 
-	"github.com/ratelimit/ratelimit/core/algorithm"
+	"github.com/ratelimit/ratelimit/core/api"
 	"github.com/ratelimit/ratelimit/core/internal/deciding/decide"
-	"github.com/ratelimit/ratelimit/core/internal/deciding/fromhttp"
-	"github.com/ratelimit/ratelimit/core/internal/deciding/rate"
 	"github.com/ratelimit/ratelimit/core/internal/deciding/rules"
-	"github.com/ratelimit/ratelimit/core/internal/operating/overrides"
-	"github.com/ratelimit/ratelimit/core/internal/support/clock"
+	"github.com/ratelimit/ratelimit/core/internal/engine"
 	"github.com/ratelimit/ratelimit/core/internal/support/spell"
+	"github.com/ratelimit/ratelimit/core/store"
 )
+
+const dependsOnPlan = "depends on the plan"
 
 // Status is what the store says of a client that an operator has described,
 // perhaps in part. It states nothing that hangs on the rest.
 type Status struct {
-	Counters  []Counter             `json:"counters"`
-	Overrides []*overrides.Override `json:"overrides"`
+	Counters  []Counter      `json:"counters"`
+	Overrides []api.Override `json:"overrides"`
 	// LeftOut has the policies whose keys were not given, each with its key.
 	LeftOut map[string]string `json:"leftOut"`
 	Note    string            `json:"note,omitempty"`
@@ -38,27 +36,6 @@ type Counter struct {
 	Plans []Standing `json:"plans,omitempty"`
 }
 
-// Standing is the use against one limit.
-type Standing struct {
-	Plan     string `json:"plan,omitempty"`
-	Limit    int64  `json:"limit"`
-	Interval string `json:"interval"`
-	// Used and Remaining are null where they are not known.
-	Used         *int64    `json:"used"`
-	Remaining    *int64    `json:"remaining"`
-	ResetSeconds int64     `json:"resetSeconds"`
-	PeriodEnd    time.Time `json:"periodEnd,omitzero"`
-	Blocked      bool      `json:"blocked"`
-	Banned       bool      `json:"banned"`
-	WaitSeconds  int64     `json:"waitSeconds"`
-	// Rate and State are the same in words.
-	Rate  string `json:"rate"`
-	State string `json:"state"`
-}
-
-// TimeLayout is how a time is shown to an operator.
-const TimeLayout = "2006-01-02 15:04:05 MST"
-
 // Rows returns the counter's standings.
 func (c *Counter) Rows() []Standing {
 	if len(c.Plans) > 0 {
@@ -69,129 +46,104 @@ func (c *Counter) Rows() []Standing {
 
 // Forget drops the numbers, for a counter that was read by a stand-in.
 func (c *Counter) Forget(why string) {
-	c.Standing, c.Plans = Standing{Limit: c.Limit, Interval: c.Interval, Rate: c.Rate, State: why}, nil
+	c.Standing = Standing{Limit: c.Limit, Interval: c.Interval, Rate: c.Rate, State: why}
+	c.Plans = nil
 }
 
-// StatusOf reads a client's counters.
-func StatusOf(e *decide.Engine, c *decide.Client) (s Status, err error) {
-	if err := e.Overrides().Sync(c.Context); err != nil {
-		return s, fmt.Errorf("ratelimit: the store: %w", err)
+// StatusOf reads a client's counters and overrides.
+func StatusOf(e *engine.Engine, req *decide.Request) (*Status, error) {
+	if err := e.Overrides.Sync(req.Context); err != nil {
+		return nil, storeError(err)
 	}
-	found, unknown, err := read(e, c)
-	s = Status{Counters: []Counter{}, Overrides: append([]*overrides.Override{}, e.FindOverrides(c)...), LeftOut: map[string]string{}}
+	readings, unknown, err := readAll(e, req)
+	if err != nil {
+		return nil, err
+	}
+	s := &Status{Counters: []Counter{}, Overrides: []api.Override{}, LeftOut: map[string]string{}}
+	s.Note = UnknownPlan(req.Rules, req.Identity.Plan)
+	for _, o := range e.OverridesOf(req) {
+		s.Overrides = append(s.Overrides, *o)
+	}
 	for _, p := range unknown {
 		s.LeftOut[p.Name] = keyOf(p)
 	}
-	s.Note = UnknownPlan(c.Rules, c.Identity.Plan)
-	var shown []string
-	for i := 0; err == nil && i < len(found); i++ {
-		u := &found[i]
-		switch p, id := u.Tier.Policy, fmt.Sprint(u.Tier.Policy.Name, u.Key); {
-		case u.standIn && !u.InUse():
+
+	planIsKnown := req.Identity.Plan != "" && s.Note == ""
+	for i := range readings {
+		r := &readings[i]
+		p := r.Tier.Policy
+		switch {
+		case r.Key.standIn && !r.InUse():
 			s.LeftOut[p.Name] = keyOf(p)
-		case !u.InUse() && !u.expected:
-		case len(p.Spec.Plans) == 0 || c.Identity.Plan != "" && s.Note == "":
-			s.Counters = append(s.Counters, CounterOf(c, u))
-		case !slices.Contains(shown, id):
-			counter := CounterOf(c, u)
-			err = addPlans(&counter, e, *c, u)
-			s.Counters, shown = append(s.Counters, counter), append(shown, id)
+		case !r.worthShowing():
+		case planIsKnown || len(p.Spec.Plans) == 0:
+			s.Counters = append(s.Counters, counterOf(req, r))
+		case !s.has(r): // each interval of its plans has a reading, and one shows them all
+			counter, err := onEveryPlan(e, req, r)
+			if err != nil {
+				return nil, storeError(err)
+			}
+			s.Counters = append(s.Counters, counter)
 		}
 	}
-	return s, err
+	return s, nil
+}
+
+func (s *Status) has(r *Reading) bool {
+	return slices.ContainsFunc(s.Counters, func(c Counter) bool {
+		return c.Policy == r.Tier.Policy.Name && slices.Equal(c.Key, r.Key.Parts)
+	})
 }
 
 // UnknownPlan returns a note if the rules have plans, and not this one.
 func UnknownPlan(set *rules.Set, plan string) string {
-	if plans := set.Plans(); plan != "" && len(plans) > 0 && !slices.Contains(plans, plan) {
-		return fmt.Sprintf("No policy names the plan %.80q, so such a client has each policy's own rate; if it is misspelt, %s", plan, spell.Fix(plan, plans))
+	plans := set.Plans()
+	if plan == "" || len(plans) == 0 || slices.Contains(plans, plan) {
+		return ""
 	}
-	return ""
+	return fmt.Sprintf("No policy names the plan %.80q, so such a client has each policy's own rate; if it is misspelt, %s", plan, spell.Fix(plan, plans))
 }
 
-// CounterOf describes a counter on the plan that it was read by.
-func CounterOf(c *decide.Client, u *Usage) Counter {
-	return Counter{Policy: u.Tier.Policy.Name, Key: u.Key, Shared: u.Shared, Standing: standingOf(c, &u.Check)}
+// counterOf describes a counter on the plan that it was read by.
+func counterOf(req *decide.Request, r *Reading) Counter {
+	return Counter{
+		Policy:   r.Tier.Policy.Name,
+		Key:      r.Key.Parts,
+		Shared:   r.Key.Breadth == store.Everyone,
+		Standing: standingOf(&r.Check, req.Identity.Anchor),
+	}
 }
 
-// addPlans reads the counter as each plan would.
-func addPlans(counter *Counter, e *decide.Engine, c decide.Client, u *Usage) error {
-	for _, plan := range append([]string{""}, slices.Sorted(maps.Keys(u.Tier.Policy.Spec.Plans))...) {
-		c.Identity.Plan = plan
-		counters, err := decide.CountersOf(e, &c, &u.binding, fromhttp.Lookup(c.HTTP))
-		standing := Standing{Rate: "off", State: "not limited"}
-		if err == nil && counters[0].Current {
-			var check decide.Check
-			check, err = decide.Read(e, &c, counters[0])
-			standing = standingOf(&c, &check)
-		}
+// onEveryPlan describes a counter of a client whose plan is not known.
+func onEveryPlan(e *engine.Engine, req *decide.Request, r *Reading) (Counter, error) {
+	c := counterOf(req, r)
+	c.Remaining = nil
+	c.State = dependsOnPlan
+	listed := slices.Sorted(maps.Keys(r.Tier.Policy.Spec.Plans))
+	for _, plan := range append([]string{""}, listed...) {
+		s, err := standingOnPlan(e, *req, &r.binding, plan)
 		if err != nil {
-			return fmt.Errorf("ratelimit: the store: %w", err)
+			return c, err
 		}
-		standing.Plan = cmp.Or(plan, "any other plan")
-		counter.Plans = append(counter.Plans, standing)
+		s.Plan = cmp.Or(plan, "any other plan")
+		c.Plans = append(c.Plans, s)
+
+		c.Rejects = c.Rejects && s.Rejects
+		c.Banned = c.Banned && s.Banned
+		c.WaitSeconds = min(c.WaitSeconds, s.WaitSeconds)
 	}
-	all := &counter.Standing
-	all.Remaining, all.State = nil, "depends on the plan"
-	for _, s := range counter.Plans {
-		all.Blocked, all.Banned, all.WaitSeconds = all.Blocked && s.Blocked, all.Banned && s.Banned, min(all.WaitSeconds, s.WaitSeconds)
-	}
-	return nil
+	return c, nil
 }
 
-func standingOf(c *decide.Client, ch *decide.Check) Standing {
-	t, used, remaining := ch.Tier, ch.Used(), ch.Remaining()
-	s := Standing{
-		Limit: t.Rule.Limit, Interval: rate.SpellInterval(time.Duration(t.Rule.Interval) * time.Microsecond), Used: &used, Remaining: &remaining,
-		ResetSeconds: clock.Seconds(ch.Reset), Blocked: ch.Violated(), Banned: ch.Banned,
+func standingOnPlan(e *engine.Engine, req decide.Request, b *rules.Binding, plan string) (Standing, error) {
+	req.Identity.Plan = plan
+	counters, err := e.CountersOf(&req, b)
+	if err != nil || !counters[0].Current {
+		return Standing{Rate: "off", State: "not limited"}, err
 	}
-	if s.Rate = fmt.Sprint(s.Limit, "/", s.Interval); t.Policy.Concurrent {
-		s.Rate, s.Interval = fmt.Sprint(s.Limit, " concurrent"), ""
-	} else if _, written, _ := strings.Cut(t.Rate, "/"); t.Rule.Align >= algorithm.AlignMonth && written != "" {
-		s.Rate = fmt.Sprint(s.Limit, "/", strings.TrimSpace(written))
+	check, err := e.Read(&req, counters[0])
+	if err != nil {
+		return Standing{}, err
 	}
-	if !t.Policy.Spec.Anchored || !c.Identity.Anchor.IsZero() || used > 0 {
-		s.PeriodEnd = decide.PeriodEnd(c, ch)
-	}
-	if ch.Refuses() {
-		s.WaitSeconds = clock.Seconds(ch.Wait)
-	}
-	if s.State = stateOf(ch, &s); !s.PeriodEnd.IsZero() {
-		s.State += "; the period ends " + s.PeriodEnd.Format(TimeLayout)
-	}
-	return s
-}
-
-func stateOf(ch *decide.Check, s *Standing) string {
-	switch wait := time.Duration(s.WaitSeconds) * time.Second; {
-	case ch.Refuses() && ch.Tier.Policy.Shadow:
-		return "a shadow that would reject"
-	case ch.Banned:
-		return fmt.Sprint("banned for ", wait)
-	case ch.Pending:
-		return "all slots taken"
-	case ch.Refuses():
-		return fmt.Sprint("blocked for ", wait)
-	case ch.Overage():
-		return fmt.Sprint("soft, over by ", *s.Used-s.Limit)
-	case *s.Used == 0:
-		return "unused"
-	case s.ResetSeconds > 0:
-		return fmt.Sprint("more in ", time.Duration(s.ResetSeconds)*time.Second)
-	default:
-		return "in use"
-	}
-}
-
-// Uses describes the counters of a reset. Without the client's plan, it gives only their use.
-func Uses(c *decide.Client, found []Usage) []Counter {
-	counters := []Counter{}
-	for i := range found {
-		counter := CounterOf(c, &found[i])
-		if plans := found[i].Tier.Policy.Spec.Plans; len(plans) > 0 && plans[c.Identity.Plan] == (rules.Plan{}) && !counter.Banned {
-			counter.Standing = Standing{Interval: counter.Interval, Used: counter.Used, State: "depends on the plan"}
-		}
-		counters = append(counters, counter)
-	}
-	return counters
+	return standingOf(&check, req.Identity.Anchor), nil
 }

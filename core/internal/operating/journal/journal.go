@@ -3,7 +3,6 @@
 package journal
 
 import (
-	"cmp"
 	"maps"
 	"net/netip"
 	"slices"
@@ -31,17 +30,29 @@ const (
 type Journal struct {
 	now     func() int64
 	Started time.Time
-	// admitted has, for requests and for Takes, each minute's number above its count.
-	admitted [2][stripes][Minutes]atomic.Uint64
+	// admitted is written by every request, so it has no lock, and is spread over stripes.
+	// Each cell has its minute's number in the upper 32 bits, and its count in the lower.
+	admitted [kinds][stripes][Minutes]atomic.Uint64
 
 	mu       sync.Mutex
-	rejected [2][Minutes]count
+	rejected [kinds][Minutes]count
 	// undone is the rejected requests that an earlier middleware had admitted.
-	undone  [Minutes]count
+	undone [Minutes]count
+	// ring has the latest rejections, and next is the index to write over.
 	ring    [latest]Rejection
 	next    int
 	clients map[Client]*tally
 }
+
+// Kind is where a decision was asked for.
+type Kind uint8
+
+// The kinds.
+const (
+	Request Kind = iota // in a middleware
+	Take                // by Take or Wait
+	kinds
+)
 
 // Client is who was rejected: an identity, or else an address.
 type Client struct {
@@ -81,9 +92,9 @@ func (c count) in(period int64) int64 {
 }
 
 type tally struct {
-	last   Rejection
-	line   int // in the ring
-	counts [slicesPerHour]count
+	last      Rejection
+	ringIndex int
+	counts    [slicesPerHour]count
 }
 
 func (t *tally) total(now int64) (n int64) {
@@ -100,53 +111,67 @@ func New(now func() int64) *Journal {
 	return &Journal{now: now, Started: time.UnixMicro(now()), clients: map[Client]*tally{}}
 }
 
-func kind(take bool) int {
-	if take {
-		return 1
-	}
-	return 0
-}
-
 // Admitted counts a request at the time of its check, which may be zero. hash spreads the writers.
-func (j *Journal) Admitted(now int64, hash uint64, take bool) {
+func (j *Journal) Admitted(kind Kind, now int64, hash uint64) {
 	if now == 0 {
 		now = j.now()
 	}
 	period := uint64(now / minute)
-	cell := &j.admitted[kind(take)][hash%stripes][period%Minutes]
-	if old := cell.Add(1); old>>32 != period && !cell.CompareAndSwap(old, period<<32|1) {
-		j.Admitted(now, hash, take)
+	cell := &j.admitted[kind][hash%stripes][period%Minutes]
+	for {
+		// A cell that still has an earlier hour's minute starts again at one.
+		value := cell.Add(1)
+		if value>>32 == period || cell.CompareAndSwap(value, period<<32|1) {
+			return
+		}
 	}
 }
 
-// Rejected notes a rejection. undo says that the request was counted as admitted.
-func (j *Journal) Rejected(r *Rejection, undo, take bool) {
+// Rejected notes a rejection. admittedBefore says that the request was counted as admitted.
+func (j *Journal) Rejected(kind Kind, r Rejection, admittedBefore bool) {
 	now := j.now()
-	r.Time, r.Identity, r.Plan, r.Attr = time.UnixMicro(now), clip(r.Identity), clip(r.Plan), clip(r.Attr)
-	who := Client{Identity: r.Identity}
-	if who.Identity == "" {
-		who.IP, who.Attr = r.IP, r.Attr
-	}
+	r.Time = time.UnixMicro(now)
+	r.Identity = clip(r.Identity)
+	r.Plan = clip(r.Plan)
+	r.Attr = clip(r.Attr)
+
 	j.mu.Lock()
 	defer j.mu.Unlock()
-	if j.rejected[kind(take)][now/minute%Minutes].add(now / minute); undo {
-		j.undone[now/minute%Minutes].add(now / minute)
+	period := now / minute
+	j.rejected[kind][period%Minutes].add(period)
+	if admittedBefore {
+		j.undone[period%Minutes].add(period)
 	}
-	t := j.clients[who]
-	if t == nil {
+	t := j.tallyOf(r.Client, now)
+	if last := &j.ring[t.ringIndex]; r.repeats(last) {
+		r.Repeats = last.Repeats + 1
+	} else {
+		t.ringIndex = j.next
+		j.next = (j.next + 1) % latest
+	}
+	j.ring[t.ringIndex] = r
+	t.last = r
+	t.counts[now/slice%slicesPerHour].add(now / slice)
+}
+
+func (r *Rejection) repeats(last *Rejection) bool {
+	alike := last.Client == r.Client && last.Policy == r.Policy && last.Route == r.Route && last.Why == r.Why
+	return alike && r.Time.Sub(last.Time) < time.Minute
+}
+
+// tallyOf returns a client's tally, which it adds if need be.
+func (j *Journal) tallyOf(c Client, now int64) *tally {
+	who := Client{Identity: c.Identity}
+	if who.Identity == "" {
+		who = Client{IP: c.IP, Attr: c.Attr}
+	}
+	if j.clients[who] == nil {
 		if len(j.clients) == 2*maxClients {
 			j.forget(now)
 		}
-		t = new(tally)
-		j.clients[who] = t
+		j.clients[who] = new(tally)
 	}
-	if old := &j.ring[t.line]; old.Client == r.Client && old.Policy == r.Policy && old.Route == r.Route && old.Why == r.Why && r.Time.Sub(old.Time) < time.Minute {
-		r.Repeats = old.Repeats + 1
-	} else {
-		t.line, j.next = j.next, (j.next+1)%latest
-	}
-	t.last, j.ring[t.line] = *r, *r
-	t.counts[now/slice%slicesPerHour].add(now / slice)
+	return j.clients[who]
 }
 
 // clip copies a client's text, which may be a part of something much larger.
@@ -161,65 +186,4 @@ func (j *Journal) forget(now int64) {
 	maps.DeleteFunc(j.clients, func(_ Client, t *tally) bool {
 		return len(j.clients) > maxClients && t.total(now) <= totals[maxClients]
 	})
-}
-
-// Counts is what became of some requests.
-type Counts struct {
-	Admitted int64 `json:"admitted"`
-	Rejected int64 `json:"rejected"`
-}
-
-// Offender is a client with its latest rejection.
-type Offender struct {
-	Rejection
-	Rejected int64 `json:"rejected"`
-}
-
-// Summary is the last hour.
-type Summary struct {
-	// Requests are those of the middlewares, and Takes the calls of Take and Wait.
-	Requests Counts `json:"requests"`
-	Takes    Counts `json:"takes"`
-	// Minutes has both together, and ends with the present one.
-	Minutes [Minutes]Counts `json:"minutes"`
-	Clients []Offender      `json:"clients"`
-	Latest  []Rejection     `json:"latest"`
-}
-
-// Summary returns the last hour, with the clients that were rejected most.
-func (j *Journal) Summary(clients int) (s Summary) {
-	now := j.now()
-	j.mu.Lock()
-	defer j.mu.Unlock()
-	for i := range s.Minutes {
-		period := max(now/minute-Minutes+1+int64(i), 0)
-		for k, total := range []*Counts{&s.Requests, &s.Takes} {
-			c := Counts{Rejected: j.rejected[k][period%Minutes].in(period)}
-			for stripe := range stripes {
-				cell := j.admitted[k][stripe][period%Minutes].Load()
-				c.Admitted += count{int64(cell >> 32), int64(uint32(cell))}.in(period)
-			}
-			if k == 0 {
-				c.Admitted = max(c.Admitted-j.undone[period%Minutes].in(period), 0)
-			}
-			for _, sum := range []*Counts{total, &s.Minutes[i]} {
-				sum.Admitted, sum.Rejected = sum.Admitted+c.Admitted, sum.Rejected+c.Rejected
-			}
-		}
-	}
-	s.Clients, s.Latest = []Offender{}, []Rejection{}
-	for _, t := range j.clients {
-		if n := t.total(now); n > 0 {
-			s.Clients = append(s.Clients, Offender{t.last, n})
-		}
-	}
-	slices.SortFunc(s.Clients, func(a, b Offender) int { return cmp.Or(cmp.Compare(b.Rejected, a.Rejected), b.Time.Compare(a.Time)) })
-	s.Clients = s.Clients[:min(len(s.Clients), clients)]
-	for i := range latest {
-		if r := j.ring[(j.next+latest-1-i)%latest]; r.Time.UnixMicro() > now-Minutes*minute {
-			s.Latest = append(s.Latest, r)
-		}
-	}
-	slices.SortStableFunc(s.Latest, func(a, b Rejection) int { return b.Time.Compare(a.Time) })
-	return s
 }

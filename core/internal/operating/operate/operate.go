@@ -6,156 +6,130 @@ import (
 	"cmp"
 	"context"
 	"crypto/rand"
-	"errors"
 	"fmt"
 	"log/slog"
-	"slices"
 	"strings"
-	"time"
 
-	"github.com/ratelimit/ratelimit/core/internal/deciding/decide"
-	"github.com/ratelimit/ratelimit/core/internal/deciding/rate"
+	"github.com/ratelimit/ratelimit/core/api"
+	"github.com/ratelimit/ratelimit/core/internal/engine"
 	"github.com/ratelimit/ratelimit/core/internal/operating/overrides"
-	"github.com/ratelimit/ratelimit/core/store"
 )
 
-// Verb stores an override, and returns it as it was stored.
-type Verb func(context.Context, *decide.Engine, overrides.Override) (overrides.Override, error)
+const maxPerClient = 1000
 
-// Block is core.Engine's.
-func Block(ctx context.Context, e *decide.Engine, o overrides.Override) (overrides.Override, error) {
-	o.Kind, o.Policy, o.Rate, o.Units, o.ID, o.Interval = overrides.Block, "", "", 0, "", 0
-	return put(ctx, e, o)
+// Put stores an override of a kind, and returns it as it was stored. It serves
+// core.Engine's Block, Override and Grant.
+func Put(ctx context.Context, e *engine.Engine, kind string, asked api.Override) (api.Override, error) {
+	o, err := Prepare(ctx, e, kind, asked)
+	if err != nil {
+		return api.Override{}, fmt.Errorf("ratelimit: %w", err)
+	}
+	var earlier *api.Override
+	err = e.Overrides.Change(ctx, func() (lines []api.Override, err error) {
+		earlier, err = findEarlierGrant(e, &o)
+		if earlier != nil || err != nil {
+			return nil, err
+		}
+		return []api.Override{o}, checkRoom(e, &o)
+	})
+	switch {
+	case err != nil:
+		return api.Override{}, fmt.Errorf("ratelimit: %w", err)
+	case earlier != nil:
+		return *earlier, nil
+	default:
+		log(e, "an operator has made a change", &o, o.By)
+		return o, nil
+	}
 }
 
-// Override is core.Engine's.
-func Override(ctx context.Context, e *decide.Engine, o overrides.Override) (overrides.Override, error) {
-	o.Kind, o.Units, o.ID, o.Interval = overrides.Rate, 0, "", 0
-	return put(ctx, e, o)
+// Prepare returns an override as Put would store it now, or why that would refuse it.
+func Prepare(ctx context.Context, e *engine.Engine, kind string, asked api.Override) (o api.Override, err error) {
+	o = withFieldsOf(kind, &asked)
+	if err := prepareTarget(e, &o); err != nil {
+		return o, err
+	}
+	o.Since = e.Time().UTC()
+	o.Until = o.Since.Add(asked.For)
+	switch kind {
+	case overrides.Grant:
+		err = prepareGrant(ctx, e, &o, asked.Plan, asked.Anchor)
+	case overrides.Block:
+		err = cmp.Or(checkBlock(e.Rules(), &o), checkLength(asked.For))
+	default:
+		err = cmp.Or(checkRate(e.Rules(), &o), checkLength(asked.For))
+	}
+	return o, err
 }
 
-// Grant is core.Engine's.
-func Grant(ctx context.Context, e *decide.Engine, o overrides.Override) (overrides.Override, error) {
-	o.Kind, o.Rate, o.ID = overrides.Grant, "", cmp.Or(o.ID, NewID())
-	return put(ctx, e, o)
+// withFieldsOf leaves out what means nothing to a kind, so that it is not stored.
+func withFieldsOf(kind string, asked *api.Override) api.Override {
+	o := api.Override{Kind: kind, IP: asked.IP, Identity: asked.Identity, Attr: asked.Attr, Reason: asked.Reason, By: asked.By}
+	switch kind {
+	case overrides.Rate:
+		o.Policy = asked.Policy
+		o.Rate = asked.Rate
+	case overrides.Grant:
+		o.Policy = asked.Policy
+		o.Units = asked.Units
+		o.ID = cmp.Or(asked.ID, NewID())
+	}
+	return o
 }
 
 // NewID returns one for a grant.
 func NewID() string { return strings.ToLower(rand.Text()[:12]) }
 
-// Prepare returns an override as it would be stored now, or why it would be refused.
-func Prepare(ctx context.Context, e *decide.Engine, o overrides.Override) (_ overrides.Override, err error) {
-	if err := prepareTarget(e, &o); err != nil {
-		return o, err
+// findEarlierGrant returns the grant that o repeats, or nil.
+func findEarlierGrant(e *engine.Engine, o *api.Override) (*api.Override, error) {
+	same := inForce(e, o)
+	if o.Kind != overrides.Grant || len(same) == 0 {
+		return nil, nil
 	}
-	o.Since = e.Now().UTC()
-	switch o.Until = o.Since.Add(o.For); o.Kind {
-	case overrides.Grant:
-		return o, prepareGrant(ctx, e, &o)
-	case overrides.Block:
-		err = checkBlock(e.Rules(), &o)
-	default:
-		err = checkRate(e.Rules(), &o)
+	if same[0].Units != o.Units {
+		return nil, fmt.Errorf("the grant %.80q was of %d units; use another id for another grant", o.ID, same[0].Units)
 	}
-	if err == nil && (o.For < time.Second || o.For > rate.MaxInterval) {
-		err = fmt.Errorf("a time of %v is out of range; say how long it lasts, from 1s to 366 days", o.For)
-	}
-	return o, err
+	return &same[0], nil
 }
 
-func put(ctx context.Context, e *decide.Engine, o overrides.Override) (overrides.Override, error) {
-	repeated := false
-	o, err := Prepare(ctx, e, o)
-	o.Plan, o.Anchor, o.For = "", time.Time{}, 0
-	if err == nil {
-		err = e.Overrides().Change(ctx, func() ([]overrides.Override, error) {
-			same := inForce(e, &o)
-			if repeated = o.Kind == overrides.Grant && len(same) > 0; repeated && same[0].Units != o.Units {
-				return nil, fmt.Errorf("the grant %.80q was of %d units; use another id for another grant", o.ID, same[0].Units)
-			} else if repeated {
-				o = *same[0]
-				return nil, nil
-			}
-			if len(e.Overrides().Of(o.Target())) >= maxPerClient && len(same) == 0 {
-				return nil, fmt.Errorf("%s has %d overrides, which is the most for one client; lift some", o.Client(), maxPerClient)
-			}
-			return []overrides.Override{o}, nil
-		})
-	}
-	if err != nil {
-		return overrides.Override{}, fmt.Errorf("ratelimit: %w", err)
-	}
-	if !repeated {
-		log(e, "an operator has made a change", &o, o.By)
-	}
-	return o, nil
-}
-
-// inForce returns a target's overrides with the kind, policy and ID that are set.
-func inForce(e *decide.Engine, like *overrides.Override) []*overrides.Override {
-	return slices.DeleteFunc(slices.Clone(e.Overrides().Of(like.Target())), func(o *overrides.Override) bool {
-		return !o.Until.After(e.Now()) || cmp.Or(like.Kind, o.Kind) != o.Kind || cmp.Or(like.Policy, o.Policy) != o.Policy || cmp.Or(like.ID, o.ID) != o.ID
-	})
-}
-
-// ToLift returns what Lift would end.
-func ToLift(_ context.Context, e *decide.Engine, like overrides.Override) ([]*overrides.Override, error) {
-	if err := prepareTarget(e, &like); err != nil {
-		return nil, err
-	}
-	if like.Target() == (overrides.Target{}) && like.Policy == "" {
-		return nil, errNoClient
-	}
-	if found := inForce(e, &like); len(found) > 0 {
-		return found, nil
-	}
-	return nil, nothingToLift(e, &like)
-}
-
-// Lift is core.Engine's.
-func Lift(ctx context.Context, e *decide.Engine, like overrides.Override) (lifted []*overrides.Override, err error) {
-	err = e.Overrides().Change(ctx, func() (ends []overrides.Override, err error) {
-		lifted, err = ToLift(ctx, e, like)
-		for _, o := range lifted {
-			ends = append(ends, o.Lifted())
-		}
-		return ends, err
-	})
-	if err != nil {
-		return nil, fmt.Errorf("ratelimit: %w", err)
-	}
-	for _, o := range lifted {
-		log(e, "an operator has lifted a change", o, like.By)
-	}
-	return lifted, nil
-}
-
-func nothingToLift(e *decide.Engine, like *overrides.Override) error {
-	for _, o := range e.Overrides().Find(like.IP.Addr(), "", nil) {
-		if o.IP.IsValid() && o.IP != like.IP && o.Until.After(e.Now()) {
-			return fmt.Errorf("%s has nothing of its own to lift, but the %s of %s covers it; lift that", like.Client(), o.Kind, o.Client())
-		}
-	}
-	return fmt.Errorf("%s has no such block, override or grant; list the overrides to see them, or reset the client to end a ban", like.Client())
-}
-
-// List is core.Engine's Overrides. With an error it returns those last known.
-func List(ctx context.Context, e *decide.Engine) ([]*overrides.Override, error) {
-	all, err := e.Overrides().List(ctx)
-	if err != nil {
-		err = fmt.Errorf("ratelimit: the store: %w", err)
-	}
-	return all, err
-}
-
-func checkStore(e *decide.Engine) error {
-	if _, ok := e.Store().Counters.(store.OverrideLog); !ok && e.Store().Memory == nil {
-		return errors.New("the store cannot keep overrides; have its Counters implement store.OverrideLog, or use the memory, Redis or file store")
+func checkRoom(e *engine.Engine, o *api.Override) error {
+	replacesOne := len(inForce(e, o)) > 0
+	if !replacesOne && len(e.Overrides.Of(overrides.TargetOf(o))) >= maxPerClient {
+		return fmt.Errorf("%s has %d overrides, which is the most for one client; lift some", overrides.Client(o), maxPerClient)
 	}
 	return nil
 }
 
-func log(e *decide.Engine, message string, o *overrides.Override, by string) {
-	e.Log().Info("ratelimit: "+message, slog.String("by", by), slog.String("client", o.Client()), slog.String("change", o.What()),
-		slog.Time("until", o.Until), slog.String("reason", o.Reason))
+// inForce returns a target's overrides with the kind, policy and ID that are set.
+func inForce(e *engine.Engine, like *api.Override) (found []api.Override) {
+	matches := func(wanted, value string) bool { return wanted == "" || wanted == value }
+	for _, o := range e.Overrides.Of(overrides.TargetOf(like)) {
+		isLike := matches(like.Kind, o.Kind) && matches(like.Policy, o.Policy) && matches(like.ID, o.ID)
+		if isLike && o.Until.After(e.Time()) {
+			found = append(found, *o)
+		}
+	}
+	return found
+}
+
+// List returns all that are in force, the newest first. With an error it returns those last known.
+func List(ctx context.Context, e *engine.Engine) ([]api.Override, error) {
+	known, err := e.Overrides.List(ctx)
+	all := make([]api.Override, len(known))
+	for i, o := range known {
+		all[i] = *o
+	}
+	if err != nil {
+		return all, fmt.Errorf("ratelimit: the store: %w", err)
+	}
+	return all, nil
+}
+
+func log(e *engine.Engine, message string, o *api.Override, by string) {
+	e.Log.Info("ratelimit: "+message,
+		slog.String("by", by),
+		slog.String("client", overrides.Client(o)),
+		slog.String("change", overrides.What(o)),
+		slog.Time("until", o.Until),
+		slog.String("reason", o.Reason))
 }

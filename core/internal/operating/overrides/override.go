@@ -7,7 +7,8 @@ import (
 	"fmt"
 	"net/netip"
 	"strings"
-	"time"
+
+	"github.com/ratelimit/ratelimit/core/api"
 )
 
 // The kinds.
@@ -17,26 +18,6 @@ const (
 	Grant = "grant"
 )
 
-// Override is core.Override, which documents it. Its JSON is the stored format.
-type Override struct {
-	Kind     string        `json:"kind"`
-	IP       netip.Prefix  `json:"ip,omitzero"`
-	Identity string        `json:"identity,omitempty"`
-	Attr     string        `json:"attr,omitempty"`
-	Policy   string        `json:"policy,omitempty"`
-	Rate     string        `json:"rate,omitempty"`
-	Units    int64         `json:"units,omitempty"`
-	ID       string        `json:"id,omitempty"`
-	Interval time.Duration `json:"interval,omitempty"`
-	Plan     string        `json:"-"`
-	Anchor   time.Time     `json:"-"`
-	For      time.Duration `json:"-"`
-	Since    time.Time     `json:"since"`
-	Until    time.Time     `json:"until"`
-	Reason   string        `json:"reason,omitempty"`
-	By       string        `json:"by,omitempty"`
-}
-
 // Target is whom an override is about. One part is set, or for everyone none.
 type Target struct {
 	IP              netip.Prefix
@@ -44,14 +25,14 @@ type Target struct {
 	Attr, AttrValue string
 }
 
-// Target returns whom the override is about.
-func (o *Override) Target() Target {
+// TargetOf returns whom an override is about.
+func TargetOf(o *api.Override) Target {
 	name, value, _ := strings.Cut(o.Attr, "=")
 	return Target{o.IP, o.Identity, name, value}
 }
 
-// Client names the target in words.
-func (o *Override) Client() string {
+// Client names an override's target in words.
+func Client(o *api.Override) string {
 	switch {
 	case o.IP.IsSingleIP():
 		return o.IP.Addr().String()
@@ -64,8 +45,8 @@ func (o *Override) Client() string {
 	}
 }
 
-// What says in words what the override does.
-func (o *Override) What() string {
+// What says in words what an override does.
+func What(o *api.Override) string {
 	switch o.Kind {
 	case Rate:
 		return fmt.Sprintf("%s at %s", o.Policy, o.Rate)
@@ -82,9 +63,9 @@ type name struct {
 	kind, policy, id string
 }
 
-func (o *Override) name() name { return name{o.Target(), o.Kind, o.Policy, o.ID} }
+func nameOf(o *api.Override) name { return name{TargetOf(o), o.Kind, o.Policy, o.ID} }
 
-// Lifted returns the line that ends the override.
-func (o *Override) Lifted() Override {
-	return Override{Kind: o.Kind, IP: o.IP, Identity: o.Identity, Attr: o.Attr, Policy: o.Policy, ID: o.ID}
+// Lifted returns the line that ends an override.
+func Lifted(o *api.Override) api.Override {
+	return api.Override{Kind: o.Kind, IP: o.IP, Identity: o.Identity, Attr: o.Attr, Policy: o.Policy, ID: o.ID}
 }

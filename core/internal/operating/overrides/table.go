@@ -4,32 +4,27 @@ import (
 	"cmp"
 	"context"
 	"encoding/json"
-	"errors"
-	"fmt"
-	"math/rand/v2"
 	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
 
+	"github.com/ratelimit/ratelimit/core/api"
 	"github.com/ratelimit/ratelimit/core/store"
 )
 
 const (
-	// Max is the most overrides that a store holds.
-	Max = 100_000
-
 	pollEvery  = 500 * time.Millisecond
-	sweepEvery = 60_000_000 // microseconds
-	// The log is compacted once it has this many lines more than twice the overrides.
-	slack, writeSize = 1000, 1000
-	// keepAfter covers the difference between the clocks that share a log.
-	keepAfter = time.Minute
+	sweepEvery = time.Minute
+	// quietFailures is how many readings in a row may fail before anybody is told.
+	quietFailures = 4
 )
 
-// Table is one engine's copy. In the store the overrides are a log of changes, so
-// that an engine reads only what is new. A change is written only onto the end that
-// its writer has seen, so that none is lost. Table is safe for concurrent use.
+// Table is one engine's copy of the overrides. It is safe for concurrent use.
+//
+// In the store they are a log of changes, in which each line has a position. The table
+// polls for the lines after the last that it has read, and puts them in its index, where
+// requests find them without asking the store. write.go has the other direction.
 type Table struct {
 	index
 	// stored is nil if the overrides are this process's alone.
@@ -45,8 +40,10 @@ type Table struct {
 	ctx       context.Context
 	stop      func()
 
-	// turn is held to write to the index and to these fields.
-	turn       chan struct{}
+	// turn is a lock that a context can give up on. It is held to write to the
+	// index and to the fields below.
+	turn chan struct{}
+	// first is the position of the log's first line, and end that after the last one read.
 	first, end int64
 	swept      int64
 }
@@ -55,37 +52,10 @@ type Table struct {
 // first call of Any. It calls failed if the first reading fails, or several in a row.
 func NewTable(stored store.OverrideLog, now func() int64, failed func(err error, first bool)) *Table {
 	t := &Table{stored: stored, now: now, failed: failed, turn: make(chan struct{}, 1), loaded: make(chan struct{})}
-	t.byTarget = map[Target][]*Override{}
+	t.byTarget = map[Target][]*api.Override{}
 	t.ctx, t.stop = context.WithCancel(context.Background())
 	t.loading.Store(stored != nil)
 	return t
-}
-
-func (t *Table) follow() {
-	ctx := t.ctx
-	for tick, failures := time.Tick(pollEvery), 0; ; {
-		err := t.Sync(ctx)
-		if failures++; err == nil {
-			failures = 0
-		} else if first := t.loading.Load(); (first || failures > 4) && ctx.Err() == nil {
-			t.failed(err, first)
-		}
-		if t.loading.Swap(false) {
-			close(t.loaded)
-		}
-		select {
-		case <-ctx.Done():
-			return
-		case <-tick:
-		}
-	}
-}
-
-// Close stops following the store.
-func (t *Table) Close() {
-	t.stop()
-	t.start.Do(func() { close(t.loaded) })
-	t.following.Wait()
 }
 
 // Any reports whether there are overrides. A new engine's requests wait here for the first reading.
@@ -99,6 +69,40 @@ func (t *Table) Any() bool {
 func (t *Table) awaitFirstReading() {
 	t.start.Do(func() { t.following.Go(t.follow) })
 	<-t.loaded
+}
+
+func (t *Table) follow() {
+	tick := time.Tick(pollEvery)
+	if err := t.Sync(t.ctx); err != nil && t.ctx.Err() == nil {
+		t.failed(err, true)
+	}
+	t.loading.Store(false)
+	close(t.loaded)
+
+	failures := 0
+	for {
+		select {
+		case <-t.ctx.Done():
+			return
+		case <-tick:
+		}
+		err := t.Sync(t.ctx)
+		if err == nil {
+			failures = 0
+			continue
+		}
+		failures++
+		if failures > quietFailures && t.ctx.Err() == nil {
+			t.failed(err, false)
+		}
+	}
+}
+
+// Close stops following the store.
+func (t *Table) Close() {
+	t.stop()
+	t.start.Do(func() { close(t.loaded) })
+	t.following.Wait()
 }
 
 func (t *Table) inTurn(ctx context.Context, do func() error) error {
@@ -116,142 +120,65 @@ func (t *Table) Sync(ctx context.Context) error {
 	return t.inTurn(ctx, func() error { return t.sync(ctx) })
 }
 
-// sync builds a log that it cannot continue aside, so that nothing lapses meanwhile.
 func (t *Table) sync(ctx context.Context) error {
 	now := t.now()
-	if now-t.swept > sweepEvery {
+	if now-t.swept > sweepEvery.Microseconds() {
 		t.sweep(now)
 		t.swept = now
 	}
-	into, next := &t.index, t.end
-	for t.stored != nil {
+	if t.stored == nil {
+		return nil
+	}
+	return t.read(ctx, now)
+}
+
+// read pages through the log to its end. If the log does not go on where the table
+// left off, it has been compacted or replaced. It is then read whole into another
+// index, so that no override lapses meanwhile.
+func (t *Table) read(ctx context.Context, now int64) error {
+	into := &t.index
+	next := t.end
+	for {
 		page, err := t.stored.ReadOverrides(ctx, next)
 		if err != nil {
 			return err
 		}
 		if page.From != next {
-			into = &index{byTarget: map[Target][]*Override{}}
+			into = &index{byTarget: map[Target][]*api.Override{}}
 		}
 		for _, line := range page.Lines {
-			if o := new(Override); json.Unmarshal([]byte(line), o) == nil { // another is a later release's
+			o := new(api.Override)
+			if json.Unmarshal([]byte(line), o) == nil { // another is a later release's
 				into.put(o, now)
 			}
 		}
 		next = page.From + int64(len(page.Lines))
-		if next >= page.End && into != &t.index {
+		atEnd := next >= page.End
+
+		if atEnd && into != &t.index {
 			t.replace(into)
 			into = &t.index
 		}
 		if into == &t.index {
-			t.first, t.end = cmp.Or(page.First, min(t.first, next)), next
+			t.first = cmp.Or(page.First, min(t.first, next))
+			t.end = next
 		}
-		if next >= page.End {
-			break
+		if atEnd {
+			return nil
 		}
 	}
-	return nil
 }
 
 // List returns the overrides in force, the newest first. With an error they are those last known.
-func (t *Table) List(ctx context.Context) (all []*Override, err error) {
-	err = t.Sync(ctx)
+func (t *Table) List(ctx context.Context) ([]*api.Override, error) {
+	err := t.Sync(ctx)
 	now := t.now()
-	t.mu.RLock()
-	all = slices.DeleteFunc(t.all(), func(o *Override) bool { return o.Until.UnixMicro() <= now })
-	t.mu.RUnlock()
-	slices.SortFunc(all, func(a, b *Override) int {
+	all := slices.DeleteFunc(t.all(), func(o *api.Override) bool { return expired(o, now) })
+	slices.SortFunc(all, func(a, b *api.Override) int {
 		if order := b.Since.Compare(a.Since); order != 0 {
 			return order
 		}
-		return cmp.Compare(a.Client()+a.What(), b.Client()+b.What())
+		return cmp.Compare(Client(a)+What(a), Client(b)+What(b))
 	})
 	return all, err
-}
-
-// Change stores what edit returns, given the table as the store has it. If another
-// change gets there first, it calls edit again.
-func (t *Table) Change(ctx context.Context, edit func() ([]Override, error)) error {
-	return t.inTurn(ctx, func() error {
-		for pause := time.Millisecond; ctx.Err() == nil; pause = min(2*pause, 50*time.Millisecond) {
-			if written, err := t.attempt(ctx, edit); written || err != nil {
-				return err
-			}
-			time.Sleep(rand.N(pause))
-		}
-		return ctx.Err()
-	})
-}
-
-func (t *Table) attempt(ctx context.Context, edit func() ([]Override, error)) (written bool, err error) {
-	if err := t.sync(ctx); err != nil {
-		return false, fmt.Errorf("the store: %w", err)
-	}
-	changes, err := edit()
-	if err != nil || len(changes) == 0 {
-		return true, err
-	}
-	added := 0
-	for i := range changes {
-		if o := &changes[i]; !o.Until.IsZero() && !slices.ContainsFunc(t.Of(o.Target()), func(old *Override) bool { return old.name() == o.name() }) {
-			added++
-		}
-	}
-	if t.count+added > Max {
-		if t.sweep(t.now()); t.count+added > Max {
-			return false, errors.New("the store has 100,000 overrides, which is the most; lift some, or block a range in place of its addresses")
-		}
-	}
-	if written, err = t.write(ctx, changes, 0); written && t.end-t.first > int64(2*t.count+slack) {
-		t.compact(ctx)
-	}
-	return written, err
-}
-
-// write appends to the log, and puts what was written in the index.
-func (t *Table) write(ctx context.Context, changes []Override, keepFrom int64) (bool, error) {
-	now := t.now()
-	for some := range slices.Chunk(changes, writeSize) {
-		if t.stored != nil {
-			// A new log starts at the time, so that none has the positions of an earlier one.
-			change := store.OverrideChange{End: t.end, From: cmp.Or(t.end, time.Now().UnixMicro()), KeepFrom: keepFrom}
-			for i := range some {
-				line, _ := json.Marshal(&some[i])
-				change.Lines = append(change.Lines, string(line))
-				change.KeepFor = max(change.KeepFor, some[i].Until.Sub(time.UnixMicro(now)))
-			}
-			change.KeepFor += keepAfter
-			if written, err := t.stored.WriteOverrides(ctx, change); err != nil {
-				return false, fmt.Errorf("the store: %w; the change may have been made, so list the overrides", err)
-			} else if !written {
-				return false, nil
-			}
-			t.first, t.end = cmp.Or(keepFrom, t.first, change.From), change.From+int64(len(some))
-		}
-		for _, o := range some {
-			t.put(&o, now)
-		}
-	}
-	return true, nil
-}
-
-// compact appends the overrides again, and drops all before them. If it is cut short,
-// the next change starts over.
-func (t *Table) compact(ctx context.Context) {
-	first, mark, live := t.first, t.end, t.all()
-	for some := range slices.Chunk(live, writeSize) {
-		for written := false; !written; {
-			var current []Override
-			for _, o := range some {
-				if slices.Contains(t.Of(o.Target()), o) { // else it has changed since the mark
-					current = append(current, *o)
-				}
-			}
-			var err error
-			// A log that starts elsewhere has been compacted by another, or replaced.
-			if written, err = t.write(ctx, current, 0); err != nil || !written && (t.sync(ctx) != nil || t.first != first) {
-				return
-			}
-		}
-	}
-	_, _ = t.write(ctx, []Override{{}}, mark) // a line that says nothing
 }

@@ -13,6 +13,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/ratelimit/ratelimit/core/algorithm"
+	"github.com/ratelimit/ratelimit/core/api"
 	"github.com/ratelimit/ratelimit/core/internal/testsupport/redistest"
 	"github.com/ratelimit/ratelimit/core/kvstore"
 	"github.com/ratelimit/ratelimit/core/redisstore"
@@ -48,9 +49,9 @@ func onEachStore(t *testing.T, test func(t *testing.T, open func() *Table)) {
 	}
 }
 
-func blocks(from, n int) (all []Override) {
+func blocks(from, n int) (all []api.Override) {
 	for i := from; i < from+n; i++ {
-		all = append(all, Override{Kind: Block, IP: netip.PrefixFrom(address(i), 32), Until: time.Now().Add(time.Hour)})
+		all = append(all, api.Override{Kind: Block, IP: netip.PrefixFrom(address(i), 32), Until: time.Now().Add(time.Hour)})
 	}
 	return all
 }
@@ -59,8 +60,8 @@ func address(i int) netip.Addr {
 	return netip.AddrFrom4([4]byte{100, byte(i >> 16), byte(i >> 8), byte(i)})
 }
 
-func change(t *testing.T, table *Table, changes ...Override) {
-	assert.NoError(t, table.Change(t.Context(), func() ([]Override, error) { return changes, nil }))
+func change(t *testing.T, table *Table, changes ...api.Override) {
+	assert.NoError(t, table.Change(t.Context(), func() ([]api.Override, error) { return changes, nil }))
 }
 
 func TestParallelChangesLoseNoneOfEachOther(t *testing.T) {
@@ -73,7 +74,7 @@ func TestParallelChangesLoseNoneOfEachOther(t *testing.T) {
 					some := blocks(10_000*n+100*round, 100)
 					change(t, table, some...)
 					for i := range some {
-						some[i] = some[i].Lifted()
+						some[i] = Lifted(&some[i])
 					}
 					change(t, table, some[1:]...)
 				}
@@ -112,5 +113,5 @@ func TestTheMostThatAStoreHolds(t *testing.T) {
 	table := NewTable(nil, func() int64 { return time.Now().UnixMicro() }, nil)
 	change(t, table, blocks(0, Max)...)
 	change(t, table, blocks(7, 1)...)
-	assert.ErrorContains(t, table.Change(t.Context(), func() ([]Override, error) { return blocks(Max, 1), nil }), "100,000")
+	assert.ErrorContains(t, table.Change(t.Context(), func() ([]api.Override, error) { return blocks(Max, 1), nil }), "100,000")
 }

@@ -8,13 +8,14 @@ import (
 
 	"github.com/ratelimit/ratelimit/core"
 	"github.com/ratelimit/ratelimit/core/adapter"
+	"github.com/ratelimit/ratelimit/core/adapter/httpadapter"
 )
 
 // Wrap puts a stage in front of next. With a nil mux, rules match the path.
 func Wrap(stage *adapter.Stage, mux *http.ServeMux, identify func(*http.Request) core.Identity, next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		var pass adapter.Pass
-		err := stage.Begin(&pass, w, r, &adapter.Route{
+		var pass httpadapter.Pass
+		err := pass.Begin(stage, w, r, nil, &adapter.Route{
 			Pattern:  func() string { return patternOf(mux, r) },
 			TakesAny: func() bool { _, pattern := mux.Handler(r); return strings.HasPrefix(strings.TrimSpace(pattern), "/") },
 			Identity: func() core.Identity { return identify(r) },
@@ -24,9 +25,9 @@ func Wrap(stage *adapter.Stage, mux *http.ServeMux, identify func(*http.Request)
 		case err != nil:
 			http.Error(w, err.Error(), http.StatusInternalServerError)
 		case pass.Rejected():
-			adapter.Respond(w, pass.Request, pass.Decision(), nil)
+			httpadapter.Respond(w, pass.Request, pass.Decision(), nil)
 		case pass.Ending != nil:
-			next.ServeHTTP(pass.Ending.Watch(w), pass.Request)
+			next.ServeHTTP(httpadapter.Watch(pass.Ending, w), pass.Request)
 			pass.Ending.End(pass.Ending.Status())
 		default:
 			next.ServeHTTP(w, pass.Request)

@@ -2,9 +2,11 @@ package replay
 
 import (
 	"maps"
+	"net/http"
 	"slices"
 	"strings"
 
+	"github.com/ratelimit/ratelimit/core/algorithm"
 	"github.com/ratelimit/ratelimit/core/internal/counting/key"
 	"github.com/ratelimit/ratelimit/core/internal/deciding/rules"
 )
@@ -19,7 +21,7 @@ type Caveat struct {
 
 // leftOut says why a log cannot judge a policy at all, or is empty. Such a policy
 // would fall back to the address, and report rejections that would not happen.
-func leftOut(set *rules.Set, p *rules.Policy) string {
+func leftOut(p *rules.Policy) string {
 	switch {
 	case p.Limiter != nil:
 		return "it is an own limiter"
@@ -27,7 +29,7 @@ func leftOut(set *rules.Set, p *rules.Policy) string {
 		return "a log does not show which requests ran at the same time"
 	case p.KeyedBy(key.Host, key.Header, key.Attr):
 		return "a log does not show its key, " + strings.Join(p.Spec.Key, ", ")
-	case slices.Contains(set.Spec.Algorithms, p.Algorithm):
+	case !slices.Contains(algorithm.Builtin(), p.Algorithm):
 		return "its algorithm is a custom one"
 	default:
 		return ""
@@ -37,12 +39,14 @@ func leftOut(set *rules.Set, p *rules.Policy) string {
 func caveatsOf(set *rules.Set) (caveats []Caveat) {
 	seen := map[string]bool{}
 	add := func(p *rules.Policy, site string, belowPrefix bool) {
-		c := caveatOf(set, p, belowPrefix)
-		if c.Policy = p.Name; !p.Named && p.Limiter == nil {
+		c := caveatOf(p, belowPrefix)
+		c.Policy = p.Name
+		if !p.Named && p.Limiter == nil {
 			c.Policy = strings.TrimSpace(p.Spec.Name+" "+p.Spec.Rate) + " in " + site
 		}
 		if c.Reason != "" && !seen[c.Policy] {
-			seen[c.Policy], caveats = true, append(caveats, c)
+			seen[c.Policy] = true
+			caveats = append(caveats, c)
 		}
 	}
 	for _, b := range set.Unmatched.All {
@@ -61,8 +65,8 @@ func caveatsOf(set *rules.Set) (caveats []Caveat) {
 	return caveats
 }
 
-func caveatOf(set *rules.Set, p *rules.Policy, belowPrefix bool) Caveat {
-	switch reason := leftOut(set, p); {
+func caveatOf(p *rules.Policy, belowPrefix bool) Caveat {
+	switch reason := leftOut(p); {
 	case reason != "":
 		return Caveat{Reason: "left out: " + reason}
 	case belowPrefix && p.PerEndpoint || p.KeyedBy(key.Endpoint):
@@ -80,4 +84,15 @@ func caveatOf(set *rules.Set, p *rules.Policy, belowPrefix bool) Caveat {
 	default:
 		return Caveat{}
 	}
+}
+
+// caveatsOf429 returns those of a log that has rejections of its own.
+func caveatsOf429(set *rules.Set) (caveats []Caveat) {
+	const reason = "in part: a log does not show what its requests with status 429 would have got, so they are not counted"
+	for p := range set.Policies() {
+		if !p.Counts(http.StatusTooManyRequests) {
+			caveats = append(caveats, Caveat{Policy: p.Name, Reason: reason})
+		}
+	}
+	return caveats
 }

@@ -36,7 +36,8 @@ func (d *doubts) add(e *accesslog.Entry, client netip.Addr, proxies *clientip.Ra
 func (d *doubts) notes(requests int, summary *accesslog.Summary) []string {
 	notes := []string{}
 	if lines := requests + summary.Unreadable; summary.Unreadable*manyUnreadable >= lines {
-		reason := slices.MaxFunc(slices.Sorted(maps.Keys(summary.Reasons)), func(a, b string) int { return summary.Reasons[a] - summary.Reasons[b] })
+		byLines := func(a, b string) int { return summary.Reasons[a] - summary.Reasons[b] }
+		reason := slices.MaxFunc(slices.Sorted(maps.Keys(summary.Reasons)), byLines)
 		notes = append(notes, fmt.Sprintf("%d of %d lines are unreadable and left out of all figures, most often as %s.", summary.Unreadable, lines, reason))
 	}
 	const proxyFix = "so those behind it count as one and the rejections are too many; log X-Forwarded-For."

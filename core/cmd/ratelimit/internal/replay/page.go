@@ -38,21 +38,32 @@ type Bar struct {
 	Title                   string
 }
 
-func (c *Chart) add(of int, within, total int64, title string) {
-	width, scale := 100/float64(of), 100/float64(c.Top)
-	c.Bars = append(c.Bars, Bar{float64(len(c.Bars)) * width, width * 0.9, float64(within) * scale, float64(total) * scale, title})
+// add appends one of so many bars.
+func (c *Chart) add(bars int, within, total int64, title string) {
+	width := 100 / float64(bars)
+	scale := 100 / float64(c.Top)
+	c.Bars = append(c.Bars, Bar{
+		X:      float64(len(c.Bars)) * width,
+		Width:  width * 0.9,
+		Within: float64(within) * scale,
+		Total:  float64(total) * scale,
+		Title:  title,
+	})
 }
 
 // Traffic charts the admitted and rejected requests over time.
 func (r *Report) Traffic() Chart {
 	t := &r.timeline
 	when := func(i int) string { return time.Unix(t.start+int64(i)*t.width, 0).UTC().Format(time.DateTime) }
-	c := Chart{Top: 1, Left: when(0), Right: when(len(t.buckets)), Caption: "Requests per " + rate.SpellInterval(time.Duration(t.width)*time.Second) + ", UTC"}
+	c := Chart{Top: 1, Left: when(0), Right: when(len(t.buckets))}
+	c.Caption = "Requests per " + rate.SpellInterval(time.Duration(t.width)*time.Second) + ", UTC"
 	for _, b := range t.buckets {
 		c.Top = max(c.Top, int64(b.Requests))
 	}
 	for i, b := range t.buckets {
-		c.add(len(t.buckets), int64(b.Requests-b.Rejected), int64(b.Requests), fmt.Sprintf("%s: %d admitted, %d rejected", when(i), b.Requests-b.Rejected, b.Rejected))
+		admitted := b.Requests - b.Rejected
+		title := fmt.Sprintf("%s: %d admitted, %d rejected", when(i), admitted, b.Rejected)
+		c.add(len(t.buckets), int64(admitted), int64(b.Requests), title)
 	}
 	return c
 }
@@ -61,7 +72,9 @@ func (r *Report) Traffic() Chart {
 // busiest. It cuts off at three times the limit, so that one flood does not
 // flatten all the others.
 func (p Policy) Use() Chart {
-	c := Chart{Top: min(max(p.Peak.Max, p.Limit+p.Limit/5+1), 3*p.Limit), Left: "quietest client", Right: "busiest", Caption: "Peak units per " + p.Interval}
+	c := Chart{Left: "quietest client", Right: "busiest", Caption: "Peak units per " + p.Interval}
+	aboveLimit := p.Limit + p.Limit/5 + 1
+	c.Top = min(max(p.Peak.Max, aboveLimit), 3*p.Limit)
 	c.Line = 100 * float64(p.Limit) / float64(c.Top)
 	bars := min(len(p.peaks), 100)
 	for i := range bars {

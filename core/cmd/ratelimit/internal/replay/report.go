@@ -3,12 +3,12 @@ package replay
 import (
 	"cmp"
 	"fmt"
-	"maps"
 	"slices"
 	"time"
 
 	"github.com/ratelimit/ratelimit/core/cmd/ratelimit/internal/accesslog"
 	"github.com/ratelimit/ratelimit/core/internal/deciding/rate"
+	"github.com/ratelimit/ratelimit/core/internal/support/clock"
 	"github.com/ratelimit/ratelimit/core/internal/support/spell"
 )
 
@@ -69,13 +69,27 @@ type Peak struct {
 
 func (t *tally) report(summary accesslog.Summary, caveats []Caveat) *Report {
 	r := &Report{
-		Count: t.total, Logged429: t.logged429, Unreadable: summary.Unreadable, FirstUnreadable: summary.FirstUnreadable, Reasons: summary.Reasons,
-		From: time.UnixMicro(t.from).UTC(), To: time.UnixMicro(t.now).UTC(), timeline: t.timeline,
-		Policies: []Policy{}, Routes: ranked(t.routes), Clients: t.mostAffected(),
-		NotJudged: slices.DeleteFunc(append([]Caveat{}, caveats...), func(d Caveat) bool { return d.needsUsers && t.sawUser }),
+		Count:           t.total,
+		Logged429:       t.logged429,
+		Unreadable:      summary.Unreadable,
+		FirstUnreadable: summary.FirstUnreadable,
+		Reasons:         summary.Reasons,
+		From:            time.UnixMicro(t.from).UTC(),
+		To:              time.UnixMicro(t.now).UTC(),
+		Policies:        []Policy{},
+		Routes:          ranked(t.routes),
+		Clients:         t.mostAffected(),
+		NotJudged:       []Caveat{},
+		timeline:        t.timeline,
+	}
+	for _, c := range caveats {
+		if !c.needsUsers || !t.sawUser {
+			r.NotJudged = append(r.NotJudged, c)
+		}
 	}
 	if first := r.FirstUnreadable; first != nil {
-		first.File, first.Text = spell.Printable(first.File), spell.Printable(first.Text)
+		first.File = spell.Printable(first.File)
+		first.Text = spell.Printable(first.Text)
 	}
 	for _, p := range t.policies {
 		r.Policies = append(r.Policies, p.report())
@@ -109,12 +123,21 @@ func (t *tally) mostAffected() []Named {
 }
 
 func (p *policyTally) report() Policy {
-	interval := time.Duration(p.window.Interval) * time.Microsecond
-	r := Policy{Named: Named{Name: p.name}, Shadow: p.shadow, Limit: p.limit, Interval: rate.SpellInterval(interval), Routes: ranked(p.routes), Clients: len(p.clients), Bans: p.bans, Banned: p.banned}
-	for _, route := range r.Routes {
-		r.Requests, r.Rejected = r.Requests+route.Requests, r.Rejected+route.Rejected
+	r := Policy{
+		Named:    Named{Name: p.name},
+		Shadow:   p.shadow,
+		Limit:    p.limit,
+		Interval: rate.SpellInterval(clock.Duration(p.window.Interval)),
+		Routes:   ranked(p.routes),
+		Clients:  len(p.clients),
+		Bans:     p.bans,
+		Banned:   p.banned,
 	}
-	for d := range maps.Values(p.clients) {
+	for _, route := range r.Routes {
+		r.Requests += route.Requests
+		r.Rejected += route.Rejected
+	}
+	for _, d := range p.clients {
 		r.peaks = append(r.peaks, d.peak)
 	}
 	slices.Sort(r.peaks)
@@ -123,7 +146,10 @@ func (p *policyTally) report() Policy {
 }
 
 // percentile goes by the nearest rank.
-func (p *Policy) percentile(n int) int64 { return p.peaks[max((len(p.peaks)*n+99)/100-1, 0)] }
+func (p *Policy) percentile(n int) int64 {
+	rank := (len(p.peaks)*n + 99) / 100
+	return p.peaks[max(rank, 1)-1]
+}
 
 func ranked(counts map[string]*Count) []Named {
 	list := []Named{}

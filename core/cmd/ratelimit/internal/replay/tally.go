@@ -18,12 +18,13 @@ type Count struct {
 }
 
 func (c *Count) add(rejected bool) {
-	if c.Requests++; rejected {
+	c.Requests++
+	if rejected {
 		c.Rejected++
 	}
 }
 
-// tally adds up the engine's events. Its memory follows the clients and the
+// tally adds up the results. Its memory follows the clients and the
 // policies, and never the lines.
 type tally struct {
 	ipv6Prefix int
@@ -44,7 +45,7 @@ type result struct {
 	now      int64
 	status   int
 	rejected bool
-	events   []decide.Check
+	checks   []decide.Check
 	route    string
 	// The client is the user, or else the host, or else the address.
 	user, host string
@@ -55,9 +56,10 @@ type policyTally struct {
 	name   string
 	routes map[string]*Count
 	// window measures demand, with no limit to hold it back.
-	window       algorithm.Rule
-	limit        int64
-	shadow       bool
+	window algorithm.Rule
+	limit  int64
+	shadow bool
+	// bans is how many began, and banned the further requests that they rejected.
 	bans, banned int
 	clients      map[uint64]*demand
 }
@@ -68,7 +70,14 @@ type demand struct {
 }
 
 func newTally(ipv6Prefix int) *tally {
-	return &tally{ipv6Prefix: ipv6Prefix, policies: map[*rules.Policy]*policyTally{}, routes: map[string]*Count{}, users: map[string]*Count{}, hosts: map[string]*Count{}, addresses: map[netip.Addr]*Count{}}
+	return &tally{
+		ipv6Prefix: ipv6Prefix,
+		policies:   map[*rules.Policy]*policyTally{},
+		routes:     map[string]*Count{},
+		users:      map[string]*Count{},
+		hosts:      map[string]*Count{},
+		addresses:  map[netip.Addr]*Count{},
+	}
 }
 
 // at returns the value for a key, which it adds if need be.
@@ -82,7 +91,8 @@ func at[K comparable, V any](m map[K]*V, key K) *V {
 }
 
 func (t *tally) add(r *result) {
-	if t.now = r.now; t.from == 0 {
+	t.now = r.now
+	if t.from == 0 {
 		t.from = r.now
 	}
 	if r.status == http.StatusTooManyRequests {
@@ -91,8 +101,8 @@ func (t *tally) add(r *result) {
 	t.total.add(r.rejected)
 	t.timeline.add(t.now/time.Second.Microseconds(), r.rejected)
 	t.sawUser = t.sawUser || r.user != ""
-	for i := range r.events {
-		t.addEvent(&r.events[i], r.route, r.status)
+	for i := range r.checks {
+		t.addCheck(&r.checks[i], r.route, r.status)
 	}
 	at(t.routes, r.route).add(r.rejected)
 	t.client(r).add(r.rejected)
@@ -113,28 +123,34 @@ func (t *tally) client(r *result) *Count {
 	}
 }
 
-func (t *tally) addEvent(e *decide.Check, route string, status int) {
-	p := t.policies[e.Tier.Policy]
+func (t *tally) addCheck(ch *decide.Check, route string, status int) {
+	policy := ch.Tier.Policy
+	p := t.policies[policy]
 	if p == nil {
-		p = newPolicyTally(e)
-		t.policies[e.Tier.Policy] = p
+		p = newPolicyTally(ch.Tier)
+		t.policies[policy] = p
 	}
-	at(p.routes, route).add(e.Refuses())
-	if e.Breach {
+	at(p.routes, route).add(ch.Refuses())
+	if ch.StartedBan {
 		p.bans++
-	} else if e.Banned {
+	} else if ch.Banned {
 		p.banned++
 	}
-	if d := at(p.clients, e.Hash); e.Tier.Policy.Counts(status) {
-		d.window = algorithm.FixedWindow.Step(&p.window, algorithm.State{Record: d.window}, t.now, e.Cost).State.Record
-		d.peak = max(d.peak, d.window.Count)
+	client := at(p.clients, ch.Hash)
+	if policy.Counts(status) {
+		step := algorithm.FixedWindow.Step(&p.window, algorithm.State{Record: client.window}, t.now, ch.Cost)
+		client.window = step.State.Record
+		client.peak = max(client.peak, client.window.Count)
 	}
 }
 
-func newPolicyTally(e *decide.Check) *policyTally {
-	t := e.Tier
+func newPolicyTally(t *rules.Tier) *policyTally {
 	return &policyTally{
-		name: t.Policy.Name, limit: t.Rule.Limit, shadow: t.Policy.Shadow, routes: map[string]*Count{}, clients: map[uint64]*demand{},
-		window: algorithm.Rule{Limit: 1e15, Capacity: 1e15, Interval: t.Rule.Interval, Align: t.Rule.Align},
+		name:    t.Policy.Name,
+		limit:   t.Rule.Limit,
+		shadow:  t.Policy.Shadow,
+		window:  algorithm.Rule{Soft: true, Interval: t.Rule.Interval, Align: t.Rule.Align},
+		routes:  map[string]*Count{},
+		clients: map[uint64]*demand{},
 	}
 }

@@ -1,5 +1,7 @@
 package replay
 
+import "slices"
+
 const maxBuckets = 180
 
 // widths are in seconds, and each divides the next. After the last they double.
@@ -14,7 +16,8 @@ type timeline struct {
 // add takes seconds that never decrease.
 func (t *timeline) add(second int64, rejected bool) {
 	if t.width == 0 {
-		t.start, t.width = second, widths[0]
+		t.start = second
+		t.width = widths[0]
 	}
 	for (second-t.start)/t.width >= maxBuckets {
 		t.widen()
@@ -32,15 +35,14 @@ func (t *timeline) at(second int64) *Count {
 
 func (t *timeline) widen() {
 	wider := timeline{width: 2 * t.width}
-	for i, width := range widths[1:] {
-		if widths[i] == t.width {
-			wider.width = width
-		}
+	if next := slices.Index(widths, t.width) + 1; 0 < next && next < len(widths) {
+		wider.width = widths[next]
 	}
 	wider.start = t.start - t.start%wider.width
 	for i, old := range t.buckets {
 		sum := wider.at(t.start + int64(i)*t.width)
-		sum.Requests, sum.Rejected = sum.Requests+old.Requests, sum.Rejected+old.Rejected
+		sum.Requests += old.Requests
+		sum.Rejected += old.Rejected
 	}
 	*t = wider
 }

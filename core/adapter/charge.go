@@ -1,0 +1,197 @@
+package adapter
+
+import (
+	"fmt"
+	"log/slog"
+	"slices"
+
+	"github.com/ratelimit/ratelimit/core/api"
+	"github.com/ratelimit/ratelimit/core/internal/counting/key"
+	"github.com/ratelimit/ratelimit/core/internal/deciding/rules"
+	"github.com/ratelimit/ratelimit/core/internal/engine"
+	"github.com/ratelimit/ratelimit/core/internal/support/protect"
+)
+
+// This file says which limits each kind of stage has.
+
+func (p *Pass) charge(rt *Route) error {
+	switch p.stage.kind {
+	case beforeAuth:
+		return p.chargeBeforeAuth(rt)
+	case afterAuth:
+		return p.chargeAfterAuth(rt)
+	default:
+		return p.chargeLimit(rt)
+	}
+}
+
+// chargeBeforeAuth charges the route's policies that need no identity. If no later
+// stage is going to charge the others, it charges those too.
+func (p *Pass) chargeBeforeAuth(rt *Route) error {
+	p.findLimits(rt)
+	limits := p.limits
+	switch {
+	case len(limits.After) == 0 || p.req.Identified:
+		return p.decide(limits.All, rt)
+	case p.stage.engine.Mounts.AfterAuth.Load():
+		p.awaitsAuth = true
+		return p.decide(limits.UntilAuth, rt)
+	default:
+		logEach(p.stage.engine, slog.LevelWarn, limits.After,
+			"no after-auth middleware is mounted, so this policy counts by address; mount one behind your authentication")
+		return p.decide(limits.All, rt)
+	}
+}
+
+// chargeAfterAuth charges the route's policies that need an identity. If no first
+// stage has run, it does that one's work first.
+func (p *Pass) chargeAfterAuth(rt *Route) error {
+	if p.limits == nil {
+		p.warnOfLostState()
+		p.findLimits(rt)
+		if err := p.decide(p.limits.Before, rt); err != nil || p.Rejected() {
+			return err
+		}
+	}
+	wasIdentified := p.req.Identified
+	if err := p.identify(rt); err != nil {
+		return err
+	}
+
+	limits := p.limitsAfterAuth(rt)
+	p.setEndpoint(limits.Endpoint)
+	if p.req.Identity.ID == "" {
+		p.warnOfEmptyID(limits.After)
+	}
+	if p.state != nil && !wasIdentified {
+		p.state.reachAuth()
+		p.withdrawProvisional(limits.After)
+	}
+	return p.decide(limits.After, rt)
+}
+
+// chargeLimit charges the list of a Limit.
+func (p *Pass) chargeLimit(rt *Route) error {
+	list := p.stage.list
+	bindings, err := list.Under(p.req.Rules)
+	if err != nil {
+		return err
+	}
+	if slices.ContainsFunc(bindings, func(b rules.Binding) bool { return b.Policy.Named }) {
+		p.warnOfLostState() // an inline rate is this stage's alone, and cannot be charged twice
+	}
+	if routed := rt.routedLimits(p.req.Rules, p.req.Message); routed == nil {
+		p.setEndpoint(list.Site)
+		if p.limits != nil {
+			p.req.Route = p.limits.Endpoint.Label
+		}
+	} else if rt.takesAny() {
+		p.setEndpoint(routed.Endpoint.AllMethods)
+	} else {
+		p.setEndpoint(routed.Endpoint)
+	}
+	return p.decide(bindings, rt)
+}
+
+// decide takes a list to the decision layer.
+func (p *Pass) decide(bindings []rules.Binding, rt *Route) error {
+	e := p.stage.engine
+	sparedEvenIfBlocked := len(bindings) == 0 && (p.limits == nil || p.limits.Off)
+	if sparedEvenIfBlocked || e.Idle(bindings) {
+		return nil
+	}
+	if !p.hasAddr {
+		if err := p.req.ReadAddress(e.Log); err != nil {
+			return err
+		}
+		p.hasAddr = true
+	}
+	p.req.ReadParams(bindings, func(b *rules.Binding, name string) string {
+		return rt.param(p.req.Message, p.req.EndpointOf(b), b.Rule, name)
+	})
+	return e.Decide(&p.req, bindings, p.result())
+}
+
+// findLimits finds those of the request's route. Asking the router takes time, so that
+// is left out where every route has the same limits and nobody is told of routes.
+func (p *Pass) findLimits(rt *Route) {
+	set := p.req.Rules
+	p.limits = set.Unmatched
+	if set.NeedsRoute || p.stage.engine.Observed() {
+		p.limits = rt.limits(set, p.req.Message)
+	}
+	p.setEndpoint(p.limits.Endpoint)
+}
+
+// limitsAfterAuth returns the limits that the first stage found. But that may have stood
+// in front of a router which now names the route, and so tells the default's endpoints apart.
+func (p *Pass) limitsAfterAuth(rt *Route) *rules.RouteLimits {
+	if p.limits != p.req.Rules.Unmatched || len(p.limits.After) == 0 {
+		return p.limits
+	}
+	routed := rt.routedLimits(p.req.Rules, p.req.Message)
+	if hasOnlyTheDefault := routed != nil && len(routed.All) > 0 && routed.All[0].Rule == nil; hasOnlyTheDefault {
+		return routed
+	}
+	return p.limits
+}
+
+func (p *Pass) setEndpoint(e *rules.Endpoint) {
+	p.req.Endpoint = e
+	p.req.Route = e.Label
+}
+
+func (p *Pass) identify(rt *Route) error {
+	var id api.Identity
+	err := protect.Call(func() error {
+		id = rt.Identity()
+		return nil
+	})
+	if err != nil {
+		return fmt.Errorf("ratelimit: the identity function: %w", err)
+	}
+	p.req.Identify(id)
+	return nil
+}
+
+// withdrawProvisional gives back what a Limit in front of authentication has charged
+// these policies by address, so that they can be charged by identity.
+func (p *Pass) withdrawProvisional(bindings []rules.Binding) {
+	for _, receipt := range p.state.appendReceipts(nil) {
+		receipt.Withdraw(p.req.Context, bindings)
+	}
+	p.result().Withdraw(bindings)
+}
+
+// warnOfLostState speaks up when a later stage finds no trace of the first.
+func (p *Pass) warnOfLostState() {
+	e := p.stage.engine
+	if p.inContext.of(e) == nil && e.Mounts.BeforeAuth.Load() {
+		e.Log.Once(slog.LevelError, "", "a later middleware cannot see what the first has charged, so it charges that too; "+
+			"if the first is in front of it, let each middleware in between derive its context from the request's, not from context.Background")
+	}
+}
+
+// warnOfEmptyID tells a visitor who is anonymous from one who seems to have logged in.
+func (p *Pass) warnOfEmptyID(bindings []rules.Binding) {
+	const fix = `an id that is not a string reads as "" through c.GetString or a type assertion, so convert it, as with fmt.Sprint`
+	level := slog.LevelWarn
+	text := "the identity function gave an empty ID, so this policy counts the request by address; if that was no anonymous visitor, " + fix
+
+	id := &p.req.Identity
+	if id.Plan != "" || len(id.Attrs) > 0 || len(p.req.Message.Header("Authorization")) > 0 {
+		level = slog.LevelError
+		text = "the identity function gave an empty ID for a request with credentials, so this policy counts users by address; " + fix
+	}
+	for _, b := range bindings {
+		if b.Policy.KeyedBy(key.Identity) {
+			p.stage.engine.Log.Once(level, b.Policy.Name, text)
+		}
+	}
+}
+
+func logEach(e *engine.Engine, level slog.Level, bindings []rules.Binding, text string) {
+	for _, b := range bindings {
+		e.Log.Once(level, b.Policy.Name, text)
+	}
+}

@@ -1,0 +1,191 @@
+package adapter
+
+import (
+	"context"
+	"iter"
+	"net/netip"
+	"sync"
+
+	"github.com/ratelimit/ratelimit/core/api"
+	"github.com/ratelimit/ratelimit/core/internal/deciding/decide"
+	"github.com/ratelimit/ratelimit/core/internal/deciding/rules"
+	"github.com/ratelimit/ratelimit/core/internal/engine"
+)
+
+// state is what one engine's middlewares have done with one request. It is the
+// context that the first of them hands on, and so lives as long as that does.
+//
+// Each request that needs one allocates it, so it is kept small.
+type state struct {
+	context.Context
+	// outer is another engine's state, or that of the request which sent this one.
+	outer  *state
+	engine *engine.Engine
+	rules  *rules.Set
+	// message is the request as it was handed on.
+	message api.Message
+
+	// mu guards the rest. A middleware may run in a goroutine of its own, as under a timeout.
+	mu sync.Mutex
+	// limits are those of the route, once a first or second stage has found them.
+	limits *rules.RouteLimits
+	// identity is nil until the after-auth middleware has admitted the request.
+	identity *api.Identity
+	addr     netip.Addr
+	// hasAddr says that addr has been read, and exemptAddr that it is exempt.
+	hasAddr, exemptAddr bool
+	// reachedAuth says that the after-auth middleware was reached, whatever it said.
+	reachedAuth bool
+	checks      []decide.Check
+	visits      []visit
+
+	// These spare a request with one stage two more allocations.
+	firstCheck [1]decide.Check
+	firstVisit [1]visit
+}
+
+// visit is a middleware that has admitted the request.
+type visit struct {
+	stage    *Stage
+	exchange Exchange
+	receipt  *decide.Receipt
+	// left says that the middleware has returned.
+	left bool
+}
+
+type stateKey struct{}
+
+func newState(m api.Message, outer *state, e *engine.Engine, set *rules.Set) *state {
+	s := &state{Context: m.Context(), outer: outer, engine: e, rules: set}
+	s.checks = s.firstCheck[:0]
+	s.visits = s.firstVisit[:0]
+	s.message = m.WithContext(s)
+	return s
+}
+
+// Value implements context.Context.
+func (s *state) Value(key any) any {
+	if key == (stateKey{}) {
+		return s
+	}
+	return s.Context.Value(key)
+}
+
+// stateIn returns the innermost state of a context, or nil.
+func stateIn(ctx context.Context) *state {
+	s, _ := ctx.Value(stateKey{}).(*state)
+	return s
+}
+
+// of returns an engine's innermost state, from s outwards, or nil.
+func (s *state) of(e *engine.Engine) *state {
+	for s != nil && s.engine != e {
+		s = s.outer
+	}
+	return s
+}
+
+// perEngine yields each engine's innermost state, from s outwards.
+func (s *state) perEngine() iter.Seq[*state] {
+	return func(yield func(*state) bool) {
+		for at := s; at != nil; at = at.outer {
+			if s.of(at.engine) == at && !yield(at) {
+				return
+			}
+		}
+	}
+}
+
+// resume copies into a pass how far its request has come, unless it is a sub-request.
+// A pass works on that copy, so that no function of the application's runs under the lock.
+func (s *state) resume(p *Pass) bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if !s.continuedBy(p.stage, p.req.Message, p.exchange) {
+		return false
+	}
+	p.req.Rules = s.rules
+	p.req.Addr = s.addr
+	p.req.ExemptAddr = s.exemptAddr
+	p.hasAddr = s.hasAddr
+	if s.identity != nil {
+		p.req.Identify(*s.identity)
+	}
+	p.limits = s.limits
+	p.result().Resume(s.checks)
+	return true
+}
+
+// enter notes that a pass has admitted the request, and returns the index of its visit.
+func (s *state) enter(p *Pass) int {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.addr = p.req.Addr
+	s.exemptAddr = p.req.ExemptAddr
+	s.hasAddr = p.hasAddr
+	if p.stage.kind == afterAuth {
+		s.identity = new(p.req.Identity)
+		s.reachedAuth = true
+	}
+	s.limits = p.limits
+	s.checks = p.result().AppendTo(s.checks[:0])
+	s.visits = append(s.visits, visit{stage: p.stage, exchange: p.exchange, receipt: p.result().Receipt})
+	return len(s.visits) - 1
+}
+
+// leave notes that a visit's middleware has returned.
+func (s *state) leave(visit int) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.visits[visit].left = true
+}
+
+func (s *state) reachAuth() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.reachedAuth = true
+}
+
+func (s *state) hasReachedAuth() bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.reachedAuth
+}
+
+// appendReceipts appends those of the request's stages so far.
+func (s *state) appendReceipts(all []*decide.Receipt) []*decide.Receipt {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, v := range s.visits {
+		if v.receipt != nil {
+			all = append(all, v.receipt)
+		}
+	}
+	return all
+}
+
+// appendChecks appends those of the request's stages so far.
+func (s *state) appendChecks(all []decide.Check) []decide.Check {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return append(all, s.checks...)
+}
+
+func (s *state) address() (_ netip.Addr, known bool) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.addr, s.hasAddr
+}
+
+// awaitsHandler reports whether a message at a stage is this request, on its way to
+// its first handler.
+func (s *state) awaitsHandler(stage *Stage, m api.Message) bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, v := range s.visits {
+		if v.stage == stage || v.left {
+			return false
+		}
+	}
+	return sameTarget(s.message, m)
+}

@@ -1,0 +1,32 @@
+package api
+
+import (
+	"context"
+	"net/http"
+	"net/url"
+)
+
+// Message is a request as the engine reads it, whatever its transport. Only the
+// author of an adapter needs it.
+type Message interface {
+	// Context returns the request's context.
+	Context() context.Context
+	// WithContext returns a copy with another context.
+	WithContext(context.Context) Message
+
+	// Method and URL are what rules match. The URL needs only a path and a query.
+	Method() string
+	URL() *url.URL
+	// RequestURI returns the target as the client sent it, before any rewriting.
+	RequestURI() string
+	// Host returns the host that the client asked for.
+	Host() string
+	// Peer returns the address at the other end of the socket, with its port.
+	Peer() string
+	// Header returns the lines of the header with this canonical name.
+	Header(name string) []string
+
+	// HTTP returns the request for the application's own functions, or nil on
+	// another transport.
+	HTTP() *http.Request
+}

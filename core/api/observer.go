@@ -1,0 +1,48 @@
+package api
+
+import (
+	"context"
+	"net/netip"
+	"time"
+)
+
+// Observer is told what the engine does. A nil function costs nothing. The
+// others run inside requests, concurrently, so they should be quick; a panic in
+// one is logged and goes no further.
+type Observer struct {
+	// Decision is called for each policy that a request or Take was checked against.
+	Decision func(Event)
+	// Settlement is called when a charge changes: it is settled, refunded or cancelled.
+	// Cost is the difference, below zero for what came back, and Charged says that the store took it.
+	Settlement func(Event)
+	// Threshold is called from the one charge or settlement, among all servers, that
+	// takes a counter up to a share in its policy's NotifyAt.
+	Threshold func(Event)
+	// StoreCall is called with the duration of each call to the store.
+	StoreCall func(time.Duration)
+	// StoreState is called with the cause when the store goes down, and with nil
+	// when it is back.
+	StoreState func(error)
+}
+
+// Event is one policy's answer to one request.
+type Event struct {
+	Quota
+	// Route is the endpoint, "unmatched", or for Take empty. Like the policy's
+	// names it comes from a set that no client can add to.
+	Route string
+	// Cost is the units asked for, and zero for an own limiter.
+	Cost int64
+	// Charged says that the units were spent: the whole stage admitted the request.
+	Charged bool
+	// Local says that the count was in this process, as the store could not take it.
+	Local bool
+	// Percent is, for Threshold, the share that was reached.
+	Percent int
+	// Context is the request's. It may have ended.
+	Context context.Context
+	// IP, Client and Identity, which is Client.ID, do not belong in a metric's labels.
+	IP       netip.Addr
+	Client   Identity
+	Identity string
+}

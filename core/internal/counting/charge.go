@@ -1,0 +1,65 @@
+package counting
+
+import (
+	"github.com/ratelimit/ratelimit/core/algorithm"
+	"github.com/ratelimit/ratelimit/core/internal/counting/keyhash"
+	"github.com/ratelimit/ratelimit/core/internal/counting/lease"
+	"github.com/ratelimit/ratelimit/core/store"
+)
+
+// Charge is what it takes to change or release an op's units later. It is a fifth of
+// an Op's size, as every Take keeps one.
+type Charge struct {
+	Counter uint64
+	Key     string
+	Policy  *store.Policy
+	Rule    *algorithm.Rule
+	// Stamp names the window that was charged.
+	Stamp int64
+	// Status is Stored or Local: where the units were counted.
+	Status Status
+
+	countsOpen bool
+	claim      *lease.Claim
+}
+
+// Charge returns the charge of an op that has been admitted.
+func (op *Op) Charge() Charge {
+	return Charge{
+		Counter:    op.Counter,
+		Key:        string(op.Key),
+		Policy:     op.Policy,
+		Rule:       op.Rule,
+		Stamp:      op.Outcome.Stamp,
+		Status:     op.Status,
+		countsOpen: op.openOf != nil,
+		claim:      op.claim,
+	}
+}
+
+// Change returns the op for Adjust that adds delta to the charge.
+func (c Charge) Change(delta int64) *Op {
+	return &Op{
+		Op:     store.Op{Counter: c.Counter, Key: []byte(c.Key), Policy: c.Policy, Rule: c.Rule, Stamp: c.Stamp, Cost: delta},
+		Status: c.Status,
+	}
+}
+
+// waitedFor returns the hash of the counter whose waiters a release may let in.
+func (c Charge) waitedFor() uint64 {
+	counter := c.Counter
+	if c.countsOpen {
+		counter ^= openSalt
+	}
+	return keyhash.Of(counter, []byte(c.Key))
+}
+
+// refunds returns the ops for Adjust that undo those of a Take that passed.
+func refunds(ops []*Op) (undo []*Op) {
+	for _, op := range ops {
+		if op.admits() && op.Rule.Algorithm.Adjust != nil {
+			undo = append(undo, op.Charge().Change(-op.Cost))
+		}
+	}
+	return undo
+}

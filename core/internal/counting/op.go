@@ -1,0 +1,131 @@
+package counting
+
+import (
+	"slices"
+
+	"github.com/ratelimit/ratelimit/core/algorithm"
+	"github.com/ratelimit/ratelimit/core/api"
+	"github.com/ratelimit/ratelimit/core/internal/counting/fallback"
+	"github.com/ratelimit/ratelimit/core/internal/counting/key"
+	"github.com/ratelimit/ratelimit/core/internal/counting/keyhash"
+	"github.com/ratelimit/ratelimit/core/internal/counting/lease"
+	"github.com/ratelimit/ratelimit/core/store"
+)
+
+// Op is a store's op, with what counting has to know beyond that.
+type Op struct {
+	store.Op
+	// OnFailure is what happens to the op while the store is down.
+	OnFailure api.FailureMode
+	// Endpoint is set for a counter that migration has to see.
+	Endpoint *Endpoint
+	// Held says that the units are a request's until it releases them.
+	Held bool
+	// Prefetch says that the units may come out of an advance.
+	Prefetch bool
+
+	// Status says who has answered. Op.Outcome holds only if somebody has.
+	Status Status
+
+	// openOf is, for an op of OpenCharges, the op whose charges it counts.
+	openOf *Op
+	claim  *lease.Claim
+}
+
+// Status is what became of an op.
+type Status uint8
+
+// The statuses.
+const (
+	Unasked     Status = iota
+	Stored             // the store answered
+	Local              // the store failed, and this process answered
+	FailedOpen         // the store failed, and the op passes uncounted
+	Unavailable        // the store failed, and nothing may pass
+)
+
+// Answer is a counter's word on one op. Times are microseconds.
+type Answer struct {
+	Allowed bool
+	// Free is the units left, below zero in debt.
+	Free int64
+	// Reset, Wait and Stamp are those of algorithm.Result.
+	Reset, Wait, Stamp int64
+	// Now is the time on the clock of whoever answered.
+	Now int64
+}
+
+// Answered reports whether the op has an Answer.
+func (op *Op) Answered() bool { return op.Status == Stored || op.Status == Local }
+
+// Answer returns the counter's word, if the op is Answered.
+func (op *Op) Answer() Answer { return answerOf(op.Outcome.Result, op.Outcome.Debt, op.Now) }
+
+func answerOf(res algorithm.Result, debt, now int64) Answer {
+	return Answer{Allowed: res.Allowed, Free: res.Remaining - debt, Reset: res.Reset, Wait: res.Wait, Stamp: res.Stamp, Now: now}
+}
+
+// Used returns the units in use after an op that is Answered, debt included.
+func (op *Op) Used() int64 { return op.Rule.Capacity - op.Outcome.Remaining + op.Outcome.Debt }
+
+// State returns the counter's state after an op that is Answered, as nearly as the answer shows it.
+func (op *Op) State() algorithm.State { return fallback.StateOf(&op.Op, op.Now).State }
+
+// Hash tells the op's counter from all others, within this process.
+func (op *Op) Hash() uint64 { return keyhash.Of(op.Counter, op.Key) }
+
+// admits reports whether the op has room. It was charged if its whole Take passed.
+func (op *Op) admits() bool { return op.Answered() && op.Outcome.Allowed }
+
+// rejects reports whether the op keeps the others of its Take from being charged.
+func (op *Op) rejects() bool { return op.Answered() && !op.Outcome.Allowed && !op.Shadow }
+
+func isShadow(op *Op) bool { return op.Shadow }
+
+func anyRejects(ops []*Op) bool { return slices.ContainsFunc(ops, (*Op).rejects) }
+
+// passed reports whether a Take has charged its ops.
+func passed(ops []*Op) bool {
+	return !slices.ContainsFunc(ops, func(op *Op) bool { return op.rejects() || op.Status == Unavailable })
+}
+
+// giveUp leaves ops without an answer. A shadow never makes a request fail.
+func giveUp(ops []*Op, status Status) {
+	for _, op := range ops {
+		op.Status = status
+		if op.Shadow {
+			op.Status = FailedOpen
+		}
+	}
+}
+
+func partition(ops []*Op, match func(*Op) bool) (matching, others []*Op) {
+	for _, op := range ops {
+		if match(op) {
+			matching = append(matching, op)
+		} else {
+			others = append(others, op)
+		}
+	}
+	return matching, others
+}
+
+// openRule only counts.
+var openRule = &algorithm.Rule{Algorithm: lease.Count, Limit: 1, Capacity: 1, Interval: lease.DefaultLength.Microseconds(), Soft: true}
+
+// openSalt names the count of open charges after their counter. It is part of the stored format.
+var openSalt = key.Fingerprint("open")
+
+// OpenCharges returns a held op that counts this op's units as open: they may still
+// come back. Its Used tells any server how many such units the counter has. It is
+// nil on a store that cannot count them.
+func (c *Counters) OpenCharges(of *Op) *Op {
+	if !c.holds {
+		return nil
+	}
+	op := &Op{Op: of.Op, OnFailure: of.OnFailure, Held: true, openOf: of}
+	op.Counter ^= openSalt
+	op.Rule = openRule
+	op.Shadow = true
+	return op
+}

@@ -1,0 +1,77 @@
+package counting
+
+import (
+	"context"
+	"slices"
+
+	"github.com/ratelimit/ratelimit/core/internal/counting/prefetch"
+	"github.com/ratelimit/ratelimit/core/store"
+)
+
+// prefetching is the backend that answers ops out of advances. The other ops of
+// their Take go on as usual, and if those do not pass, the units are put back.
+type prefetching struct {
+	backend
+	advances *prefetch.Table
+}
+
+func newPrefetching(next backend, base *failover, o Options) *prefetching {
+	return &prefetching{backend: next, advances: prefetch.NewTable(base.Apply, o.Env.Now)}
+}
+
+func prefetchable(op *Op) bool { return op.Prefetch && op.Cost > 0 && !op.Rule.Soft }
+
+func (p *prefetching) ask(ctx context.Context, verb store.Verb, ops []*Op) error {
+	if verb != store.Take || !slices.ContainsFunc(ops, prefetchable) {
+		return p.backend.ask(ctx, verb, ops)
+	}
+	var room [4]prefetch.Spent
+	spent := room[:0]
+	var rest []*Op
+	for _, op := range ops {
+		if prefetchable(op) {
+			if units, ok := p.advances.Spend(&op.Op); ok {
+				op.Status = Stored
+				spent = append(spent, units)
+				continue
+			}
+		}
+		rest = append(rest, op)
+	}
+	if len(rest) == 0 {
+		return nil
+	}
+
+	err := p.backend.ask(ctx, verb, rest)
+	for _, op := range rest {
+		if prefetchable(op) && op.Status == Stored {
+			p.advances.Learn(&op.Op)
+		}
+	}
+	if err != nil || !passed(rest) {
+		for _, units := range spent {
+			units.PutBack()
+		}
+	}
+	return err
+}
+
+func (p *prefetching) reset(ctx context.Context, ops []*Op) error {
+	if err := p.backend.reset(ctx, ops); err != nil {
+		return err
+	}
+	for _, op := range ops {
+		if !op.Prefetch {
+			continue
+		}
+		if err := p.advances.AfterReset(ctx, op.Op); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (p *prefetching) close() error {
+	p.advances.Close()
+	return p.backend.close()
+}

@@ -1,0 +1,101 @@
+package decide
+
+import (
+	"time"
+
+	"github.com/ratelimit/ratelimit/core/algorithm"
+	"github.com/ratelimit/ratelimit/core/internal/counting"
+	"github.com/ratelimit/ratelimit/core/internal/deciding/rules"
+	"github.com/ratelimit/ratelimit/core/internal/support/clock"
+)
+
+// maxCost is as far as a counter can count. Only a soft limit lets a cost get near it.
+const maxCost = 1e15
+
+// limit is one policy as it applies to one request: its terms, the ops that ask its
+// counters, and as a Check what they said.
+type limit struct {
+	Check
+	// op is that of the policy's own counter.
+	op counting.Op
+	// ban asks whether the key is banned. It is nil for a policy without bans.
+	ban *counting.Op
+	// open counts the units that may still come back. It is nil unless this charge may.
+	open *counting.Op
+}
+
+// set fills in an empty limit.
+func (l *limit) set(d *Decider, req *Request, b *rules.Binding, tier *rules.Tier, counter uint64, key []byte, cost int64) {
+	p, op := b.Policy, &l.op
+	op.Counter = counter
+	op.Key = key
+	op.Policy = &p.Stored
+	op.Rule = tier.RuleFor(&req.Identity.Anchor, d.Now)
+	op.Cost = min(cost, maxCost)
+	op.Shadow = p.Shadow
+	op.Refundable = p.Open || p.Concurrent || req.provisional(p) || req.Rules.HasLimiters()
+	op.OnFailure = p.OnFailure
+	op.Held = p.Concurrent
+	op.Prefetch = p.Spec.Prefetch
+	op.Endpoint = endpointOf(req, b, tier)
+
+	l.Check = Check{Tier: tier, Cost: cost, Hash: op.Hash(), counter: counter}
+	if !tier.Fits(cost) {
+		l.verdict = neverFits
+		op.Cost = 0 // the counter is still read, for the headers
+	}
+	if p.HasBan() && !tier.Rule.Soft {
+		l.ban = banOf(op, tier)
+	}
+}
+
+// mayStayOpen reports whether others have to know that the charge may come back.
+// That matters only to a limit that can reject them.
+func (l *limit) mayStayOpen(caller Caller) bool {
+	p := l.Tier.Policy
+	if p.Shadow || l.Tier.Rule.Soft {
+		return false
+	}
+	return p.Spec.Settle || p.Open && caller.ReportsStatus
+}
+
+// appendOps appends the ops of the limit's counters.
+func (l *limit) appendOps(ops []*counting.Op) []*counting.Op {
+	ops = append(ops, &l.op)
+	if l.ban != nil {
+		ops = append(ops, l.ban)
+	}
+	if l.open != nil {
+		ops = append(ops, l.open)
+	}
+	return ops
+}
+
+// readAnswers makes the limit's check of its ops' answers.
+func (l *limit) readAnswers() {
+	l.readOp(&l.op)
+	if l.ban != nil {
+		l.readBan(l.ban)
+	}
+	if l.open != nil && l.fitsIfOpenChargesComeBack() {
+		l.Pending = true
+		l.Wait = min(l.Wait, time.Second.Microseconds())
+	}
+}
+
+func (l *limit) fitsIfOpenChargesComeBack() bool {
+	return l.verdict == rejected && !l.Banned && l.open.Answered() && l.Cost <= l.Free+l.open.Used()
+}
+
+// refundableFor returns how long a refund can still give units back, or zero for always.
+// After that the charge must not count as open, or others would hope for it in vain.
+func (l *limit) refundableFor() time.Duration {
+	switch rule := &l.Tier.Rule; {
+	case rule.Algorithm.HasBurst:
+		return 0
+	case rule.Algorithm == algorithm.FixedWindow || rule.Algorithm.HasLockout:
+		return clock.Duration(max(l.Reset, 1))
+	default:
+		return clock.Duration(rule.Interval)
+	}
+}

@@ -1,0 +1,83 @@
+package decide
+
+import (
+	"context"
+	"time"
+)
+
+// This file frees what a receipt holds.
+
+// maxOpen bounds how long the estimate of a Take counts as open, as it may never be settled.
+const maxOpen = time.Minute
+
+// Release frees what is held of these kinds, once.
+func (r *Receipt) Release(kinds Kind) {
+	r.release(kinds, func(int, *entry) bool { return true })
+}
+
+func (r *Receipt) release(kinds Kind, match matcher) {
+	if r == nil {
+		return
+	}
+	var room [2]entry
+	for _, e := range r.close(room[:0], kinds, match) {
+		if e.kind != Callbacks {
+			r.decider.Counters.Release(e.charge, e.total)
+		}
+		if e.cleanUp != nil {
+			defer e.cleanUp() // each runs, even if another panics
+		}
+	}
+}
+
+// close marks the matching entries as released, and appends them.
+func (r *Receipt) close(closed []entry, kinds Kind, match matcher) []entry {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	for i := range r.entries {
+		if e := &r.entries[i]; !e.closed && e.kind&kinds != 0 && match(i, e) {
+			e.closed = true
+			closed = append(closed, *e)
+		}
+	}
+	return closed
+}
+
+// closeLastIn releases the latest entry, an open charge, after a time. Zero is never.
+func (r *Receipt) closeLastIn(wait time.Duration) {
+	if wait == 0 {
+		return
+	}
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	last := len(r.entries) - 1
+	timer := r.decider.Clock.AfterFunc(wait, func() {
+		r.release(OpenCharges, func(i int, _ *entry) bool { return i == last })
+	})
+	r.entries[last].cleanUp = func() { timer.Stop() }
+}
+
+// ReleaseWith is for a decision that no middleware sees to its end. It frees what the
+// receipt holds when ctx ends, and its open charges after maxOpen at the latest.
+func (r *Receipt) ReleaseWith(ctx context.Context) {
+	if !r.Holds(Slots | OpenCharges) {
+		return
+	}
+	if r.Holds(OpenCharges) {
+		timer := r.decider.Clock.AfterFunc(maxOpen, func() { r.CloseCharges(nil) })
+		r.add(entry{kind: Callbacks, cleanUp: func() { timer.Stop() }})
+	}
+	if ctx.Done() != nil {
+		stop := context.AfterFunc(ctx, func() { r.Release(AllHeld) })
+		r.add(entry{kind: Callbacks, cleanUp: func() { stop() }})
+	}
+}
+
+// CloseCharges makes the named policies' charges, or all, final for other requests.
+// If the receipt then holds nothing, ReleaseWith stops watching it.
+func (r *Receipt) CloseCharges(names []string) {
+	r.release(OpenCharges, func(_ int, e *entry) bool { return e.named(names) })
+	if !r.Holds(Slots | OpenCharges) {
+		r.Release(Callbacks)
+	}
+}

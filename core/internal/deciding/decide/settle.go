@@ -1,0 +1,182 @@
+package decide
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+
+	"github.com/ratelimit/ratelimit/core/internal/counting"
+	"github.com/ratelimit/ratelimit/core/internal/deciding/rate"
+	"github.com/ratelimit/ratelimit/core/internal/deciding/rules"
+)
+
+// This file changes the charges on a receipt. Settling and refunding are one
+// operation, adjust: a refund brings a charge to zero, for good.
+
+// Settle brings the estimates on some receipts, or those named, to a new total.
+// Naming what is on none of them is an error, and changes nothing.
+func Settle(ctx context.Context, receipts []*Receipt, total int64, names []string) (err error) {
+	if err := checkSettlement(receipts, total, names); err != nil {
+		return err
+	}
+	for _, r := range receipts {
+		err = errors.Join(err, r.adjust(ctx, total, func(_ int, e *entry) bool {
+			matches := e.tier.Policy.Spec.Settle && e.named(names)
+			e.settled = e.settled || matches
+			return matches
+		}))
+	}
+	if err != nil {
+		return fmt.Errorf("ratelimit: settling: %w", err)
+	}
+	return nil
+}
+
+func checkSettlement(receipts []*Receipt, total int64, names []string) error {
+	if total < 0 || total > rate.MaxLimit {
+		return fmt.Errorf("ratelimit: cannot settle a cost of %d; use 0 to 10^12", total)
+	}
+	listed := func(names ...string) bool {
+		for _, r := range receipts {
+			if r.has(func(e *entry) bool { return e.kind == estimate && e.named(names) }) {
+				return true
+			}
+		}
+		return false
+	}
+	const fix = "name a policy that has settle: true, and list it for this route or in this Take"
+	for _, name := range names {
+		if !listed(name) {
+			return fmt.Errorf("ratelimit: cannot settle %q, which has charged no estimate here; %s", name, fix)
+		}
+	}
+	if !listed() {
+		return errors.New("ratelimit: there is nothing to settle, as no policy has charged an estimate here; " + fix)
+	}
+	return nil
+}
+
+// Cancel gives back all that was charged, and releases all that is held.
+func (r *Receipt) Cancel(ctx context.Context) error {
+	defer r.Release(AllHeld)
+	if err := r.refund(ctx, func(int, *entry) bool { return true }); err != nil {
+		return fmt.Errorf("ratelimit: cancelling: %w", err)
+	}
+	if tier, left := r.find(func(e *entry) bool { return e.kind == units }); left {
+		p := tier.Policy
+		return fmt.Errorf("ratelimit: %q cannot be cancelled, as %s has no Adjust step; add one, or use another algorithm", p.Name, p.Algorithm.Name)
+	}
+	return nil
+}
+
+// RefundByStatus returns the charges that a response with this status does not keep.
+func (r *Receipt) RefundByStatus(ctx context.Context, status int) {
+	r.refundOrLog(ctx, func(_ int, e *entry) bool { return !e.tier.Policy.Counts(status) })
+}
+
+// RefundEstimates is for a request whose handler will never run.
+func (r *Receipt) RefundEstimates(ctx context.Context) {
+	r.refundOrLog(ctx, func(_ int, e *entry) bool { return e.tier.Policy.Spec.Settle && !e.settled })
+}
+
+// Withdraw gives back what these policies were charged by address, so that they can
+// be charged by identity.
+func (r *Receipt) Withdraw(ctx context.Context, bindings []rules.Binding) {
+	r.refundOrLog(ctx, func(_ int, e *entry) bool { return e.provisional && lists(bindings, e.tier.Policy) })
+	r.release(Slots|OpenCharges, func(_ int, e *entry) bool { return lists(bindings, e.tier.Policy) })
+}
+
+// refundFrom returns the charges from an index on.
+func (r *Receipt) refundFrom(ctx context.Context, first int) {
+	r.refundOrLog(ctx, func(i int, _ *entry) bool { return i >= first })
+}
+
+func (r *Receipt) refundOrLog(ctx context.Context, match matcher) {
+	if err := r.refund(ctx, match); err != nil {
+		r.decider.Log.Seldom(slog.LevelWarn, "", "a refund failed, so its charge stands", slog.Any("error", err))
+	}
+}
+
+func (r *Receipt) refund(ctx context.Context, match matcher) error {
+	return r.adjust(ctx, 0, func(i int, e *entry) bool {
+		e.closed = match(i, e)
+		return e.closed
+	})
+}
+
+// matcher picks entries. It is called under the receipt's lock.
+type matcher func(index int, e *entry) bool
+
+// change is one charge on its way to a new total.
+type change struct {
+	index int
+	tier  *rules.Tier
+	op    *counting.Op
+	// asked is the difference that the caller asked for.
+	asked int64
+}
+
+// adjust brings the matching charges to a new total.
+func (r *Receipt) adjust(ctx context.Context, total int64, match matcher) error {
+	if r == nil {
+		return nil
+	}
+	changes := r.planChanges(total, match)
+	if len(changes) == 0 {
+		return nil
+	}
+	ops := make([]*counting.Op, len(changes))
+	for i, c := range changes {
+		ops[i] = c.op
+	}
+	err := r.decider.Counters.Adjust(ctx, ops)
+	r.followWindows(changes)
+	if r.origin != nil {
+		for _, c := range changes {
+			r.decider.tellChange(*r.origin, c.tier, c.op, c.asked)
+		}
+	}
+	return err
+}
+
+// planChanges notes the new totals at once. After a failure the outcome is unknown,
+// so no change is ever sent again.
+func (r *Receipt) planChanges(total int64, match matcher) (changes []change) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	for i := range r.entries {
+		e := &r.entries[i]
+		adjustable := e.kind == units && !e.closed && e.tier.Policy.Algorithm.Adjust != nil
+		if !adjustable || !match(i, e) {
+			continue
+		}
+		delta := max(total-e.total, -e.inWindow)
+		if delta == 0 && total == e.asked {
+			continue
+		}
+		op := e.charge.Change(delta)
+		op.OnFailure = e.tier.Policy.OnFailure
+		changes = append(changes, change{index: i, tier: e.tier, op: op, asked: total - e.asked})
+		e.asked = total
+		if delta != 0 {
+			e.total = total
+			e.inWindow += delta
+		}
+	}
+	return changes
+}
+
+// followWindows notes the charges whose window was over, so that an extra charge
+// went to a later one.
+func (r *Receipt) followWindows(changes []change) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	for _, c := range changes {
+		e := &r.entries[c.index]
+		if c.op.Answered() && c.op.Outcome.Stamp != e.charge.Stamp {
+			e.charge.Stamp = c.op.Outcome.Stamp
+			e.inWindow = max(c.op.Cost, 0)
+		}
+	}
+}

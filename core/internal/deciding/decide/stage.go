@@ -1,0 +1,149 @@
+package decide
+
+import (
+	"sync"
+
+	"github.com/ratelimit/ratelimit/core/internal/counting"
+	"github.com/ratelimit/ratelimit/core/internal/deciding/rules"
+)
+
+// stage is the limits of one call of Decide, from their terms to the result.
+type stage struct {
+	*Decider
+	req    Request
+	limits []limit
+
+	// keys has the bytes of the limits' keys, and ops is what flatten returns.
+	keys []byte
+	ops  []*counting.Op
+}
+
+// stages are scratch space. What outlasts a call of Decide is copied out of them.
+var stages = sync.Pool{New: func() any { return new(stage) }}
+
+func newStage(d *Decider, req *Request) *stage {
+	s, _ := stages.Get().(*stage)
+	s.Decider = d
+	s.req = *req
+	return s
+}
+
+func (s *stage) recycle() {
+	*s = stage{limits: s.limits[:0], keys: s.keys[:0], ops: s.ops[:0]}
+	stages.Put(s)
+}
+
+// flatten returns the ops of all the limits, for one call to the counters.
+func (s *stage) flatten() []*counting.Op {
+	s.ops = s.ops[:0]
+	for i := range s.limits {
+		if l := &s.limits[i]; !l.Tier.Policy.SafetyNet { // that has its answer already
+			s.ops = l.appendOps(s.ops)
+		}
+	}
+	return s.ops
+}
+
+// count charges all the limits or none, and gives each its answer. With peek, or if
+// the stage cannot pass whatever the counters say, it only reads them.
+func (s *stage) count(peek bool) (err error) {
+	if peek || s.cannotPass() {
+		err = s.Counters.Peek(s.req.Context, s.flatten())
+	} else {
+		err = s.Counters.Take(s.req.Context, s.flatten())
+	}
+	if err != nil {
+		return err
+	}
+	for i := range s.limits {
+		if l := &s.limits[i]; !l.Tier.Policy.SafetyNet {
+			l.readAnswers()
+		}
+	}
+	return nil
+}
+
+// cannotPass reports whether a cost is above its whole quota, or a safety net is used up.
+func (s *stage) cannotPass() bool {
+	for i := range s.limits {
+		l := &s.limits[i]
+		if l.NeverFits() && l.Violated() || l.Tier.Policy.SafetyNet {
+			return true
+		}
+	}
+	return false
+}
+
+// passed reports whether no limit stands in the request's way.
+func (s *stage) passed() bool {
+	for i := range s.limits {
+		if l := &s.limits[i]; l.Violated() || l.verdict == unavailable {
+			return false
+		}
+	}
+	return true
+}
+
+// conclude makes the result of the counters' answers, and of the own limiters'.
+func (s *stage) conclude(bindings []rules.Binding, result *Result) error {
+	s.startBans()
+	for i := range s.limits {
+		result.add(&s.limits[i].Check)
+	}
+	if s.req.Peek || !result.Allows() {
+		return nil
+	}
+	firstEntry := result.Receipt.len()
+	s.writeReceipt(bindings, result)
+	err := s.askLimiters(bindings, result)
+	if err != nil || !result.Allows() {
+		result.Receipt.refundFrom(s.req.Context, firstEntry)
+	}
+	return err
+}
+
+// writeReceipt notes all that the request holds, and each charge that may have to change.
+func (s *stage) writeReceipt(bindings []rules.Binding, result *Result) {
+	limiterMayReject := false
+	for i := range bindings {
+		p := bindings[i].Policy
+		limiterMayReject = limiterMayReject || p.Limiter != nil
+		if p.Spec.Settle {
+			s.keep(&s.req, result, entry{kind: estimate, tier: p.Base})
+		}
+	}
+	for i := range s.limits {
+		l := &s.limits[i]
+		if limiterMayReject || needsReceipt(&s.req, l.Tier.Policy) {
+			s.keepLimit(l, result)
+		}
+	}
+}
+
+// needsReceipt reports whether a policy's charge may change, or is held.
+func needsReceipt(req *Request, p *rules.Policy) bool {
+	return req.MayCancel || p.Open || p.Concurrent || req.provisional(p)
+}
+
+// keepLimit puts on the receipt what a limit of a stage that passed has been charged.
+func (s *stage) keepLimit(l *limit, result *Result) {
+	if l.verdict == admitted && l.op.Answered() {
+		s.keep(&s.req, result, newEntry(&s.req, l.Tier, l.op.Charge(), l.op.Cost))
+	}
+	if l.open != nil && l.open.Answered() {
+		s.keep(&s.req, result, entry{kind: OpenCharges, tier: l.Tier, charge: l.open.Charge(), total: l.open.Cost})
+		result.Receipt.closeLastIn(l.refundableFor())
+	}
+}
+
+// giveBack undoes a stage that has just passed.
+func (s *stage) giveBack() {
+	var undo Result
+	for i := range s.limits {
+		s.keepLimit(&s.limits[i], &undo)
+	}
+	if undo.Receipt != nil {
+		undo.Receipt.origin = nil              // the observer has not heard of the charges either
+		_ = undo.Receipt.Cancel(s.req.Context) // a failed refund only counts too much
+	}
+}

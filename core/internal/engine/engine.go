@@ -1,0 +1,103 @@
+// Package engine puts the layers together. An Engine is what a core.Engine holds, and
+// what the adapters, the admin page and the command work with.
+package engine
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"log/slog"
+	"os"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/jonboulle/clockwork"
+
+	"github.com/ratelimit/ratelimit/core/algorithm"
+	"github.com/ratelimit/ratelimit/core/api"
+	"github.com/ratelimit/ratelimit/core/internal/counting"
+	"github.com/ratelimit/ratelimit/core/internal/counting/guard"
+	"github.com/ratelimit/ratelimit/core/internal/deciding/decide"
+	"github.com/ratelimit/ratelimit/core/internal/deciding/rules"
+	"github.com/ratelimit/ratelimit/core/internal/operating/overrides"
+	"github.com/ratelimit/ratelimit/core/internal/support/clock"
+	"github.com/ratelimit/ratelimit/core/internal/support/logbook"
+	"github.com/ratelimit/ratelimit/core/memstore"
+	"github.com/ratelimit/ratelimit/core/store"
+)
+
+// Engine is a Decider, with the rules in force and what is known of its middlewares.
+// Once it has started, it is safe for concurrent use.
+type Engine struct {
+	decide.Decider
+	Mounts Mounts
+
+	rules atomic.Pointer[rules.Set]
+	close func() error
+}
+
+// Options are what stays the same for an engine's life. All but Store may be zero.
+type Options struct {
+	Store      store.Store
+	Algorithms []*algorithm.Algorithm
+	Clock      clockwork.Clock
+	Logger     *slog.Logger
+	Observer   api.Observer
+}
+
+// Start opens the store of an empty Engine. It connects to nothing.
+func (e *Engine) Start(set *rules.Set, o Options) (err error) {
+	e.rules.Store(set)
+	e.Clock = cmp.Or(o.Clock, clockwork.NewRealClock())
+	e.Now = clock.Microseconds(o.Clock)
+	e.Log = logbook.New(o.Logger)
+	e.Observer = o.Observer
+	e.Closing = make(chan struct{})
+
+	options := counting.Options{Clock: e.Clock, Log: e.Log, Freed: e.Queue.Wake}
+	options.Env = store.Env{
+		Now:        e.Now,
+		ClockSet:   o.Clock != nil,
+		Logger:     e.Log.Logger,
+		Algorithms: slices.Concat(algorithm.Builtin(), o.Algorithms),
+	}
+	e.SafetyNets, _ = counting.Open(memstore.Store{}, options) // its defaults cannot fail
+	options.Observer = guard.Observer{Call: o.Observer.StoreCall, State: o.Observer.StoreState}
+	e.Counters, err = counting.Open(o.Store, options)
+	if err != nil {
+		return fmt.Errorf("store: %w", err)
+	}
+
+	stored, _ := e.Counters.Store.Counters.(store.OverrideLog)
+	e.Overrides = overrides.NewTable(stored, e.Now, e.overridesFailed)
+	e.close = sync.OnceValue(func() error {
+		defer close(e.Closing)
+		e.Overrides.Close()
+		return e.Counters.Close()
+	})
+	return nil
+}
+
+// overridesFailed is told that the overrides cannot be read, at the start or later.
+func (e *Engine) overridesFailed(err error, atStart bool) {
+	switch {
+	case atStart && errors.Is(err, os.ErrDeadlineExceeded):
+		e.Counters.Store.Pause(err)
+	case !atStart && e.Counters.Store.Healthy(): // an outage has been logged already
+		e.Log.Seldom(slog.LevelWarn, "", "the overrides cannot be read; those known stay in force, and new ones are not seen", slog.Any("error", err))
+	}
+}
+
+// Rules returns the rules in force. A request keeps them throughout.
+func (e *Engine) Rules() *rules.Set { return e.rules.Load() }
+
+// Time returns the engine's time.
+func (e *Engine) Time() time.Time { return time.UnixMicro(e.Now()) }
+
+// Closed reports whether Close has been called.
+func (e *Engine) Closed() bool { return e.Counters.Store.Closed() }
+
+// Close frees what is held, and closes the store.
+func (e *Engine) Close() error { return e.close() }
