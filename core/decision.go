@@ -86,7 +86,7 @@ func (d Decision) Settle(ctx context.Context, cost int64, policies ...string) er
 
 // Cancel gives back all that a Take or Wait has charged, and frees its slots. A
 // second call does nothing.
-func (d Decision) Cancel(ctx context.Context) error { return opaque.Result(&d).Receipt.Cancel(ctx) }
+func (d Decision) Cancel(ctx context.Context) error { return opaque.Result(&d).Cancel(ctx) }
 
 // Release frees the slots of a Take or Wait, as the end of its context does. Its
 // charges stand. It does not wait for a shared store.

@@ -37,7 +37,7 @@ func TestAllocations(t *testing.T) {
 				outcome = d.Outcome
 			})
 		}
-		assert.LessOrEqual(t, allocations("ip"), 2.0, "%s: the receipt and its key", a.Name)
+		assert.LessOrEqual(t, allocations("ip"), 1.0, "%s: the flag that copies of the decision share", a.Name)
 		allocations("user")
 		assert.Zero(t, allocations("user"), "%s: a rejection has no receipt", a.Name)
 		assert.Equal(t, core.Rejected, outcome)

@@ -74,6 +74,12 @@ routes: {/dear: {use: user, cost: 3}, /own: {rate: 4/10s, algorithm: %[1]s}, /sh
 				subject.Request = httptest.NewRequest(http.MethodGet, "/", http.NoBody)
 			}
 			policy := pick("ip", "ip", "user", "user", "3/10s", "shadow", "pair", "all", "func")
+			if random.IntN(4) == 0 {
+				for _, e := range engines {
+					d, _ := e.Take(t.Context(), subject, policy)
+					require.NoError(t, d.Cancel(t.Context()))
+				}
+			}
 			require.Equal(t, describeTake(engines[1], subject, policy), describeTake(engines[0], subject, policy), "%s, step %d", a.Name, step)
 		}
 	}

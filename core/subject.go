@@ -61,7 +61,7 @@ func (s *Subject) describe(ctx context.Context, e *engine.Engine, req *decide.Re
 }
 
 func checkCosts(req *decide.Request, bindings []rules.Binding) error {
-	if req.Costs == nil || req.Rules.Unlimited {
+	if req.Rules.Unlimited {
 		return nil
 	}
 	for name, cost := range req.Costs {
@@ -76,13 +76,12 @@ func checkCosts(req *decide.Request, bindings []rules.Binding) error {
 	return nil
 }
 
-// bindingsOf returns the policies that the arguments of Take stand for. It appends
-// to all only if there are several.
-func bindingsOf(set *rules.Set, policies []string, all []rules.Binding) ([]rules.Binding, error) {
+// bindingsOf returns the policies that the arguments of Take stand for.
+func bindingsOf(set *rules.Set, policies []string) (all []rules.Binding, err error) {
 	if len(policies) == 0 {
 		return nil, errors.New("ratelimit: no policy was named; name at least one")
 	}
-	for _, name := range policies {
+	for i, name := range policies {
 		bindings, err := set.TakeList(name)
 		if err != nil {
 			return nil, fmt.Errorf("ratelimit: %w", err)
@@ -90,7 +89,7 @@ func bindingsOf(set *rules.Set, policies []string, all []rules.Binding) ([]rules
 		if len(policies) == 1 {
 			return bindings, nil
 		}
-		all = append(all, bindings...)
+		all = append(slices.Grow(all, len(policies)-i), bindings...)
 		if len(all) > rules.MaxList {
 			return nil, fmt.Errorf("ratelimit: too many policies; name at most %d", rules.MaxList)
 		}

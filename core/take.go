@@ -6,7 +6,6 @@ import (
 
 	"github.com/ratelimit/ratelimit/core/internal/counting/guard"
 	"github.com/ratelimit/ratelimit/core/internal/deciding/decide"
-	"github.com/ratelimit/ratelimit/core/internal/deciding/rules"
 	"github.com/ratelimit/ratelimit/core/internal/opaque"
 )
 
@@ -47,13 +46,14 @@ func (e *Engine) decide(ctx context.Context, caller decide.Caller, s *Subject, p
 	if err := s.describe(ctx, inner, &req); err != nil {
 		return err
 	}
-	var room [4]rules.Binding
-	bindings, err := bindingsOf(req.Rules, policies, room[:0])
+	bindings, err := bindingsOf(req.Rules, policies)
 	if err != nil {
 		return err
 	}
-	if err := checkCosts(&req, bindings); err != nil {
-		return err
+	if s.Costs != nil {
+		if err := checkCosts(&req, bindings); err != nil {
+			return err
+		}
 	}
 	if err := inner.Decide(&req, bindings, result); err != nil {
 		return err
@@ -63,8 +63,12 @@ func (e *Engine) decide(ctx context.Context, caller decide.Caller, s *Subject, p
 	}
 
 	d.Outcome = result.Outcome()
-	d.RetryAfter = result.RetryAfter()
-	result.Receipt.ReleaseWith(ctx)
+	if !result.Allows() {
+		d.RetryAfter = result.RetryAfter()
+	}
+	if result.Receipt != nil {
+		result.Receipt.ReleaseWith(ctx)
+	}
 	return nil
 }
 
@@ -76,7 +80,7 @@ func (e *Engine) Reset(ctx context.Context, s Subject, policies ...string) error
 	if err := s.describe(ctx, inner, &req); err != nil {
 		return err
 	}
-	bindings, err := bindingsOf(req.Rules, policies, nil)
+	bindings, err := bindingsOf(req.Rules, policies)
 	if err != nil {
 		return err
 	}

@@ -5,6 +5,7 @@ import (
 	"net/http"
 	"net/http/httptest"
 	"net/netip"
+	"sync"
 	"testing"
 	"time"
 
@@ -148,4 +149,36 @@ func TestUsageFollowsRateFunc(t *testing.T) {
 		assert.Equal(t, core.Rejected, usage[0].Outcome)
 	}
 	assert.True(t, s.take(t, user("ann"), "p").Allowed())
+}
+
+func TestAPeekHasNothingToCancel(t *testing.T) {
+	e := start(t, parse(t, "policies: {p: 3/hour}"))
+	admitted := 0
+	for range 21 {
+		d, err := e.Take(t.Context(), everyone, "p")
+		require.NoError(t, err)
+		if d.Allowed() {
+			admitted++
+		}
+		peeked, err := e.Peek(t.Context(), everyone, "p")
+		require.NoError(t, err)
+		require.NoError(t, peeked.Cancel(t.Context()))
+	}
+	assert.Equal(t, 3, admitted)
+}
+
+func TestCopiesOfADecisionRefundOnce(t *testing.T) {
+	for _, policies := range [][]string{{"p"}, {"p", "9/minute"}} {
+		e := start(t, parse(t, "policies: {p: 5/hour}"))
+		var d core.Decision
+		for range 3 {
+			d, _ = e.Take(t.Context(), everyone, policies...)
+		}
+		var wg sync.WaitGroup
+		for _, copied := range []core.Decision{d, d, d} {
+			wg.Go(func() { assert.NoError(t, copied.Cancel(t.Context())) })
+		}
+		wg.Wait()
+		assert.EqualValues(t, 3, left(t, e, everyone, "p"), policies)
+	}
 }

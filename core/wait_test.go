@@ -139,3 +139,12 @@ func TestAWaiterGetsAFreedSlot(t *testing.T) {
 	wg.Wait()
 	assert.Zero(t, most.Load())
 }
+
+func TestAShadowWithWaitHoldsNobody(t *testing.T) {
+	var outcomes []core.Outcome
+	cfg := parse(t, "default: [{rate: 1/second, wait: 5s, shadow: true}]")
+	cfg.Observer.Decision = func(e core.Event) { outcomes = append(outcomes, e.Outcome) }
+	// The clock never moves, so a request that waited would not come back.
+	assert.Equal(t, []int{200, 200}, codes(serve(t, cfg), 2, "/"))
+	assert.Equal(t, []core.Outcome{core.Allowed, core.ShadowRejected}, outcomes)
+}

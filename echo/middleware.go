@@ -58,13 +58,14 @@ func middleware(stage *adapter.Stage, identify func(echo.Context) core.Identity,
 				c.Set(bodyKey, o.body)
 			}
 			var pass httpadapter.Pass
-			err := pass.Begin(stage, c.Response(), c.Request(), exchange{c}, &adapter.Route{
+			err := pass.Begin(stage, c.Response(), c.Request(), c, &adapter.Route{
 				Pattern: func() string { return pattern(c) },
 				TakesAny: func() bool {
 					return stage.TakesAny(reflect.ValueOf(c.Echo()), c.Path(), func() []string { return routesOf(c.Echo()) })
 				},
-				Param:    func(name string) string { return param(c, name) },
-				Identity: func() core.Identity { return identify(c) },
+				Param:        func(name string) string { return param(c, name) },
+				SameExchange: func(earlier adapter.Exchange) bool { return sameExchange(earlier, c) },
+				Identity:     func() core.Identity { return identify(c) },
 			})
 			defer pass.Leave()
 			c.SetRequest(pass.Request)
@@ -82,18 +83,15 @@ func middleware(stage *adapter.Stage, identify func(echo.Context) core.Identity,
 	}
 }
 
-// exchange is one request under way, for a middleware that a group mounts again.
-type exchange struct{ c echo.Context }
-
 const probeKey = "ratelimit.probe"
 
-// Is cannot compare the two contexts, as middleware may have wrapped the Context or
-// replaced its Response. But all of one request's share its store.
-func (x exchange) Is(earlier adapter.Exchange) bool {
-	other, ok := earlier.(exchange)
+// sameExchange is for a middleware that a group mounts again. It cannot compare the two
+// contexts, as middleware may have wrapped one. But all of one request's share its store.
+func sameExchange(earlier adapter.Exchange, c echo.Context) bool {
+	other, ok := earlier.(echo.Context)
 	probe := new(byte)
-	x.c.Set(probeKey, probe)
-	return ok && other.c.Get(probeKey) == probe
+	c.Set(probeKey, probe)
+	return ok && other.Get(probeKey) == probe
 }
 
 // pattern is empty where only the path matched, as Echo then runs no route.

@@ -38,8 +38,9 @@ func middleware(stage *adapter.Stage, identify func(*gin.Context) core.Identity,
 		if o.body != nil {
 			c.Set(bodyKey, o.body)
 		}
+		// HandleContext clears a Context's keys and runs the middlewares again, but it stays the same Context.
 		var pass httpadapter.Pass
-		err := pass.Begin(stage, c.Writer, c.Request, exchange{c}, &adapter.Route{
+		err := pass.Begin(stage, c.Writer, c.Request, c, &adapter.Route{
 			Pattern:  c.FullPath,
 			TakesAny: func() bool { return takesAny(stage, c) },
 			Param:    c.Param,
@@ -62,9 +63,3 @@ func middleware(stage *adapter.Stage, identify func(*gin.Context) core.Identity,
 		}
 	}
 }
-
-// exchange is one request under way. HandleContext clears a Context's keys and runs
-// the middlewares again, but it stays the same Context.
-type exchange struct{ c *gin.Context }
-
-func (x exchange) Is(earlier adapter.Exchange) bool { return x == earlier }

@@ -64,7 +64,7 @@ func (p *Pass) chargeAfterAuth(rt *Route) error {
 		p.warnOfEmptyID(limits.After)
 	}
 	if p.state != nil && !wasIdentified {
-		p.state.reachAuth()
+		p.state.reachedAuth.Store(true)
 		p.withdrawProvisional(limits.After)
 	}
 	return p.decide(limits.After, rt)
@@ -106,9 +106,11 @@ func (p *Pass) decide(bindings []rules.Binding, rt *Route) error {
 		}
 		p.hasAddr = true
 	}
-	p.req.ReadParams(bindings, func(b *rules.Binding, name string) string {
-		return rt.param(p.req.Message, p.req.EndpointOf(b), b.Rule, name)
-	})
+	if p.req.Rules.HasParamKeys {
+		p.req.ReadParams(bindings, func(b *rules.Binding, name string) string {
+			return rt.param(p.req.Message, p.req.EndpointOf(b), b.Rule, name)
+		})
+	}
 	return e.Decide(&p.req, bindings, p.result())
 }
 
@@ -157,10 +159,12 @@ func (p *Pass) identify(rt *Route) error {
 // withdrawProvisional gives back what a Limit in front of authentication has charged
 // these policies by address, so that they can be charged by identity.
 func (p *Pass) withdrawProvisional(bindings []rules.Binding) {
+	if !p.result().Withdraw(bindings) {
+		return
+	}
 	for _, receipt := range p.state.appendReceipts(nil) {
 		receipt.Withdraw(p.req.Context, bindings)
 	}
-	p.result().Withdraw(bindings)
 }
 
 // warnOfLostState speaks up when a later stage finds no trace of the first.

@@ -7,11 +7,8 @@ import (
 )
 
 // Exchange is a framework's own value for one request under way, such as Gin's Context.
-// It is for a framework that can bring a request to the same middleware twice.
-type Exchange interface {
-	// Is reports whether an earlier exchange, which is still under way, is this one.
-	Is(earlier Exchange) bool
-}
+// It is nil unless the framework can bring a request to the same middleware twice.
+type Exchange any
 
 // continuedBy tells a request on its way from a sub-request that shares its context.
 // The caller holds the lock. This is the whole rule:
@@ -23,15 +20,15 @@ type Exchange interface {
 //     twice, or Gin's HandleContext has handed the request on.
 //
 // A sub-request is charged anew, so a doubtful case never goes free.
-func (s *state) continuedBy(stage *Stage, m api.Message, exchange Exchange) bool {
-	if !sameTarget(s.message, m) {
+func (s *state) continuedBy(p *Pass, rt *Route) bool {
+	if !sameTarget(s.message, p.req.Message) {
 		return false
 	}
 	for _, v := range s.visits {
-		if v.stage != stage {
+		if v.stage != p.stage {
 			continue
 		}
-		if v.left || exchange == nil || !exchange.Is(v.exchange) {
+		if v.left || !rt.sameExchange(v.exchange, p.exchange) {
 			return false
 		}
 	}

@@ -121,7 +121,7 @@ type safetyNets struct {
 }
 
 func (n *safetyNets) charge(status int) {
-	if n.state.hasReachedAuth() || !succeeded(n.req.Message.Method(), status) {
+	if n.state.reachedAuth.Load() || !succeeded(n.req.Message.Method(), status) {
 		return
 	}
 	logEach(n.state.engine, slog.LevelWarn, n.bindings, "a route succeeded without the after-auth middleware, so this policy of its rule "+

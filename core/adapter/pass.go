@@ -32,6 +32,8 @@ type Pass struct {
 	state   *state
 	entered bool
 	visit   int
+	// brief stands in for state, or is nil.
+	brief *briefState
 }
 
 func (p *Pass) result() *decide.Result { return opaque.Result(&p.Decision) }
@@ -46,7 +48,7 @@ func (p *Pass) Begin(s *Stage, m api.Message, exchange Exchange, rt *Route) erro
 	p.req.Caller = decide.Caller{Patience: decide.AsPolicySays, ReportsStatus: true}
 
 	p.inContext = stateIn(p.req.Context)
-	if found := p.inContext.of(s.engine); found != nil && found.resume(p) {
+	if found := p.inContext.of(s.engine); found != nil && found.resume(p, rt) {
 		p.state = found
 	} else {
 		p.req.Rules = s.engine.Rules()
@@ -71,6 +73,9 @@ func (p *Pass) Rejected() bool { return !p.result().Allows() }
 // abandon gives back what a request owes only if its handler runs.
 func (p *Pass) abandon(status int) {
 	ctx, receipt := p.req.Context, p.result().Receipt
+	if receipt == nil && p.inContext == nil {
+		return
+	}
 	defer receipt.Release(decide.AllHeld)
 	receipt.RefundByStatus(ctx, status)
 	receipt.RefundEstimates(ctx)
@@ -95,9 +100,15 @@ func (p *Pass) abandon(status int) {
 // Ending, if it is not nil, has to be told how the request ends.
 func (p *Pass) Admit() (api.Message, *Ending) {
 	next := p.req.Message
-	if p.state == nil && p.needsState() {
+	mayComeAgain := p.exchange != nil
+	switch {
+	case p.state != nil:
+	case p.needsState() || mayComeAgain && !p.fitsBriefState():
 		p.state = newState(next, p.inContext, p.stage.engine, p.req.Rules)
 		next = p.state.message
+	case mayComeAgain:
+		p.brief = newBriefState(p)
+		next = p.brief.message
 	}
 	if p.state != nil {
 		p.visit = p.state.enter(p)
@@ -106,20 +117,17 @@ func (p *Pass) Admit() (api.Message, *Ending) {
 	return next, p.ending()
 }
 
-// needsState reports whether anything later can need the request's state. It costs a
+// needsState reports whether another stage or the handler can need the request's state. It costs a
 // copy of the request, which a service with one middleware is mostly spared.
 func (p *Pass) needsState() bool {
 	e := p.stage.engine
-	anotherStageMayFollow := p.exchange != nil || e.Mounts.Count.Load() > 1
-	if anotherStageMayFollow {
-		return true
-	}
+	anotherStageMayFollow := e.Mounts.Count.Load() > 1
 	handlerMaySettle := p.result().Receipt.HasEstimates() || p.req.Rules.Unlimited
 	// Overage reads such a policy, and so does a later rejection, for its wait.
 	atLimit := p.result().AtLimit()
 	// A sub-request's handler must not find the state of the request that sent it.
 	hidesAnother := p.inContext.of(e) != nil
-	return handlerMaySettle || atLimit || hidesAnother
+	return anotherStageMayFollow || handlerMaySettle || atLimit || hidesAnother
 }
 
 func (p *Pass) ending() *Ending {
@@ -138,11 +146,14 @@ func (p *Pass) ending() *Ending {
 
 // Leave has to be called when the middleware returns or panics.
 func (p *Pass) Leave() {
+	if p.brief != nil {
+		p.brief.leave()
+	}
 	if !p.entered {
 		return
 	}
 	p.state.leave(p.visit)
-	if p.awaitsAuth && len(p.limits.SafetyNets) == 0 && !p.state.hasReachedAuth() {
+	if p.awaitsAuth && len(p.limits.SafetyNets) == 0 && !p.state.reachedAuth.Load() {
 		logEach(p.stage.engine, slog.LevelInfo, p.limits.After, "a request ended without reaching the after-auth middleware, so this policy skipped it; "+
 			"unless its route is public or its authentication failed, mount the middleware on the route")
 	}

@@ -19,6 +19,9 @@ type Route struct {
 	Param func(name string) string
 	// Prefix returns what was stripped from the URL's path. It may be nil.
 	Prefix func() string
+	// SameExchange reports whether an earlier Exchange, still under way, is this request's.
+	// If it is nil, that is so where the two are equal.
+	SameExchange func(earlier Exchange) bool
 	// Identity is called by the after-auth stage.
 	Identity func() core.Identity
 }
@@ -73,6 +76,13 @@ func (rt *Route) param(m api.Message, e *rules.Endpoint, rule *rules.RouteRule, 
 		}
 	}
 	return message.PathParam(m.URL(), rt.prefix(), e.Pattern, name)
+}
+
+func (rt *Route) sameExchange(earlier, this Exchange) bool {
+	if rt.SameExchange != nil {
+		return rt.SameExchange(earlier)
+	}
+	return this != nil && this == earlier
 }
 
 func (rt *Route) takesAny() bool { return rt.TakesAny != nil && rt.TakesAny() }

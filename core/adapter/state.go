@@ -5,6 +5,7 @@ import (
 	"iter"
 	"net/netip"
 	"sync"
+	"sync/atomic"
 
 	"github.com/ratelimit/ratelimit/core/api"
 	"github.com/ratelimit/ratelimit/core/internal/deciding/decide"
@@ -14,8 +15,6 @@ import (
 
 // state is what one engine's middlewares have done with one request. It is the
 // context that the first of them hands on, and so lives as long as that does.
-//
-// Each request that needs one allocates it, so it is kept small.
 type state struct {
 	context.Context
 	// outer is another engine's state, or that of the request which sent this one.
@@ -25,23 +24,21 @@ type state struct {
 	// message is the request as it was handed on.
 	message api.Message
 
+	// reachedAuth says that the after-auth middleware was reached, whatever it said.
+	reachedAuth atomic.Bool
+
 	// mu guards the rest. A middleware may run in a goroutine of its own, as under a timeout.
 	mu sync.Mutex
 	// limits are those of the route, once a first or second stage has found them.
-	limits *rules.RouteLimits
-	// identity is nil until the after-auth middleware has admitted the request.
-	identity *api.Identity
+	limits   *rules.RouteLimits
+	identity api.Identity
 	addr     netip.Addr
+	// identified says that the after-auth middleware has admitted the request.
+	identified bool
 	// hasAddr says that addr has been read, and exemptAddr that it is exempt.
 	hasAddr, exemptAddr bool
-	// reachedAuth says that the after-auth middleware was reached, whatever it said.
-	reachedAuth bool
-	checks      []decide.Check
-	visits      []visit
-
-	// These spare a request with one stage two more allocations.
-	firstCheck [1]decide.Check
-	firstVisit [1]visit
+	checks              []decide.Check
+	visits              []visit
 }
 
 // visit is a middleware that has admitted the request.
@@ -56,9 +53,19 @@ type visit struct {
 type stateKey struct{}
 
 func newState(m api.Message, outer *state, e *engine.Engine, set *rules.Set) *state {
-	s := &state{Context: m.Context(), outer: outer, engine: e, rules: set}
-	s.checks = s.firstCheck[:0]
-	s.visits = s.firstVisit[:0]
+	// One allocation has room for the usual two stages.
+	room := new(struct {
+		state
+		twoChecks [2]decide.Check
+		twoVisits [2]visit
+	})
+	s := &room.state
+	s.Context = m.Context()
+	s.outer = outer
+	s.engine = e
+	s.rules = set
+	s.checks = room.twoChecks[:0]
+	s.visits = room.twoVisits[:0]
 	s.message = m.WithContext(s)
 	return s
 }
@@ -98,18 +105,18 @@ func (s *state) perEngine() iter.Seq[*state] {
 
 // resume copies into a pass how far its request has come, unless it is a sub-request.
 // A pass works on that copy, so that no function of the application's runs under the lock.
-func (s *state) resume(p *Pass) bool {
+func (s *state) resume(p *Pass, rt *Route) bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if !s.continuedBy(p.stage, p.req.Message, p.exchange) {
+	if !s.continuedBy(p, rt) {
 		return false
 	}
 	p.req.Rules = s.rules
 	p.req.Addr = s.addr
 	p.req.ExemptAddr = s.exemptAddr
 	p.hasAddr = s.hasAddr
-	if s.identity != nil {
-		p.req.Identify(*s.identity)
+	if s.identified {
+		p.req.Identify(s.identity)
 	}
 	p.limits = s.limits
 	p.result().Resume(s.checks)
@@ -124,8 +131,8 @@ func (s *state) enter(p *Pass) int {
 	s.exemptAddr = p.req.ExemptAddr
 	s.hasAddr = p.hasAddr
 	if p.stage.kind == afterAuth {
-		s.identity = new(p.req.Identity)
-		s.reachedAuth = true
+		s.identity = p.req.Identity
+		s.identified = true
 	}
 	s.limits = p.limits
 	s.checks = p.result().AppendTo(s.checks[:0])
@@ -138,18 +145,6 @@ func (s *state) leave(visit int) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.visits[visit].left = true
-}
-
-func (s *state) reachAuth() {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.reachedAuth = true
-}
-
-func (s *state) hasReachedAuth() bool {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return s.reachedAuth
 }
 
 // appendReceipts appends those of the request's stages so far.

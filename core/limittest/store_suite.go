@@ -24,6 +24,8 @@ func TestStore(t *testing.T, newStore NewStore) {
 			t.Run("agrees with Go", func(t *testing.T) { TestAgreement(t, a, newStore(t), 2000) })
 			t.Run("peek and reset", func(t *testing.T) { testPeekAndReset(t, a, newStore) })
 			t.Run("a late refund", func(t *testing.T) { testLateRefund(t, a, newStore) })
+			t.Run("receipts add up", func(t *testing.T) { testReceiptsAddUp(t, a, newStore) })
+			t.Run("receipts agree with memory", func(t *testing.T) { testReceiptsAgree(t, a, newStore) })
 		})
 	}
 	t.Run("periods", func(t *testing.T) { testPeriods(t, newStore) })

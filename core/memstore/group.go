@@ -5,6 +5,7 @@ import "sync/atomic"
 // group is the counters of one policy. Its shards come as they are needed, so
 // that a thousand quiet policies take little memory.
 type group struct {
+	id     uint64
 	name   string
 	order  int
 	shards []atomic.Pointer[shard]

@@ -13,6 +13,7 @@ import (
 	"log/slog"
 	"math/bits"
 	"slices"
+	"sync/atomic"
 
 	"github.com/ratelimit/ratelimit/core/algorithm"
 	"github.com/ratelimit/ratelimit/core/internal/counting/keyhash"
@@ -53,7 +54,7 @@ func (s Store) Open(env store.Env) (store.Counters, error) {
 	c := &counters{now: env.Now, shards: min(1<<bits.Len(uint((maxKeys-1)/keysPerShard)), maxShards)}
 	c.room.limit = amounts{int64(maxKeys), cmp.Or(s.MaxLogBytes, defaultMaxLogBytes)}
 	c.room.log = logbook.New(cmp.Or(env.Logger, slog.New(slog.DiscardHandler)))
-	c.others = c.room.addGroup("", c.shards)
+	c.others = c.room.addGroup(store.Policy{}, c.shards)
 	return c, nil
 }
 
@@ -62,6 +63,8 @@ type counters struct {
 	now    func() int64
 	shards int
 	groups memo.Map[uint64, *group]
+	// firstGroups spares most policies the map: each place has the first whose ID led there.
+	firstGroups [256]atomic.Pointer[group]
 	// others has the counters of ops that name no policy.
 	others *group
 	room   room
@@ -76,6 +79,9 @@ type place struct {
 func (c *counters) groupOf(p *store.Policy) *group {
 	if p == nil {
 		return c.others
+	}
+	if g := c.firstGroups[uint8(p.ID)].Load(); g != nil && g.id == p.ID {
+		return g
 	}
 	if g, ok := c.groups.Get(p.ID); ok {
 		return g
@@ -92,7 +98,9 @@ func (c *counters) newGroup(p *store.Policy) *group {
 	if len(c.room.all()) >= memo.MaxEntries {
 		return c.others
 	}
-	return c.groups.Put(p.ID, c.room.addGroup(p.Name, c.shards))
+	g := c.room.addGroup(*p, c.shards)
+	c.firstGroups[uint8(p.ID)].CompareAndSwap(nil, g)
+	return c.groups.Put(p.ID, g)
 }
 
 func (c *counters) Apply(_ context.Context, verb store.Verb, ops []store.Op) error {

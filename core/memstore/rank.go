@@ -24,7 +24,8 @@ func rankOf(rule *algorithm.Rule, out *algorithm.Outcome) rank {
 }
 
 func shareUsed(rule *algorithm.Rule, remaining int64) uint64 {
-	return uint64(max(rule.Capacity-remaining, 0)) * shareExhausted / uint64(rule.Capacity)
+	used := max(rule.Capacity-remaining, 0)
+	return uint64(int64(float64(used) / float64(rule.Capacity) * shareExhausted))
 }
 
 func (r rank) share() uint64               { return uint64(r) >> expiryBits }

@@ -6,6 +6,7 @@ import (
 	"sync/atomic"
 
 	"github.com/ratelimit/ratelimit/core/internal/support/logbook"
+	"github.com/ratelimit/ratelimit/core/store"
 )
 
 // resource is something that the store has only so much of.
@@ -54,8 +55,8 @@ func (r *room) all() []*group {
 }
 
 // addGroup is called by one at a time.
-func (r *room) addGroup(name string, shards int) *group {
-	g := &group{name: name, order: len(r.all()), shards: make([]atomic.Pointer[shard], shards)}
+func (r *room) addGroup(p store.Policy, shards int) *group {
+	g := &group{id: p.ID, name: p.Name, order: len(r.all()), shards: make([]atomic.Pointer[shard], shards)}
 	groups := append(r.all(), g)
 	r.groups.Store(&groups)
 	return g

@@ -5,27 +5,30 @@ import (
 	"github.com/ratelimit/ratelimit/core/store"
 )
 
-// TakeKnown is the engine's shortcut: Apply for a lone Take on a counter that
-// exists, by an algorithm that keeps no log and cannot panic.
-func (c *counters) TakeKnown(p *store.Policy, hash uint64, rule *algorithm.Rule, cost int64) (res algorithm.Result, debt, now int64, known bool) {
+// TakeKnown is the engine's shortcut: Apply for a lone Take on a counter that exists,
+// by an algorithm that keeps no log and cannot panic. free is below zero in debt. The
+// numbers come back one by one, as a struct of them would be copied through memory.
+func (c *counters) TakeKnown(p *store.Policy, hash uint64, rule *algorithm.Rule, cost int64) (known, allowed bool, free, reset, wait, stamp, now int64) {
 	s := c.groupOf(p).shardOf(hash)
 	s.Lock()
-	defer s.Unlock()
 	e := s.find(hash)
 	if e == nil {
-		return res, 0, 0, false
+		s.Unlock()
+		return false, false, 0, 0, 0, 0, 0
 	}
 	now = c.now()
 	if w := &e.record; onlyCounts(rule, w, now, cost) {
 		w.Count += cost
-		res = algorithm.Result{Allowed: true, Remaining: rule.Limit - w.Count, Reset: w.Time - now, Stamp: w.Time}
-		e.rank = e.rank.withShare(shareUsed(rule, res.Remaining))
+		free, stamp = rule.Limit-w.Count, w.Time
+		e.rank = e.rank.withShare(shareUsed(rule, free))
 		s.note(e.rank)
-		return res, 0, now, true
+		s.Unlock()
+		return true, true, free, stamp - now, 0, stamp, now
 	}
 	out := rule.Algorithm.Step(rule, algorithm.State{Record: e.record}, now, cost)
 	s.update(e, rule, &out)
-	return out.Result, out.Debt, now, true
+	s.Unlock()
+	return true, out.Allowed, out.Remaining - out.Debt, out.Reset, out.Wait, out.Stamp, now
 }
 
 // onlyCounts reports whether a step has nothing to do but add the cost: the fixed

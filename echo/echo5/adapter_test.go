@@ -1,6 +1,7 @@
 package ratelimit_test
 
 import (
+	"context"
 	"errors"
 	"net/http"
 	"net/http/httptest"
@@ -127,4 +128,36 @@ func TestAStatusWrittenPastEchoCounts(t *testing.T) {
 		return err
 	})
 	assert.Equal(t, []int{401, 429}, []int{get(e, "/login").Code, get(e, "/login").Code})
+}
+
+type userKey struct{}
+
+// wrappedAuth is a net/http middleware. It hands on a copy of the request and a writer of its own.
+var wrappedAuth = echo.WrapMiddleware(func(next http.Handler) http.Handler {
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		next.ServeHTTP(w, r.WithContext(context.WithValue(r.Context(), userKey{}, "ann")))
+	})
+})
+
+func TestAWrappedMiddlewareBetweenTheStagesChargesEachOnce(t *testing.T) {
+	engine := limittest.FromConfig(t, core.Config{
+		Policies: map[string]core.Policy{"ip": {Rate: "3/hour"}, "user": {Rate: "9/hour", Key: []string{"identity"}}},
+		Default:  core.Use("ip", "user"),
+	}).Engine
+	identify := func(c *echo.Context) core.Identity {
+		id, _ := c.Request().Context().Value(userKey{}).(string)
+		return core.Identity{ID: id}
+	}
+	e := echo.New()
+	e.Use(ratelimit.Echo(engine), wrappedAuth, ratelimit.EchoAfterAuth(engine, identify))
+	e.GET("/", func(*echo.Context) error { return nil })
+	assert.Equal(t, `"ip";r=2;t=3600, "user";r=8;t=3600`, get(e, "/").Header().Get("RateLimit"))
+}
+
+func TestMountedTwiceAroundOtherMiddlewareChargesOnce(t *testing.T) {
+	first := ratelimit.Echo(limittest.FromConfig(t, core.Config{Default: core.Use("3/hour")}).Engine)
+	e := echo.New()
+	e.Use(first, wrappedAuth)
+	e.Group("/g", first).GET("/", func(*echo.Context) error { return nil })
+	assert.Equal(t, `"3/hour";r=2;t=3600`, get(e, "/g/").Header().Get("RateLimit"))
 }

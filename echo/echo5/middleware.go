@@ -54,7 +54,7 @@ func middleware(stage *adapter.Stage, identify func(*echo.Context) core.Identity
 				c.Set(bodyKey, o.body)
 			}
 			var pass httpadapter.Pass
-			err := pass.Begin(stage, c.Response(), c.Request(), exchange{c}, &adapter.Route{
+			err := pass.Begin(stage, c.Response(), c.Request(), c, &adapter.Route{
 				Pattern:  func() string { return pattern(c) },
 				TakesAny: func() bool { return c.RouteInfo().Method == echo.RouteAny },
 				Param:    func(name string) string { return param(c, name) },
@@ -75,11 +75,6 @@ func middleware(stage *adapter.Stage, identify func(*echo.Context) core.Identity
 		}
 	}
 }
-
-// exchange is one request under way, for a middleware that a group mounts again.
-type exchange struct{ c *echo.Context }
-
-func (x exchange) Is(earlier adapter.Exchange) bool { return x == earlier }
 
 // pattern is empty where only the path matched, as Echo then runs no route.
 func pattern(c *echo.Context) string {

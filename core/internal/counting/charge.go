@@ -23,11 +23,21 @@ type Charge struct {
 	claim      *lease.Claim
 }
 
-// Charge returns the charge of an op that has been admitted.
-func (op *Op) Charge() Charge {
+// ChargeOf returns the charge of an op that has been admitted, for a caller to keep.
+// In memory that needs no copy of the key.
+func (c *Counters) ChargeOf(op *Op) Charge {
+	if c.memory != nil {
+		return op.chargeAt(op.Hash(), "")
+	}
+	return op.charge()
+}
+
+func (op *Op) charge() Charge { return op.chargeAt(op.Counter, string(op.Key)) }
+
+func (op *Op) chargeAt(counter uint64, key string) Charge {
 	return Charge{
-		Counter:    op.Counter,
-		Key:        string(op.Key),
+		Counter:    counter,
+		Key:        key,
 		Policy:     op.Policy,
 		Rule:       op.Rule,
 		Stamp:      op.Outcome.Stamp,
@@ -58,7 +68,7 @@ func (c Charge) waitedFor() uint64 {
 func refunds(ops []*Op) (undo []*Op) {
 	for _, op := range ops {
 		if op.admits() && op.Rule.Algorithm.Adjust != nil {
-			undo = append(undo, op.Charge().Change(-op.Cost))
+			undo = append(undo, op.charge().Change(-op.Cost))
 		}
 	}
 	return undo

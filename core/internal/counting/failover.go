@@ -61,7 +61,7 @@ func (f *failover) ask(ctx context.Context, verb store.Verb, ops []*Op) error {
 	if verb == store.Take && passed(ops) {
 		for _, op := range ops {
 			if op.Held && op.Status == Stored && op.admits() {
-				f.countHeld(op.Charge(), op.Cost)
+				f.countHeld(op.charge(), op.Cost)
 			}
 		}
 	}

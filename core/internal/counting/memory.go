@@ -11,7 +11,7 @@ import (
 
 // memoryStore is what only the memory store has.
 type memoryStore interface {
-	TakeKnown(p *store.Policy, hash uint64, rule *algorithm.Rule, cost int64) (res algorithm.Result, debt, now int64, known bool)
+	TakeKnown(p *store.Policy, hash uint64, rule *algorithm.Rule, cost int64) (known, allowed bool, free, reset, wait, stamp, now int64)
 }
 
 // memory is the backend for the memory store, which has no outages and needs no leases.
@@ -48,17 +48,18 @@ func (m *memory) close() error { return m.store.Close() }
 // HasShortcut reports whether TakeKnown may be called.
 func (c *Counters) HasShortcut() bool { return c.memory != nil && !c.Store.Closed() }
 
-// TakeKnown is the shortcut: a Take of one counter that exists, by a built-in
-// algorithm without a log. For any other counter it reports false, with nothing changed.
-func (c *Counters) TakeKnown(p *store.Policy, hash uint64, rule *algorithm.Rule, cost int64) (_ Answer, known bool) {
+// TakeKnown is the shortcut: a Take of one counter that exists, by a built-in algorithm
+// without a log. It fills in a. For any other counter it reports false, with
+// nothing changed.
+func (c *Counters) TakeKnown(p *store.Policy, hash uint64, rule *algorithm.Rule, cost int64, a *Answer) (known bool) {
 	var began int64
 	if c.Store.Timed() {
 		began = c.memory.now()
 	}
-	res, debt, now, known := c.memory.shortcut.TakeKnown(p, hash, rule, cost)
+	known, a.Allowed, a.Free, a.Reset, a.Wait, a.Stamp, a.Now = c.memory.shortcut.TakeKnown(p, hash, rule, cost)
 	if known && c.Store.Timed() {
 		// The store reads the clock once it has its lock, and the rest takes no time.
-		c.Store.Took(clock.Duration(max(now-began, 0)))
+		c.Store.Took(clock.Duration(max(a.Now-began, 0)))
 	}
-	return answerOf(res, debt, now), known
+	return known
 }

@@ -82,7 +82,7 @@ func (m *migration) carryOver(ctx context.Context, op *Op) bool {
 	if old.units == 0 {
 		return false
 	}
-	carry := op.Charge().Change(old.units)
+	carry := op.charge().Change(old.units)
 	carry.Rule = old.rule(op.Rule)
 	if m.store.toStore(ctx, store.Adjust, []*Op{carry}) == nil {
 		op.Outcome.Stamp = carry.Outcome.Stamp // the window may have a new end, which a refund has to name
@@ -94,7 +94,7 @@ func (m *migration) undo(ctx context.Context, ops []*Op) {
 	held, charged := partition(ops, func(op *Op) bool { return op.Held })
 	for _, op := range held {
 		if op.admits() {
-			m.release(op.Charge(), op.Cost)
+			m.release(op.charge(), op.Cost)
 		}
 	}
 	_ = m.adjust(ctx, refunds(charged)) // a failed refund only counts too much

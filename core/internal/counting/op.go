@@ -59,10 +59,9 @@ type Answer struct {
 func (op *Op) Answered() bool { return op.Status == Stored || op.Status == Local }
 
 // Answer returns the counter's word, if the op is Answered.
-func (op *Op) Answer() Answer { return answerOf(op.Outcome.Result, op.Outcome.Debt, op.Now) }
-
-func answerOf(res algorithm.Result, debt, now int64) Answer {
-	return Answer{Allowed: res.Allowed, Free: res.Remaining - debt, Reset: res.Reset, Wait: res.Wait, Stamp: res.Stamp, Now: now}
+func (op *Op) Answer() *Answer {
+	out := &op.Outcome
+	return &Answer{Allowed: out.Allowed, Free: out.Remaining - out.Debt, Reset: out.Reset, Wait: out.Wait, Stamp: out.Stamp, Now: op.Now}
 }
 
 // Used returns the units in use after an op that is Answered, debt included.

@@ -33,14 +33,11 @@ func Admit(h http.Header, result *decide.Result) {
 	mode := result.Rules.Headers
 	v := newValues(sendsXRateLimit(mode), result.Len() > 1)
 	if mode != api.HeadersXRateLimit {
-		policies := list(h[policyName])
+		policies := list(h, policyName)
+		quotas := append(v.draft(), list(h, quotaName)...)
 		from := firstUnlisted(policies, result)
 		v.set(h, policyName, addPolicies(policies, result, from))
-
-		var buffer [192]byte
-		quotas := append(buffer[:0], list(h[quotaName])...)
-		quotas = appendQuotas(quotas, result, from)
-		v.set(h, quotaName, v.keep(quotas))
+		v.set(h, quotaName, v.keep(appendQuotas(quotas, result, from)))
 	}
 	writeTightest(h, result, &v)
 }
@@ -48,11 +45,10 @@ func Admit(h http.Header, result *decide.Result) {
 // Reject sets the headers of a decision that does not allow. RateLimit then has
 // only what stands in the way of a retry. problem says that the body is the standard one.
 func Reject(h http.Header, result *decide.Result, retryAfter time.Duration, problem bool) {
-	var buffer [192]byte
 	v := newValues(true, false)
 	showsQuotas := result.Outcome() == api.Rejected && result.Rules.Headers != api.HeadersNone
 	forbidCaching(h)
-	if showsQuotas {
+	if showsQuotas && len(h) > 0 {
 		for _, name := range [...]string{quotaName, limitName, remainingName, resetName} {
 			delete(h, name)
 		}
@@ -63,16 +59,16 @@ func Reject(h http.Header, result *decide.Result, retryAfter time.Duration, prob
 		v.set(h, "Content-Type", "application/problem+json")
 	}
 	if retryAfter > 0 {
-		seconds := strconv.AppendInt(buffer[:0], clock.Seconds(retryAfter.Microseconds()), 10)
+		seconds := strconv.AppendInt(v.draft(), clock.Seconds(retryAfter.Microseconds()), 10)
 		v.set(h, "Retry-After", v.keep(seconds))
 	}
 	if !showsQuotas {
 		return
 	}
 	if result.Rules.Headers != api.HeadersXRateLimit {
-		policies := list(h[policyName])
+		policies := list(h, policyName)
 		v.set(h, policyName, addPolicies(policies, result, firstUnlisted(policies, result)))
-		v.set(h, quotaName, v.keep(appendQuotas(buffer[:0], result, 0)))
+		v.set(h, quotaName, v.keep(appendQuotas(v.draft(), result, 0)))
 	}
 	writeTightest(h, result, &v)
 }
@@ -105,7 +101,12 @@ func forbidCaching(h http.Header) {
 }
 
 // list joins a header's lines.
-func list(lines []string) string { return strings.Join(lines, ", ") }
+func list(h http.Header, name string) string {
+	if len(h) == 0 {
+		return ""
+	}
+	return strings.Join(h[name], ", ")
+}
 
 // public reports whether a check has numbers that clients may see.
 func public(ch *decide.Check) bool {

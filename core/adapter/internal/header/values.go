@@ -37,15 +37,14 @@ func newValues(manyHeaders, manyPolicies bool) values {
 	}
 }
 
-// keep returns text as a string. That is safe, as no byte of the room is written twice.
-func (v *values) keep(text []byte) string {
-	if len(text) == 0 || len(text) > len(v.text) {
-		return string(text)
-	}
-	copy(v.text, text)
-	kept := unsafe.String(&v.text[0], len(text))
-	v.text = v.text[len(text):]
-	return kept
+// draft returns the free room as an empty slice, to build the next value in.
+func (v *values) draft() []byte { return v.text[:0] }
+
+// keep returns as a string what was appended to the latest draft. That is safe, as the
+// room moves on past it, and so none of its bytes is written again.
+func (v *values) keep(draft []byte) string {
+	v.text = draft[len(draft):]
+	return unsafe.String(unsafe.SliceData(draft), len(draft))
 }
 
 // set sets a header, unless the value is empty.

@@ -16,6 +16,9 @@ func sendsXRateLimit(mode api.HeaderMode) bool {
 // writeTightest sets the X-RateLimit headers, which have room for one policy,
 // unless another engine has set them for a tighter one.
 func writeTightest(h http.Header, result *decide.Result, v *values) {
+	if !sendsXRateLimit(result.Rules.Headers) && !result.Rules.HasLimiters() { // an own limiter may ask for them
+		return
+	}
 	ch, reset := tightest(result)
 	if ch == nil {
 		return
@@ -26,11 +29,10 @@ func writeTightest(h http.Header, result *decide.Result, v *values) {
 		}
 		delete(h, resetName)
 	}
-	var buffer [20]byte
 	v.set(h, limitName, ch.Tier.Text.Limit)
-	v.set(h, remainingName, v.keep(strconv.AppendInt(buffer[:0], ch.Remaining(), 10)))
+	v.set(h, remainingName, v.keep(strconv.AppendInt(v.draft(), ch.Remaining(), 10)))
 	if reset > 0 {
-		v.set(h, resetName, v.keep(strconv.AppendInt(buffer[:0], clock.Seconds(ch.Now+reset), 10)))
+		v.set(h, resetName, v.keep(strconv.AppendInt(v.draft(), clock.Seconds(ch.Now+reset), 10)))
 	}
 }
 

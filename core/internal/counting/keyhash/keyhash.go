@@ -7,7 +7,11 @@ import "hash/maphash"
 
 var seed = maphash.MakeSeed()
 
-// Of returns the hash of an op's Counter and Key. It is never zero.
+// Of returns the hash of an op's Counter and Key. It is never zero. No client's key is
+// empty, so an op for the memory store may leave Key out, and give the hash as its Counter.
 func Of(counter uint64, key []byte) uint64 {
-	return max(maphash.Bytes(seed, key)^counter, 1)
+	if len(key) > 0 {
+		counter ^= maphash.Bytes(seed, key)
+	}
+	return max(counter, 1)
 }

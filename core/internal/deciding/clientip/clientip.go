@@ -49,14 +49,12 @@ const maxHops = 64
 // Resolve returns the request's client. Each proxy appends its own peer to the header,
 // so we read it from the end, and believe it up to the first address that we do not trust.
 func (res *Resolver) Resolve(m api.Message) Client {
-	peer := m.Peer()
-	client := Client{Addr: parseAddr(peer)}
-	client.LacksPort = lacksPort(peer, client.Addr)
-	trusted := res.Proxies.Contains(client.Addr) || res.TrustUnix && OnUnixSocket(m)
+	peer, lacksPort := parsePeer(m.Peer())
+	trusted := res.Proxies.Contains(peer) || res.TrustUnix && OnUnixSocket(m)
 	if !trusted {
-		return client
+		return Client{Addr: peer, Source: Peer, LacksPort: lacksPort}
 	}
-	client.Source = Proxy
+	client := Client{Addr: peer, Source: Proxy, LacksPort: lacksPort}
 	hops := 0
 	for _, line := range slices.Backward(m.Header(res.Header)) {
 		for ; line != ""; hops++ {
@@ -86,12 +84,13 @@ func (res *Resolver) parseHop(hop string) netip.Addr {
 	return parseAddr(hop)
 }
 
-// lacksPort reports whether a peer's text is not what a socket gives.
-func lacksPort(text string, addr netip.Addr) bool {
-	if !addr.IsValid() || text[0] == '[' {
-		return false
+// parsePeer is parseAddr that also tells whether the text is not what a socket gives.
+func parsePeer(text string) (_ netip.Addr, lacksPort bool) {
+	if addr, hasPort, ok := parseIPv4(text); ok {
+		return addr, !hasPort
 	}
-	return addr.Is6() || strings.LastIndexByte(text, ':') <= strings.LastIndexByte(text, '.')
+	addr := parseAny(text)
+	return addr, addr.IsValid() && text[0] != '['
 }
 
 // ForwardedHeader returns the name of a header by which the request claims to
@@ -117,37 +116,37 @@ func Fold(addr netip.Addr) netip.Addr { return addr.Unmap().WithZone("") }
 // parseAddr reads an address with or without port, brackets and zone. Anything
 // else gives the zero value.
 func parseAddr(text string) netip.Addr {
-	if addr, ok := parseIPv4(text); ok {
-		return addr
-	}
-	return parseAny(text)
+	addr, _ := parsePeer(text)
+	return addr
 }
 
 // parseIPv4 reads the usual peer in one pass, several times as fast as parseAny
 // ("Echo middleware" in examples/bench). FuzzAddress keeps the two in step.
-func parseIPv4(text string) (_ netip.Addr, ok bool) {
-	var addr, field uint32
-	var digits, dots, i int
-	for ; i < len(text) && text[i] != ':'; i++ {
-		c := text[i]
-		leadingZero := digits > 0 && field == 0
-		switch {
-		case '0' <= c && c <= '9' && !leadingZero && field < 100:
-			field = field*10 + uint32(c-'0')
-			digits++
-		case c == '.' && digits > 0 && field <= 255:
-			addr = addr<<8 | field
-			field, digits = 0, 0
-			dots++
-		default:
-			return netip.Addr{}, false
+func parseIPv4(text string) (_ netip.Addr, hasPort, ok bool) {
+	var addr uint32
+	at := 0
+	for i := range 4 {
+		if i > 0 {
+			if at == len(text) || text[at] != '.' {
+				return netip.Addr{}, false, false
+			}
+			at++
 		}
+		start, number := at, 0
+		for ; at < len(text) && text[at]-'0' <= 9 && number <= 255; at++ {
+			number = number*10 + int(text[at]-'0')
+		}
+		leadingZero := at-start > 1 && text[start] == '0'
+		if at == start || leadingZero || number > 255 {
+			return netip.Addr{}, false, false
+		}
+		addr = addr<<8 | uint32(number)
 	}
-	complete := dots == 3 && digits > 0 && field <= 255
-	onlyAPortFollows := i == len(text) || strings.IndexByte(text[i+1:], ':') < 0
+	hasPort = at < len(text)
+	ok = !hasPort || text[at] == ':' && strings.IndexByte(text[at+1:], ':') < 0
 	var bytes [4]byte
-	binary.BigEndian.PutUint32(bytes[:], addr<<8|field)
-	return netip.AddrFrom4(bytes), complete && onlyAPortFollows
+	binary.BigEndian.PutUint32(bytes[:], addr)
+	return netip.AddrFrom4(bytes), hasPort, ok
 }
 
 func parseAny(text string) netip.Addr {

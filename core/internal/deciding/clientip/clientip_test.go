@@ -107,7 +107,7 @@ func FuzzAddress(f *testing.F) {
 	f.Fuzz(func(t *testing.T, text string) {
 		want := parseAny(text)
 		require.Equal(t, want, parseAddr(text))
-		_, quick := parseIPv4(text)
+		_, _, quick := parseIPv4(text)
 		require.Equal(t, want.Is4() && strings.Count(text, ":") < 2 && text[0] != '[', quick)
 	})
 }

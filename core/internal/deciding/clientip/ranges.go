@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"net/netip"
 	"slices"
-	"sort"
 	"strings"
 )
 
@@ -48,8 +47,8 @@ func (rs Ranges) Contains(addr netip.Addr) bool { return !rs.Empty() && rs.overl
 func (rs Ranges) Overlaps(p netip.Prefix) bool { return rs.overlaps(p.Addr(), lastOf(p)) }
 
 func (rs Ranges) overlaps(first, last netip.Addr) bool {
-	i := sort.Search(len(rs.spans), func(i int) bool { return !rs.spans[i].last.Less(first) })
-	return i < len(rs.spans) && !last.Less(rs.spans[i].first)
+	i, _ := slices.BinarySearchFunc(rs.spans, first, func(s span, addr netip.Addr) int { return s.last.Compare(addr) })
+	return i < len(rs.spans) && rs.spans[i].first.Compare(last) <= 0
 }
 
 // ParseRange reads an address or a CIDR range.

@@ -64,7 +64,7 @@ func (s *stage) startBan(l *limit) {
 	earlierBans := int(l.ban.Outcome.Stamp)
 	length := lengths[min(earlierBans, len(lengths)-1)].Microseconds()
 
-	start := l.ban.Charge().Change(length)
+	start := s.Counters.ChargeOf(l.ban).Change(length)
 	start.Rule = ban.StartRule(l.Wait)
 	if s.Counters.Adjust(s.req.Context, []*counting.Op{start}) != nil {
 		return // the request is rejected all the same, and the next one tries again

@@ -81,7 +81,7 @@ func (ch *Check) readOp(op *counting.Op) {
 	}
 }
 
-func (ch *Check) read(answer counting.Answer, source Source) {
+func (ch *Check) read(answer *counting.Answer, source Source) {
 	ch.Free = answer.Free
 	ch.Reset = answer.Reset
 	ch.Now = answer.Now

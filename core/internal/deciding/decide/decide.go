@@ -55,7 +55,7 @@ type Decider struct {
 func (d *Decider) Decide(req *Request, bindings []rules.Binding, result *Result) error {
 	result.beginStage(req.Rules)
 	err := d.check(req, bindings, result)
-	for errors.Is(err, errTermsChanged) {
+	for err != nil && errors.Is(err, errTermsChanged) {
 		err = d.check(req, bindings, result)
 	}
 	if err == nil && !req.Peek {

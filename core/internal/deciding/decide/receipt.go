@@ -62,30 +62,28 @@ type entry struct {
 	closed bool
 }
 
-// newEntry returns the entry for what a policy's counter has admitted.
-func newEntry(req *Request, tier *rules.Tier, charge counting.Charge, cost int64) entry {
+// entryOf returns the entry for what a policy's counter has admitted.
+func entryOf(tier *rules.Tier, charge counting.Charge, cost int64) entry {
 	kind := units
 	if tier.Policy.Concurrent {
 		kind = Slots
 	}
-	return entry{
-		kind:        kind,
-		tier:        tier,
-		charge:      charge,
-		total:       cost,
-		inWindow:    cost,
-		asked:       cost,
-		provisional: req.provisional(tier.Policy),
-	}
+	return entry{kind: kind, tier: tier, charge: charge, total: cost, inWindow: cost, asked: cost}
+}
+
+func newReceipt(d *Decider, first entry) *Receipt {
+	r := &Receipt{decider: d, room: [1]entry{first}}
+	r.entries = r.room[:]
+	return r
 }
 
 // keep puts an entry on a result's receipt, which it starts if need be.
 func (d *Decider) keep(req *Request, result *Result, e entry) {
-	if result.Receipt != nil {
-		result.Receipt.add(e)
+	e.provisional = e.kind == units && req.provisional(e.tier.Policy)
+	if result.Receipt == nil {
+		result.Receipt = newReceipt(d, e)
 	} else {
-		result.Receipt = &Receipt{decider: d, room: [1]entry{e}}
-		result.Receipt.entries = result.Receipt.room[:]
+		result.Receipt.add(e)
 	}
 	if d.observesChanges() {
 		origin := req.event()
@@ -134,7 +132,7 @@ func (r *Receipt) Holds(kinds Kind) bool {
 }
 
 // HasEstimates reports whether Settle has anything to find.
-func (r *Receipt) HasEstimates() bool { return r.Holds(estimate) }
+func (r *Receipt) HasEstimates() bool { return r != nil && r.Holds(estimate) }
 
 // NeedsStatus reports whether RefundByStatus has anything to do.
 func (r *Receipt) NeedsStatus() bool {

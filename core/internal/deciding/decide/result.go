@@ -19,6 +19,8 @@ type Result struct {
 	Rules *rules.Set
 	// Receipt has what may still change, or is nil. All copies of a Result share it.
 	Receipt *Receipt
+	// stub stands in for Receipt where the shortcut has admitted a Take.
+	stub stub
 	// Response is the rejection that an own limiter wants sent, or nil.
 	Response http.Handler
 
@@ -68,7 +70,12 @@ func (r *Result) beginStage(set *rules.Set) {
 
 // add appends a check to the latest stage.
 func (r *Result) add(ch *Check) {
-	r.push(ch)
+	*r.push() = *ch
+	r.weigh(ch)
+}
+
+// weigh lets a check that has just been pushed count towards the stage's outcome.
+func (r *Result) weigh(ch *Check) {
 	if ch.verdict != admitted && !ch.Tier.Policy.Shadow && severity[ch.Outcome()] > severity[r.outcome] {
 		r.outcome = ch.Outcome()
 	}
@@ -78,19 +85,19 @@ func (r *Result) add(ch *Check) {
 // even if the store could not answer for another policy.
 var severity = [...]int{api.Allowed: 0, api.FailedOpen: 1, api.Unavailable: 2, api.Rejected: 3}
 
-func (r *Result) push(ch *Check) {
-	if r.Len() < len(r.first) {
-		r.first[r.count] = *ch
-	} else {
-		r.more = append(r.more, *ch)
+// push appends a check for the caller to fill in.
+func (r *Result) push() *Check {
+	if r.Len() >= len(r.first) {
+		r.more = append(r.more, Check{})
 	}
 	r.count++
+	return r.At(r.Len() - 1)
 }
 
 // Resume fills an empty Result with the checks of a request's earlier stages.
 func (r *Result) Resume(earlier []Check) {
 	for i := range earlier {
-		r.push(&earlier[i])
+		*r.push() = earlier[i]
 	}
 	r.resumed = r.count
 	r.stageStart = r.count
@@ -117,12 +124,12 @@ func (r *Result) Prepend(earlier []Check, sameEngine bool) {
 		if !sameEngine && ch.Source != FromNobody {
 			ch.Source = fromOtherEngine
 		}
-		r.push(&ch)
+		*r.push() = ch
 	}
 	r.resumed += r.count
 	r.stageStart += r.count
 	for i := range own.Len() {
-		r.push(own.At(i))
+		*r.push() = *own.At(i)
 	}
 }
 
@@ -202,13 +209,16 @@ func (r *Result) EstimatesRefunded() {
 	}
 }
 
-// Withdraw notes that these policies' charges have come back, so that a stage can charge them anew.
-func (r *Result) Withdraw(bindings []rules.Binding) {
+// Withdraw notes that these policies' charges are coming back, so that a stage can
+// charge them anew. It reports whether there are any.
+func (r *Result) Withdraw(bindings []rules.Binding) (found bool) {
 	for i := range r.Len() {
 		if ch := r.At(i); lists(bindings, ch.Tier.Policy) {
 			ch.verdict = withdrawn
+			found = true
 		}
 	}
+	return found
 }
 
 func lists(bindings []rules.Binding, p *rules.Policy) bool {

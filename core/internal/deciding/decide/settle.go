@@ -57,8 +57,8 @@ func checkSettlement(receipts []*Receipt, total int64, names []string) error {
 	return nil
 }
 
-// Cancel gives back all that was charged, and releases all that is held.
-func (r *Receipt) Cancel(ctx context.Context) error {
+// cancel gives back all that was charged, and releases all that is held.
+func (r *Receipt) cancel(ctx context.Context) error {
 	defer r.Release(AllHeld)
 	if err := r.refund(ctx, func(int, *entry) bool { return true }); err != nil {
 		return fmt.Errorf("ratelimit: cancelling: %w", err)

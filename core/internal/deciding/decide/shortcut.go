@@ -1,6 +1,10 @@
 package decide
 
 import (
+	"context"
+	"sync/atomic"
+
+	"github.com/ratelimit/ratelimit/core/algorithm"
 	"github.com/ratelimit/ratelimit/core/internal/counting"
 	"github.com/ratelimit/ratelimit/core/internal/counting/key"
 	"github.com/ratelimit/ratelimit/core/internal/counting/keyhash"
@@ -30,16 +34,45 @@ func (d *Decider) shortcut(req *Request, b *rules.Binding, result *Result) bool 
 	hash := keyhash.Of(counter, k)
 	rule := tier.RuleFor(&req.Identity.Anchor, d.Now)
 
-	answer, known := d.Counters.TakeKnown(&p.Stored, hash, rule, cost)
-	if !known {
+	var answer counting.Answer
+	if !d.Counters.TakeKnown(&p.Stored, hash, rule, cost, &answer) {
 		return false
 	}
-	check := Check{Tier: tier, Cost: cost, Hash: hash, counter: counter}
-	check.read(answer, FromStore)
-	result.add(&check)
-	if answer.Allowed && needsReceipt(req, p) {
-		charge := counting.Charge{Counter: counter, Key: string(k), Policy: &p.Stored, Rule: rule, Stamp: answer.Stamp, Status: counting.Stored}
-		d.keep(req, result, newEntry(req, tier, charge, cost))
+	ch := result.push()
+	*ch = Check{Tier: tier, Cost: cost, Hash: hash, counter: counter}
+	ch.read(&answer, FromStore)
+	result.weigh(ch)
+
+	switch {
+	case !answer.Allowed || !needsReceipt(req, p):
+	case req.MayCancel && !p.Concurrent && !d.observesChanges(): // only Cancel can ever ask for it
+		result.stub = stub{decider: d, rule: rule, stamp: answer.Stamp, redeemed: new(atomic.Bool)}
+	default:
+		d.keep(req, result, entryOf(tier, chargeInMemory(ch, rule, answer.Stamp), cost))
 	}
 	return true
+}
+
+// stub is all that the shortcut keeps of a Take. Few are ever cancelled, and a whole
+// Receipt would cost as much as the decision, so Cancel makes one from this.
+type stub struct {
+	decider *Decider
+	rule    *algorithm.Rule
+	stamp   int64
+	// redeemed is shared by all copies of the Result. It is nil without a stub.
+	redeemed *atomic.Bool
+}
+
+// Cancel gives back all that a Take has charged, and releases all that it holds.
+func (r *Result) Cancel(ctx context.Context) error {
+	s := &r.stub
+	if s.redeemed == nil || s.redeemed.Swap(true) {
+		return r.Receipt.cancel(ctx)
+	}
+	ch := r.At(r.Len() - 1)
+	return newReceipt(s.decider, entryOf(ch.Tier, chargeInMemory(ch, s.rule, s.stamp), ch.Cost)).cancel(ctx)
+}
+
+func chargeInMemory(ch *Check, rule *algorithm.Rule, stamp int64) counting.Charge {
+	return counting.Charge{Counter: ch.Hash, Policy: &ch.Tier.Policy.Stored, Rule: rule, Stamp: stamp, Status: counting.Stored}
 }

@@ -128,10 +128,10 @@ func needsReceipt(req *Request, p *rules.Policy) bool {
 // keepLimit puts on the receipt what a limit of a stage that passed has been charged.
 func (s *stage) keepLimit(l *limit, result *Result) {
 	if l.verdict == admitted && l.op.Answered() {
-		s.keep(&s.req, result, newEntry(&s.req, l.Tier, l.op.Charge(), l.op.Cost))
+		s.keep(&s.req, result, entryOf(l.Tier, s.Counters.ChargeOf(&l.op), l.op.Cost))
 	}
 	if l.open != nil && l.open.Answered() {
-		s.keep(&s.req, result, entry{kind: OpenCharges, tier: l.Tier, charge: l.open.Charge(), total: l.open.Cost})
+		s.keep(&s.req, result, entry{kind: OpenCharges, tier: l.Tier, charge: s.Counters.ChargeOf(l.open), total: l.open.Cost})
 		result.Receipt.closeLastIn(l.refundableFor())
 	}
 }
@@ -144,6 +144,6 @@ func (s *stage) giveBack() {
 	}
 	if undo.Receipt != nil {
 		undo.Receipt.origin = nil              // the observer has not heard of the charges either
-		_ = undo.Receipt.Cancel(s.req.Context) // a failed refund only counts too much
+		_ = undo.Receipt.cancel(s.req.Context) // a failed refund only counts too much
 	}
 }

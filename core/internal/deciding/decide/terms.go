@@ -1,7 +1,6 @@
 package decide
 
 import (
-	"cmp"
 	"fmt"
 	"log/slog"
 	"slices"
@@ -152,7 +151,10 @@ func (req *Request) costUnder(p *rules.Policy, own int64) int64 {
 			return cost
 		}
 	}
-	return cmp.Or(req.Cost, own)
+	if req.Cost != 0 {
+		return req.Cost
+	}
+	return own
 }
 
 func askSkipFunc(req *Request, b *rules.Binding) (bool, error) {

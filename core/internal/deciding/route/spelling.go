@@ -12,6 +12,9 @@ import (
 // separator or as text. Nearly every request has just one.
 func Spellings(into []string, prefix string, u *url.URL) []string {
 	into = appendSpelling(into, prefix+u.Path)
+	if u.RawPath == "" {
+		return into
+	}
 	if strings.Contains(u.RawPath, "%2F") || strings.Contains(u.RawPath, "%2f") {
 		if kept, err := url.PathUnescape(keepSlashes.Replace(u.RawPath)); err == nil {
 			into = appendSpelling(into, prefix+kept)
@@ -26,10 +29,15 @@ func Bare(path string) string {
 	if strings.IndexByte(path, ';') >= 0 {
 		path = matrixParams.ReplaceAllString(path, "")
 	}
-	if dot := strings.LastIndexByte(path, '.'); dot > 0 && path[dot-1] != '/' && strings.IndexByte(trimSlash(path[dot:])[1:], '/') < 0 {
-		return path[:dot]
+	dot := strings.LastIndexByte(path, '.')
+	if dot <= 0 || path[dot-1] == '/' {
+		return path
 	}
-	return path
+	extension := strings.TrimSuffix(path[dot:], "/")
+	if strings.Contains(extension, "/") { // the dot is in an earlier segment
+		return path
+	}
+	return path[:dot]
 }
 
 var matrixParams = regexp.MustCompile(`;[^/]*`)
@@ -37,10 +45,20 @@ var matrixParams = regexp.MustCompile(`;[^/]*`)
 var keepSlashes = strings.NewReplacer("%2F", "%252F", "%2f", "%252F")
 
 func appendSpelling(into []string, p string) []string {
-	if strings.Contains(p, "//") || strings.Contains(p, "/.") {
+	if mayBeUnclean(p) {
 		into = append(into, path.Clean(p))
 	}
 	return append(into, p)
+}
+
+// mayBeUnclean reports whether a segment is empty, or starts with a dot.
+func mayBeUnclean(path string) bool {
+	for i := 1; i < len(path); i++ {
+		if path[i-1] == '/' && (path[i] == '/' || path[i] == '.') {
+			return true
+		}
+	}
+	return false
 }
 
 // Matches reports whether the pattern covers a path, whatever the method.
@@ -63,7 +81,8 @@ func (p Pattern) match(name, path string) (value string, matches bool) {
 			return "", false
 		}
 		var text string
-		if text, rest = cut(rest); s.Param && s.Text == name {
+		text, rest = cut(rest)
+		if s.Param && s.Text == name {
 			value = text
 		} else if !s.Param && s.Text != text {
 			return "", false

@@ -10,6 +10,7 @@ import (
 
 	"github.com/ratelimit/ratelimit/core/algorithm"
 	"github.com/ratelimit/ratelimit/core/api"
+	"github.com/ratelimit/ratelimit/core/internal/counting/key"
 	"github.com/ratelimit/ratelimit/core/internal/deciding/clientip"
 	"github.com/ratelimit/ratelimit/core/internal/deciding/route"
 	"github.com/ratelimit/ratelimit/core/store"
@@ -132,6 +133,9 @@ func (c *Compiler) Routes(defaults api.List, routes map[string]api.List) {
 		c.addRule(text, routes[text])
 	}
 	c.NeedsRoute = len(c.Rules) > 0 || slices.ContainsFunc(c.defaults, func(b Binding) bool { return b.Policy.needsRoute() })
+	for p := range c.Set.Policies() {
+		c.HasParamKeys = c.HasParamKeys || p.KeyedBy(key.Param)
+	}
 }
 
 // Finish returns the Set, and api.Mistakes if it cannot work.

@@ -19,8 +19,8 @@ type Policy struct {
 	// Base is the policy at its own rate.
 	Base *Tier
 
-	// Plain says that the policy may take the shortcut: a built-in algorithm
-	// without a log, no function, and nothing left for later.
+	// Plain says that the policy may take the shortcut: slots or a built-in algorithm
+	// without a log, no function, no waiting, and no second counter.
 	Plain bool
 	// AfterAuth says that it is charged after authentication.
 	AfterAuth bool

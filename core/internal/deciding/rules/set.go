@@ -33,6 +33,8 @@ type Set struct {
 	Unmatched *RouteLimits
 	// NeedsRoute is false when the limits are the same on every route.
 	NeedsRoute bool
+	// HasParamKeys says that some policy counts by a path parameter.
+	HasParamKeys bool
 	// Unlimited says that any name in code stands for no limit.
 	Unlimited bool
 

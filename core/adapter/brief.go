@@ -1,0 +1,79 @@
+package adapter
+
+import (
+	"context"
+	"sync"
+
+	"github.com/ratelimit/ratelimit/core/api"
+	"github.com/ratelimit/ratelimit/core/internal/deciding/decide"
+	"github.com/ratelimit/ratelimit/core/internal/deciding/rules"
+)
+
+// briefState is the state of a request that needs one only in case it comes to its one
+// middleware again, as it can on Gin and Echo. Few do, and a whole state would slow the
+// others down by a fifth. So this has just who admitted it and which policy was charged,
+// and makes the state from that if anybody asks.
+type briefState struct {
+	context.Context
+	stage    *Stage
+	exchange Exchange
+	message  api.Message
+	rules    *rules.Set
+	// charged is nil if no policy was.
+	charged *rules.Tier
+
+	mu    sync.Mutex
+	left  bool
+	whole *state
+}
+
+// fitsBriefState reports whether a briefState can say all that a pass has done.
+func (p *Pass) fitsBriefState() bool {
+	return p.stage.kind == beforeAuth && p.result().Len() <= 1 && p.result().Receipt == nil
+}
+
+func newBriefState(p *Pass) *briefState {
+	b := &briefState{Context: p.req.Context, stage: p.stage, exchange: p.exchange, rules: p.req.Rules}
+	if p.result().Len() > 0 {
+		b.charged = p.result().At(0).Tier
+	}
+	b.message = p.req.Message.WithContext(b)
+	return b
+}
+
+// Value implements context.Context.
+func (b *briefState) Value(key any) any {
+	if key == (stateKey{}) {
+		return b.state()
+	}
+	return b.Context.Value(key)
+}
+
+func (b *briefState) state() *state {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if b.whole != nil {
+		return b.whole
+	}
+	b.whole = &state{
+		outer:   stateIn(b.Context),
+		engine:  b.stage.engine,
+		rules:   b.rules,
+		message: b.message,
+		visits:  []visit{{stage: b.stage, exchange: b.exchange, left: b.left}},
+	}
+	if b.charged != nil {
+		b.whole.checks = []decide.Check{{Tier: b.charged}}
+	}
+	return b.whole
+}
+
+// leave notes that the middleware has returned.
+func (b *briefState) leave() {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.left = true
+	if b.whole != nil {
+		b.whole.leave(0)
+	}
+}
