@@ -3,6 +3,7 @@ package core_test
 import (
 	"context"
 	"net/http"
+	"runtime"
 	"sync"
 	"testing"
 	"time"
@@ -79,4 +80,24 @@ func TestOpenChargesThatCannotWork(t *testing.T) {
 	}
 	_, err := core.New(core.Config{Store: struct{ store.Store }{memstore.Store{}}, Default: core.List{{Concurrent: 3}}})
 	assert.ErrorContains(t, err, "store.Leaser")
+}
+
+func TestAChargeThatWasJustClosedIsNotHopedFor(t *testing.T) {
+	cfg := parse(t, "{onStoreFailure: deny, policies: {tokens: {rate: 1/day, settle: true}, calls: 9/day}}")
+	cfg.Store = hookedStore{hook: func(_ context.Context, verb store.Verb, _ []store.Op) error {
+		if verb == store.Adjust {
+			time.Sleep(50 * time.Millisecond) // the next Take overtakes the release
+		}
+		return nil
+	}}
+	e := start(t, cfg)
+	d, err := e.Take(t.Context(), everyone, "tokens", "calls")
+	require.NoError(t, err)
+	// Two collections empty the pools, so the next stage has no room for its limits yet.
+	runtime.GC()
+	runtime.GC()
+	d.Release(t.Context())
+	d, err = e.Take(t.Context(), everyone, "tokens", "calls")
+	require.NoError(t, err)
+	assert.Greater(t, d.RetryAfter, time.Hour)
 }

@@ -14,6 +14,8 @@ import (
 // setTerms makes a limit of each policy that applies to the request. Own limiters
 // have no terms, and are asked after the counters.
 func (s *stage) setTerms(bindings []rules.Binding, earlier *Result) error {
+	// A limit must not move once it is made, as the op of its open charges points into it.
+	s.limits = slices.Grow(s.limits, len(bindings))
 	for i := range bindings {
 		b := &bindings[i]
 		if b.Policy.Limiter != nil || skips(&s.req, b.Policy, earlier) || s.has(b.Policy) {
