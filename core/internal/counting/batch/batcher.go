@@ -1,0 +1,169 @@
+package batch
+
+import (
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/ratelimit/ratelimit/core/store"
+)
+
+const (
+	// maxWaiting bounds the requests in the queue.
+	maxWaiting = 50_000
+
+	// A server that is near is the bottleneck, and does best with few and large
+	// batches. For one that is far, a request should not wait for another's trip
+	// ("Redis" in examples/bench).
+	flightsIfNear = 2
+	flightsIfFar  = 16
+	farFrom       = 500 * time.Microsecond
+)
+
+// Batcher serves one server. Set its exported fields before the first Add.
+type Batcher[Load any] struct {
+	// Send sends a batch, and reports whether the server answered. It may take long.
+	Send func(*Batch[Load]) (answered bool)
+	// Timeout is how long the server may take to answer.
+	Timeout time.Duration
+	// MaxSize bounds the sum of the sizes in a batch.
+	MaxSize int
+	// KeepsDeadlines says that Send does, so that a lone request can call it itself.
+	KeepsDeadlines bool
+
+	mu     sync.Mutex
+	closed bool
+
+	queue, flying []*Batch[Load]
+	// waiting is the number of requests in the queue.
+	waiting int
+	// gathering is launched, but takes requests until its worker starts. That is
+	// done while the batcher is crowded: the latest batch to land had company.
+	gathering *Batch[Load]
+	crowded   bool
+
+	// idle has the inbox of each worker that has nothing to send.
+	idle    []chan *Batch[Load]
+	workers int
+	streak  streak
+
+	// answers counts the batches that the server has answered.
+	answers int
+	// stalled says that a batch was given up, and none has been answered since.
+	stalled bool
+	// trip is the shortest recent time of a lone request.
+	trip time.Duration
+	// watchdog is nil while there is no batch to watch.
+	watchdog *time.Timer
+}
+
+// Add has fill put a request of some size into a batch, under a lock.
+func (q *Batcher[Load]) Add(size int, fill func(*Load)) (*Batch[Load], error) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	switch {
+	case q.closed:
+		return nil, ErrClosed
+	case q.waiting >= maxWaiting:
+		return nil, store.ErrBusy
+	}
+	if b := q.gathering; b != nil && q.hasRoom(b, size) && !b.GivenUp() {
+		b.add(size, fill)
+		q.streak.end()
+		return b, nil
+	}
+
+	b := q.lastWithRoom(size)
+	b.add(size, fill)
+	q.waiting++
+	if q.maySendItself(b) {
+		b.sender = q
+		b.deadline = b.opened.Add(q.Timeout * 3 / 2)
+		q.takeOff()
+	}
+	q.launch()
+	if q.watchdog == nil {
+		q.watchdog = time.AfterFunc(q.Timeout/ticksPerTimeout, q.tick)
+	}
+	return b, nil
+}
+
+func (q *Batcher[Load]) hasRoom(b *Batch[Load], size int) bool { return b.size+size <= q.MaxSize }
+
+// lastWithRoom returns the queue's last batch, which it opens if need be.
+func (q *Batcher[Load]) lastWithRoom(size int) *Batch[Load] {
+	if n := len(q.queue); n == 0 || !q.hasRoom(q.queue[n-1], size) {
+		q.queue = append(q.queue, &Batch[Load]{opened: time.Now(), done: make(chan struct{})})
+	}
+	return q.queue[len(q.queue)-1]
+}
+
+// underWay returns the number of batches that are queued or in flight.
+func (q *Batcher[Load]) underWay() int { return len(q.queue) + len(q.flying) }
+
+func (q *Batcher[Load]) maxFlights() int {
+	if q.trip > farFrom {
+		return flightsIfFar
+	}
+	return flightsIfNear
+}
+
+// takeOff moves the queue's first batch to those in flight.
+func (q *Batcher[Load]) takeOff() *Batch[Load] {
+	b := q.queue[0]
+	q.queue = slices.Delete(q.queue, 0, 1)
+	q.waiting -= b.requests
+	q.flying = append(q.flying, b)
+	b.answersAtLaunch = q.answers
+	return b
+}
+
+// land wakes the requests of a batch whose Send has returned.
+func (q *Batcher[Load]) land(b *Batch[Load], answered bool) {
+	if answered {
+		q.stalled = false
+		q.answers++
+	} else {
+		q.streak.end()
+	}
+	if b.GivenUp() {
+		return
+	}
+	q.flying = slices.DeleteFunc(q.flying, func(other *Batch[Load]) bool { return other == b })
+	q.crowded = b.requests > 1 || q.underWay() > 0
+	close(b.done)
+	if answered {
+		q.measureTrip(b)
+	}
+}
+
+// measureTrip learns how far away the server is. A large batch's time says more of its size.
+func (q *Batcher[Load]) measureTrip(b *Batch[Load]) {
+	written := b.writtenAt.Load()
+	unmeasured := q.trip == 0
+	if written == nil || b.requests > 1 && !unmeasured {
+		return
+	}
+	trip := time.Since(*written)
+	if unmeasured || trip < q.trip {
+		q.trip = trip
+	} else if len(q.flying) == 0 {
+		q.trip += (trip - q.trip) / 16 // the server may have moved
+	}
+}
+
+// Close fails all requests, and ends the workers as they become free.
+func (q *Batcher[Load]) Close() {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	q.closed = true
+	for _, b := range slices.Concat(q.flying, q.queue) {
+		b.giveUp(ErrClosed)
+	}
+	q.flying = nil
+	q.queue = nil
+	for _, inbox := range q.idle {
+		close(inbox)
+	}
+	q.idle = nil
+}
