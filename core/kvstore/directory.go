@@ -67,7 +67,8 @@ func (d *directory) Get(_ context.Context, key string) ([]byte, error) {
 // disk can damage the old value. The sweep reads the expiry from the value.
 func (d *directory) Set(_ context.Context, key string, value []byte, _ time.Time) error {
 	d.firstCount.Do(func() { d.recount() })
-	name, draft := filepath.Join(d.path, key), filepath.Join(d.path, fmt.Sprintf("ratelimit-%02d.draft", stripeOf(key)))
+	name := filepath.Join(d.path, key)
+	draft := filepath.Join(d.path, fmt.Sprintf("ratelimit-%02d.draft", stripeOf(key)))
 	_, err := os.Lstat(name)
 	isNew := err != nil
 	if isNew && d.count.Load() >= d.maxKeys {
@@ -77,7 +78,8 @@ func (d *directory) Set(_ context.Context, key string, value []byte, _ time.Time
 	d.sweepAfter(sweepEvery)
 
 	_ = os.Remove(draft) // a killed writer's, perhaps of another user
-	if err = d.write(draft, value, fileMode); err == nil {
+	err = d.write(draft, value, fileMode)
+	if err == nil {
 		d.locks.sharing.share(draft)
 		err = os.Rename(draft, name)
 	}
@@ -122,7 +124,8 @@ func (d *directory) sweepAfter(pause int64) {
 		d.sweep()
 		d.mu.Lock()
 		defer d.mu.Unlock()
-		d.sweeping, d.swept = false, d.now()
+		d.sweeping = false
+		d.swept = d.now()
 	})
 }
 

@@ -39,19 +39,25 @@ func (e entry) encode() []byte {
 // the next charge replaces.
 func decode(value []byte, keepsLog bool) entry {
 	end := len(value) - checksumSize
-	if end < headerSize+recordSize || (end-headerSize)%recordSize != 0 || value[0] != version ||
-		crc32.ChecksumIEEE(value[:end]) != binary.BigEndian.Uint32(value[end:]) {
+	wholeRecords := end >= headerSize+recordSize && (end-headerSize)%recordSize == 0
+	if !wholeRecords || value[0] != version {
+		return entry{}
+	}
+	if crc32.ChecksumIEEE(value[:end]) != binary.BigEndian.Uint32(value[end:]) {
 		return entry{}
 	}
 	records := make([]algorithm.Record, 0, end/recordSize+1)
 	for b := range slices.Chunk(value[headerSize:end], recordSize) {
-		time, count, extra := binary.BigEndian.Uint64(b), binary.BigEndian.Uint64(b[8:]), binary.BigEndian.Uint64(b[16:])
-		if max(time, count, extra) >= 1<<53 {
+		time := binary.BigEndian.Uint64(b)
+		count := binary.BigEndian.Uint64(b[8:])
+		extra := binary.BigEndian.Uint64(b[16:])
+		if max(time, count, extra) >= 1<<53 { // beyond what an algorithm may store
 			return entry{}
 		}
 		records = append(records, algorithm.Record{Time: int64(time), Count: int64(count), Extra: int64(extra)})
 	}
-	e := entry{state: algorithm.State{Record: records[0]}, expires: int64(binary.BigEndian.Uint64(value[1:]))}
+	e := entry{expires: int64(binary.BigEndian.Uint64(value[1:]))}
+	e.state.Record = records[0]
 	if keepsLog {
 		e.state.Log = records[1:]
 	}

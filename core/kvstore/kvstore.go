@@ -114,7 +114,8 @@ func (c *counters) Apply(ctx context.Context, verb store.Verb, ops []store.Op) (
 		keys[i] = keyOf(&ops[i])
 	}
 	for range 3 {
-		if err = c.attempt(ctx, verb, keys, ops); !errors.Is(err, errLockLost) {
+		err = c.attempt(ctx, verb, keys, ops)
+		if !errors.Is(err, errLockLost) {
 			break
 		}
 	}
@@ -126,7 +127,7 @@ func (c *counters) Apply(ctx context.Context, verb store.Verb, ops []store.Op) (
 	for i := range ops {
 		if stripeOf(keys[i]) == stuck.stripe {
 			ops[i].Err = err
-		} else if verb >= store.Adjust {
+		} else if verb == store.Adjust || verb == store.Reset {
 			ops[i].Err = cmp.Or(c.Apply(ctx, verb, ops[i:i+1]), ops[i].Err)
 		}
 	}
@@ -136,6 +137,7 @@ func (c *counters) Apply(ctx context.Context, verb store.Verb, ops []store.Op) (
 // ShardOf returns the op's stripe of the locks.
 func (c *counters) ShardOf(op *store.Op) int { return stripeOf(keyOf(op)) }
 
+// attempt locks the keys, and then loads, computes and saves their counters.
 func (c *counters) attempt(ctx context.Context, verb store.Verb, keys []string, ops []store.Op) error {
 	held, err := c.locks.acquire(keys...)
 	if err != nil {
@@ -167,7 +169,8 @@ func (c *counters) save(ctx context.Context, keys []string, ops []store.Op, befo
 	var saved []int
 	for i := range ops {
 		out := &ops[i].Outcome
-		if !out.Write || out.Expires <= now && before[i].expires == 0 {
+		staysAbsent := out.Expires <= now && before[i].expires == 0
+		if !out.Write || staysAbsent {
 			continue
 		}
 		if err := c.set(ctx, keys[i], entry{out.State, out.Expires}, now); err != nil {
@@ -187,7 +190,8 @@ func (c *counters) set(ctx context.Context, key string, e entry, now int64) erro
 	if e.expires <= now {
 		e = entry{}
 	}
-	return c.cache.Set(ctx, key, e.encode(), time.Now().Add(time.Duration(max(e.expires-now, 0))*time.Microsecond+grace))
+	left := time.Duration(max(e.expires-now, 0)) * time.Microsecond
+	return c.cache.Set(ctx, key, e.encode(), time.Now().Add(left+grace))
 }
 
 func (c *counters) Close() error { return nil }

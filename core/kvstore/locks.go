@@ -41,7 +41,11 @@ func (e stuckError) Error() string {
 	return fmt.Sprintf("a lock has been held for %v; look for a stopped process that has %s open, or a cache that hangs", maxWait, lockName("", e.stripe))
 }
 
-// locks guards each key by one of a fixed number of lock files.
+// locks guards each key by one of a fixed number of lock files, the stripes.
+//
+// A process that is stopped while it holds a stripe must cost only that stripe's
+// clients. So a call gives up once the stripe's queue has stood still for maxWait, and
+// does not keep other stripes locked through so long a wait.
 type locks struct {
 	stripes [stripes]stripe
 	waiting atomic.Int64
@@ -104,12 +108,14 @@ func (l *locks) acquire(keys ...string) (h held, err error) {
 		if len(h) > 0 {
 			patience = maxWaitHolding
 		}
-		if err = l.lock(i, h, arrived, patience); err == nil {
+		err = l.lock(i, h, arrived, patience)
+		if err == nil {
 			h = append(h, &l.stripes[i])
 			continue
 		}
 		h.release()
-		if h = nil; patience == maxWait || !errors.Is(err, stuckError{i}) {
+		h = nil
+		if patience == maxWait || !errors.Is(err, stuckError{i}) {
 			return nil, err
 		}
 		// Wait for it with empty hands, and then start again.
@@ -122,30 +128,35 @@ func (l *locks) acquire(keys ...string) (h held, err error) {
 }
 
 // lock takes one stripe, unless its queue stands still for too long.
-func (l *locks) lock(i int, holding held, arrived, patience time.Duration) error {
+func (l *locks) lock(i int, holding held, arrived, patience time.Duration) (err error) {
 	s := &l.stripes[i]
 	tooLong := func() bool {
 		moved := s.moved.Load()
 		for _, mine := range holding { // those behind us wait for this queue too
 			mine.moved.Store(max(mine.moved.Load(), moved))
 		}
-		return s.stuck.Load() || time.Since(l.started)-max(arrived, time.Duration(moved)) > patience
+		stoodStill := time.Since(l.started) - max(arrived, time.Duration(moved))
+		return s.stuck.Load() || stoodStill > patience
 	}
-	locked, err := s.awaitTurn(tooLong, patience), error(nil)
+	locked := s.awaitTurn(tooLong, patience)
 	if locked {
-		if locked, err = l.lockFile(s.file, tooLong); !locked {
+		locked, err = l.lockFile(s.file, tooLong)
+		if !locked {
 			<-s.turn
 		}
 	}
-	switch {
-	case locked:
-		s.stuck.Store(false)
-		s.moved.Store(int64(time.Since(l.started)))
-	case err == nil:
-		s.stuck.Store(s.stuck.Load() || patience == maxWait)
+	if err != nil {
+		return err
+	}
+	if !locked {
+		if patience == maxWait {
+			s.stuck.Store(true)
+		}
 		return stuckError{i}
 	}
-	return err
+	s.stuck.Store(false)
+	s.moved.Store(int64(time.Since(l.started)))
+	return nil
 }
 
 func (s *stripe) awaitTurn(tooLong func() bool, patience time.Duration) bool {
@@ -154,7 +165,8 @@ func (s *stripe) awaitTurn(tooLong func() bool, patience time.Duration) bool {
 		return true
 	default:
 	}
-	for check := time.Tick(patience / 10); !tooLong(); {
+	check := time.Tick(patience / 10)
+	for !tooLong() {
 		select {
 		case s.turn <- struct{}{}:
 			return true
@@ -166,11 +178,13 @@ func (s *stripe) awaitTurn(tooLong func() bool, patience time.Duration) bool {
 
 // lockFile polls, since a blocking lock has no timeout.
 func (l *locks) lockFile(file *flock.Flock, tooLong func() bool) (locked bool, err error) {
-	for repaired := false; !l.unsupported.Load(); {
+	repaired := false
+	for !l.unsupported.Load() {
 		if l.sharing.shared {
 			_ = l.sharing.create(file.Path()) // in case it was deleted; locking reports any error
 		}
-		switch locked, err = l.tryLock(file); {
+		locked, err = l.tryLock(file)
+		switch {
 		case locked, err == nil && tooLong():
 			return locked, nil
 		case err == nil:
@@ -180,7 +194,8 @@ func (l *locks) lockFile(file *flock.Flock, tooLong func() bool) (locked bool, e
 				l.logger.Warn("ratelimit: the file system has no locks, so limits are exact only within this process; move dir to a local disk", slog.Any("error", err))
 			}
 		case errors.Is(err, fs.ErrNotExist) && !repaired:
-			repaired, _ = true, os.MkdirAll(filepath.Dir(file.Path()), dirMode)
+			_ = os.MkdirAll(filepath.Dir(file.Path()), dirMode) // if that fails, so does the next try
+			repaired = true
 		default:
 			return false, fullOr(denied(err))
 		}

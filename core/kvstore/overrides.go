@@ -32,15 +32,19 @@ type overrideFile struct {
 	locks *locks
 
 	mu sync.Mutex
-	// While the file starts at position first, the line at next starts at offset.
-	first, next, offset int64
+	bookmark
 }
+
+// bookmark spares a poll reading the file again. For as long as the file starts at
+// position first, the line at position next starts at offset.
+type bookmark struct{ first, next, offset int64 }
 
 // ReadOverrides implements store.OverrideLog.
 func (f *overrideFile) ReadOverrides(_ context.Context, from int64) (page store.OverridePage, err error) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	if page, err = f.read(from, pageSize); err == nil && (from < page.First || from > page.End) {
+	page, err = f.read(from, pageSize)
+	if err == nil && (from < page.First || from > page.End) {
 		return f.read(page.First, pageSize)
 	}
 	return page, err
@@ -50,35 +54,52 @@ func (f *overrideFile) ReadOverrides(_ context.Context, from int64) (page store.
 func (f *overrideFile) read(from int64, most int) (page store.OverridePage, err error) {
 	file, err := os.Open(f.path)
 	if errors.Is(err, fs.ErrNotExist) {
-		f.first, f.next, f.offset = 0, 0, 0
+		f.bookmark = bookmark{}
 		return page, nil
-	} else if err != nil {
+	}
+	if err != nil {
 		return page, denied(err)
 	}
 	defer file.Close()
-	lines := bufio.NewReader(file)
-	head, err := lines.ReadString('\n')
-	position, _, _ := strings.Cut(head, " ")
-	if page.First, _ = strconv.ParseInt(position, 10, 64); err != nil {
-		page.First = 0
+
+	page.From = from
+	page.First = firstPosition(file)
+	size, _ := file.Seek(0, io.SeekEnd)
+	replaced := page.First != f.first || size < f.offset
+	if replaced || from < f.next {
+		f.bookmark = bookmark{first: page.First, next: page.First}
 	}
-	if size, _ := file.Seek(0, io.SeekEnd); page.First != f.first || from < f.next || size < f.offset {
-		f.first, f.next, f.offset = page.First, page.First, 0
-	}
-	lines.Reset(io.NewSectionReader(file, f.offset, 1<<62))
-	for page.From = from; ; f.next++ {
+
+	lines := bufio.NewReader(io.NewSectionReader(file, f.offset, 1<<62))
+	for {
+		page.End = f.next
 		line, err := lines.ReadString('\n')
-		if page.End = f.next; errors.Is(err, io.EOF) {
+		if errors.Is(err, io.EOF) {
 			return page, nil
-		} else if err != nil || len(page.Lines) == most && f.next >= from {
+		}
+		wanted := f.next >= from
+		if err != nil || wanted && len(page.Lines) == most {
 			page.End++
 			return page, err
 		}
-		if f.offset += int64(len(line)); f.next >= from {
+		if wanted {
 			_, text, _ := strings.Cut(strings.TrimSpace(line), " ")
 			page.Lines = append(page.Lines, text)
 		}
+		f.offset += int64(len(line))
+		f.next++
 	}
+}
+
+// firstPosition returns that of a file's first line, or zero if it has no whole one.
+func firstPosition(file io.Reader) int64 {
+	line, err := bufio.NewReader(file).ReadString('\n')
+	if err != nil {
+		return 0
+	}
+	text, _, _ := strings.Cut(line, " ")
+	position, _ := strconv.ParseInt(text, 10, 64)
+	return position
 }
 
 // WriteOverrides implements store.OverrideLog.
@@ -90,7 +111,8 @@ func (f *overrideFile) WriteOverrides(_ context.Context, change store.OverrideCh
 	defer held.release()
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	if page, err := f.read(change.End, 0); err != nil || page.End != change.End {
+	page, err := f.read(change.End, 0)
+	if err != nil || page.End != change.End {
 		return false, err
 	}
 	var text []byte
@@ -130,7 +152,8 @@ func writeAt(path string, offset int64, text []byte) error {
 	if err != nil {
 		return err
 	}
-	if err = file.Truncate(offset); err == nil {
+	err = file.Truncate(offset)
+	if err == nil {
 		_, err = file.WriteAt(text, offset)
 	}
 	return errors.Join(err, file.Sync(), file.Close())

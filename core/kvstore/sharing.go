@@ -14,6 +14,8 @@ import (
 const sharingFix = "give all users of the directory a common group, and make that the directory's group with mode 770; " +
 	"then start the service as the file's owner once, or chgrp and chmod g+rw the files"
 
+const ownerMayRead, groupMayWrite = 0o400, 0o020
+
 // sharing gives the files of a directory to its group, if that may write to it.
 // By itself a new file would get its creator's own group, and shut the others out.
 // The zero value shares nothing.
@@ -29,8 +31,8 @@ func openSharing(dir string) (s sharing, err error) {
 	if err != nil {
 		return s, err
 	}
-	if _, group, known := ownerOf(info); known && info.Mode()&0o020 != 0 {
-		s = sharing{true, group}
+	if _, group, known := ownerOf(info); known && info.Mode()&groupMayWrite != 0 {
+		s = sharing{shared: true, group: group}
 	}
 	// With the locks there, a user who cannot share them fails now and not later.
 	for i := range stripes {
@@ -38,29 +40,42 @@ func openSharing(dir string) (s sharing, err error) {
 			return s, denied(err)
 		}
 	}
+	sticky := info.Mode()&fs.ModeSticky != 0
 	entries, err := os.ReadDir(dir)
 	for _, entry := range entries {
-		if name := entry.Name(); counterName.MatchString(name) || name == overridesName || strings.HasPrefix(name, "ratelimit-") && strings.HasSuffix(name, ".lock") {
-			if err := s.adopt(filepath.Join(dir, name), info.Mode()&fs.ModeSticky != 0); err != nil && !errors.Is(err, fs.ErrNotExist) {
-				return s, denied(err)
-			}
+		if !isOurs(entry.Name()) {
+			continue
+		}
+		err := s.adopt(filepath.Join(dir, entry.Name()), sticky)
+		if err != nil && !errors.Is(err, fs.ErrNotExist) {
+			return s, denied(err)
 		}
 	}
 	return s, err
 }
 
+func isOurs(name string) bool {
+	isLock := strings.HasPrefix(name, "ratelimit-") && strings.HasSuffix(name, ".lock")
+	return isLock || name == overridesName || counterName.MatchString(name)
+}
+
+// adopt shares a file of this user's, and checks that any other can be used.
 func (s sharing) adopt(name string, sticky bool) error {
 	info, err := os.Stat(name)
 	if err != nil {
 		return err
 	}
-	switch user, group, known := ownerOf(info); {
-	case known && user == os.Geteuid() && s.shared && (group != s.group || info.Mode().Perm()&fileMode != fileMode):
+	user, group, known := ownerOf(info)
+	mine := known && user == os.Geteuid()
+	anothers := known && !mine
+	sharedAlready := group == s.group && info.Mode().Perm()&fileMode == fileMode
+	switch {
+	case mine && s.shared && !sharedAlready:
 		s.share(name)
-	case known && user != os.Geteuid() && sticky && os.Geteuid() != 0:
-		return fmt.Errorf("%s is another user's, in a directory with the sticky bit: %w", name, fs.ErrPermission)
-	case known && user == os.Geteuid() && info.Mode()&0o400 != 0:
+	case mine && info.Mode()&ownerMayRead != 0:
 		return nil
+	case anothers && sticky && os.Geteuid() != 0: // it could not be replaced
+		return fmt.Errorf("%s is another user's, in a directory with the sticky bit: %w", name, fs.ErrPermission)
 	}
 	file, err := os.Open(name)
 	if err != nil {

@@ -32,9 +32,13 @@ func (g *group) shardOf(hash uint64) *shard {
 
 // withExpired returns a shard that may hold expired counters, or nil.
 func (g *group) withExpired(now int64) *shard {
-	for i := 0; i < len(g.shards) && g.used[keys].Load() > 0; i++ {
+	if g.used[keys].Load() == 0 {
+		return nil
+	}
+	for i := range g.shards {
 		at := (g.cursor + i) % len(g.shards)
-		if s := g.shards[at].Load(); s != nil && ^s.soonest.Load() <= uint64(now)/1000 {
+		s := g.shards[at].Load()
+		if s != nil && s.soonest.get() <= milliseconds(now) {
 			g.cursor = at + 1
 			return s
 		}
@@ -45,11 +49,15 @@ func (g *group) withExpired(now int64) *shard {
 // lightest returns the shard that may hold the smallest share, with that share,
 // or nil if all are empty.
 func (g *group) lightest() (lightest *shard, share uint64) {
-	share, start := ^uint64(0), g.cursor
+	share = unbounded
+	start := g.cursor
 	for i := range g.shards {
 		at := (start + i) % len(g.shards)
-		if s := g.shards[at].Load(); s != nil && ^s.lightest.Load() < share {
-			lightest, share, g.cursor = s, ^s.lightest.Load(), at+1
+		s := g.shards[at].Load()
+		if s != nil && s.lightest.get() < share {
+			lightest = s
+			share = s.lightest.get()
+			g.cursor = at + 1
 		}
 	}
 	return lightest, share

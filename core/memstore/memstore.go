@@ -8,22 +8,20 @@ package memstore
 
 import (
 	"cmp"
-	"context"
 	"fmt"
 	"log/slog"
 	"math/bits"
-	"slices"
 	"sync/atomic"
 
 	"github.com/ratelimit/ratelimit/core/algorithm"
-	"github.com/ratelimit/ratelimit/core/internal/counting/keyhash"
 	"github.com/ratelimit/ratelimit/core/internal/support/logbook"
 	"github.com/ratelimit/ratelimit/core/internal/support/memo"
 	"github.com/ratelimit/ratelimit/core/store"
 )
 
 const (
-	defaultMaxKeys, defaultMaxLogBytes = 1_000_000, 256 << 20
+	defaultMaxKeys     = 1_000_000
+	defaultMaxLogBytes = 256 << 20
 	// keysPerShard bounds the work of growing or sweeping one shard, and so the
 	// longest pause ("Ten million clients" in examples/bench).
 	keysPerShard = 4096
@@ -51,14 +49,16 @@ func (s Store) Open(env store.Env) (store.Counters, error) {
 		return nil, fmt.Errorf("MaxKeys is %d and MaxLogBytes %d; set at least 1, or 0 for the default", s.MaxKeys, s.MaxLogBytes)
 	}
 	maxKeys := cmp.Or(s.MaxKeys, defaultMaxKeys)
-	c := &counters{now: env.Now, shards: min(1<<bits.Len(uint((maxKeys-1)/keysPerShard)), maxShards)}
-	c.room.limit = amounts{int64(maxKeys), cmp.Or(s.MaxLogBytes, defaultMaxLogBytes)}
+	shards := 1 << bits.Len(uint((maxKeys-1)/keysPerShard)) // a power of two, so that a mask picks one
+	c := &counters{now: env.Now, shards: min(shards, maxShards)}
+	c.room.limit = amounts{keys: int64(maxKeys), logBytes: cmp.Or(s.MaxLogBytes, defaultMaxLogBytes)}
 	c.room.log = logbook.New(cmp.Or(env.Logger, slog.New(slog.DiscardHandler)))
 	c.others = c.room.addGroup(store.Policy{}, c.shards)
 	return c, nil
 }
 
-// counters knows a counter only by its policy and its keyhash.
+// counters knows a counter only by its policy and its keyhash. Each policy has a group
+// of shards, and each shard a lock and a hash table.
 type counters struct {
 	now    func() int64
 	shards int
@@ -68,12 +68,6 @@ type counters struct {
 	// others has the counters of ops that name no policy.
 	others *group
 	room   room
-}
-
-// place is where a counter is.
-type place struct {
-	shard *shard
-	hash  uint64
 }
 
 func (c *counters) groupOf(p *store.Policy) *group {
@@ -101,96 +95,6 @@ func (c *counters) newGroup(p *store.Policy) *group {
 	g := c.room.addGroup(*p, c.shards)
 	c.firstGroups[uint8(p.ID)].CompareAndSwap(nil, g)
 	return c.groups.Put(p.ID, g)
-}
-
-func (c *counters) Apply(_ context.Context, verb store.Verb, ops []store.Op) error {
-	c.change(ops, verb, func(now int64) { store.Compute(verb, ops, now) })
-	return nil
-}
-
-// Change is Apply with another computation than store.Compute. It is how the
-// engine's fallback takes over a store's answer.
-func (c *counters) Change(ops []store.Op, compute func(now int64)) {
-	c.change(ops, store.Adjust, compute)
-}
-
-// change loads the ops under their locks, has them computed, and saves them.
-func (c *counters) change(ops []store.Op, verb store.Verb, compute func(now int64)) {
-	var space [8]place
-	places := space[:0]
-	for i := range ops {
-		hash := keyhash.Of(ops[i].Counter, ops[i].Key)
-		places = append(places, place{c.groupOf(ops[i].Policy).shardOf(hash), hash})
-	}
-	crowded, grown := c.changeLocked(places, ops, verb, compute, false)
-	if crowded != nil {
-		for _, g := range crowded {
-			c.room.make(g, keys, int64(len(crowded)), 1, c.now())
-		}
-		_, grown = c.changeLocked(places, ops, verb, compute, true)
-	}
-	if grown.shard != nil && c.room.lacks(logBytes, 0) {
-		c.room.make(grown.shard.group, logBytes, 0, grown.bytes, c.now())
-	}
-}
-
-// growth is a log that has got more memory.
-type growth struct {
-	shard *shard
-	bytes int64
-}
-
-// changeLocked changes nothing if new counters need room and it is not forced. It
-// then returns their groups.
-func (c *counters) changeLocked(places []place, ops []store.Op, verb store.Verb, compute func(now int64), force bool) (crowded []*group, grown growth) {
-	var space [8]*shard
-	locks := space[:0]
-	for _, p := range places {
-		locks = append(locks, p.shard)
-	}
-	if len(locks) > 1 {
-		slices.SortFunc(locks, func(a, b *shard) int { return cmp.Compare(a.order, b.order) })
-		locks = slices.Compact(locks)
-	}
-	for _, s := range locks {
-		s.Lock()
-	}
-	defer unlock(locks)
-
-	var missing int64
-	for i, p := range places {
-		if !p.shard.load(p.hash, &ops[i]) {
-			missing++
-		}
-	}
-	now := c.now() // read under the locks, so that one counter's time runs forward
-	compute(now)
-	if missing > 0 && !force && c.room.lacks(keys, missing) {
-		for i, p := range places {
-			if out := &ops[i].Outcome; out.Write && out.Expires > now && p.shard.find(p.hash) == nil {
-				crowded = append(crowded, p.shard.group)
-			}
-		}
-		if crowded != nil {
-			return crowded, grown
-		}
-	}
-	for i, p := range places {
-		before := p.shard.amounts()
-		if p.shard.save(p.hash, &ops[i], verb, now); p.shard.amounts() != before {
-			c.room.account(p.shard, before)
-			if more := p.shard.logBytes - before[logBytes]; more > grown.bytes {
-				grown = growth{p.shard, more}
-			}
-		}
-	}
-	return nil, grown
-}
-
-func unlock(shards []*shard) {
-	for _, s := range shards {
-		s.Unlock()
-	}
 }
 
 // Stats reports the counters held and evicted.

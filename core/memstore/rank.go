@@ -1,6 +1,9 @@
 package memstore
 
 import (
+	"math"
+	"sync/atomic"
+
 	"github.com/ratelimit/ratelimit/core/algorithm"
 )
 
@@ -20,7 +23,8 @@ func rankOf(rule *algorithm.Rule, out *algorithm.Outcome) rank {
 	if out.Allowed {
 		share = shareUsed(rule, out.Remaining)
 	}
-	return rank(uint64(out.Expires+999) / 1000).withShare(share)
+	expiry := milliseconds(out.Expires + 999) // rounded up, so that no counter is swept early
+	return rank(expiry).withShare(share)
 }
 
 func shareUsed(rule *algorithm.Rule, remaining int64) uint64 {
@@ -31,4 +35,21 @@ func shareUsed(rule *algorithm.Rule, remaining int64) uint64 {
 func (r rank) share() uint64               { return uint64(r) >> expiryBits }
 func (r rank) expiry() uint64              { return uint64(r) & (1<<expiryBits - 1) }
 func (r rank) withShare(share uint64) rank { return rank(share<<expiryBits | r.expiry()) }
-func (r rank) expired(now int64) bool      { return r.expiry() <= uint64(now)/1000 }
+func (r rank) expired(now int64) bool      { return r.expiry() <= milliseconds(now) }
+
+func milliseconds(micros int64) uint64 { return uint64(micros) / 1000 }
+
+// bound is a lower bound of the expiries or the shares in a shard. It is written under
+// the shard's lock, and read without. The zero value is unbounded, as in an empty shard.
+type bound struct{ inverted atomic.Uint64 }
+
+const unbounded = math.MaxUint64
+
+func (b *bound) get() uint64  { return ^b.inverted.Load() }
+func (b *bound) set(n uint64) { b.inverted.Store(^n) }
+
+func (b *bound) lowerTo(n uint64) {
+	if n < b.get() {
+		b.set(n)
+	}
+}

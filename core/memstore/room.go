@@ -20,6 +20,9 @@ const (
 
 type amounts [resources]int64
 
+// settings name the limits in a policy file.
+var settings = [resources]string{keys: "maxKeys", logBytes: "maxLogBytes"}
+
 const (
 	// A policy that gains this fraction of a limit while the store is full counts
 	// as flooded. It also keeps that much.
@@ -30,6 +33,9 @@ const (
 
 // room keeps the store within its limits. A policy that is being flooded pays for
 // all the room that is needed, so that its flood costs no other policy a counter.
+//
+// When the store first fills up, nobody can tell which policy that is. So each may grow
+// by an allowance beyond the limit, and the first to use its allowance up is flooded.
 type room struct {
 	limit     amounts
 	used      [resources]atomic.Int64
@@ -43,7 +49,7 @@ type room struct {
 
 	mu sync.Mutex
 	// swept is the millisecond in which nothing expired was left.
-	swept int64
+	swept uint64
 	ranks []uint64 // scratch space for evict
 }
 
@@ -69,7 +75,8 @@ func (r *room) account(s *shard, before amounts) {
 	for of, amount := range s.amounts() {
 		if change := amount - before[of]; change != 0 {
 			s.group.used[of].Add(change)
-			if used := r.used[of].Add(change); change < 0 && used < r.limit[of]/2 {
+			used := r.used[of].Add(change)
+			if change < 0 && used < r.limit[of]/2 {
 				r.tight[of].Store(false)
 			}
 		}
@@ -80,7 +87,7 @@ func (r *room) account(s *shard, before amounts) {
 func (r *room) make(g *group, of resource, n, growth, now int64) {
 	if evicted := r.drop(g, of, n, growth, now); evicted != nil {
 		r.log.Seldom(slog.LevelWarn, evicted.name, "the memory store is full, so it drops live counters of this policy and their clients start afresh; "+
-			"limit by address what clients can flood, or raise "+[...]string{"maxKeys", "maxLogBytes"}[of])
+			"limit by address what clients can flood, or raise "+settings[of])
 	}
 }
 
@@ -89,12 +96,13 @@ func (r *room) drop(g *group, of resource, n, growth, now int64) (evicted *group
 	defer r.mu.Unlock()
 	if !r.tight[of].Swap(true) {
 		for _, other := range r.all() {
-			other.grown[of], other.flooded[of] = 0, false
+			other.grown[of] = 0
+			other.flooded[of] = false
 		}
 	}
 	for r.lacks(of, n) {
 		if s := r.withExpired(now); s != nil {
-			r.thin(s, 0, false, now)
+			r.sweep(s, now)
 			continue
 		}
 		payer := r.payer(g, of, n)
@@ -102,11 +110,11 @@ func (r *room) drop(g *group, of resource, n, growth, now int64) (evicted *group
 			g.grown[of] += growth
 			break
 		}
-		s, bound := payer.lightest()
+		s, share := payer.lightest()
 		if s == nil {
 			break
 		}
-		if r.thin(s, bound, true, now) {
+		if r.evict(s, share, now) {
 			evicted = payer
 		}
 	}
@@ -114,7 +122,7 @@ func (r *room) drop(g *group, of resource, n, growth, now int64) (evicted *group
 }
 
 func (r *room) withExpired(now int64) *shard {
-	if r.swept == now/1000 {
+	if r.swept == milliseconds(now) {
 		return nil
 	}
 	for _, g := range r.all() {
@@ -122,26 +130,35 @@ func (r *room) withExpired(now int64) *shard {
 			return s
 		}
 	}
-	r.swept = now / 1000
+	r.swept = milliseconds(now)
 	return nil
 }
 
 // payer returns the group that has to give up counters for g, or nil while it is
 // too early to tell which is being flooded.
 func (r *room) payer(g *group, of resource, n int64) (payer *group) {
-	limit, largest := r.limit[of], g
+	limit := r.limit[of]
+	allowance := limit / allowanceOneIn
 	size := func(g *group) int64 { return g.used[of].Load() }
+
+	largest := g
+	var largestFlooded *group
 	for _, other := range r.all() {
-		if other.flooded[of] && size(other) > limit/allowanceOneIn && (payer == nil || size(other) > size(payer)) {
-			payer = other
+		canPay := other.flooded[of] && size(other) > allowance
+		if canPay && (largestFlooded == nil || size(other) > size(largestFlooded)) {
+			largestFlooded = other
 		}
 		if size(other) > size(largest) {
 			largest = other
 		}
 	}
+
+	fillsTheStore := size(g)+n > limit
+	spentItsAllowance := g.grown[of] > allowance && size(g) > allowance
 	switch {
-	case payer != nil:
-	case size(g)+n > limit || g.grown[of] > limit/allowanceOneIn && size(g) > limit/allowanceOneIn:
+	case largestFlooded != nil:
+		payer = largestFlooded
+	case fillsTheStore || spentItsAllowance:
 		payer = g
 	case r.used[of].Load()+n > limit+limit/excessOneIn:
 		payer = largest
@@ -152,17 +169,27 @@ func (r *room) payer(g *group, of resource, n int64) (payer *group) {
 	return payer
 }
 
-// thin sweeps a shard. With evict, and if that freed nothing, it drops the lowest
-// counters, unless the bound that chose the shard was stale.
-func (r *room) thin(s *shard, bound uint64, evict bool, now int64) (evicted bool) {
+// sweep drops a shard's expired counters.
+func (r *room) sweep(s *shard, now int64) {
 	s.Lock()
 	defer s.Unlock()
 	before := s.amounts()
 	s.sweep(now)
-	if evicted = evict && s.amounts() == before && s.used > 0 && ^s.lightest.Load() <= bound; evicted {
-		r.ranks = s.evict(r.ranks[:0])
-		r.evictions.Add(before[keys] - int64(s.used))
-	}
 	r.account(s, before)
-	return evicted
+}
+
+// evict drops the lowest counters of a shard that was chosen for a share. It reports
+// false if a sweep has freed something instead, or has shown that share to be stale.
+func (r *room) evict(s *shard, share uint64, now int64) bool {
+	s.Lock()
+	defer s.Unlock()
+	before := s.amounts()
+	defer r.account(s, before)
+	s.sweep(now)
+	if s.amounts() != before || s.used == 0 || s.lightest.get() > share {
+		return false
+	}
+	r.ranks = s.evict(r.ranks[:0])
+	r.evictions.Add(before[keys] - int64(s.used))
+	return true
 }

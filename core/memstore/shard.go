@@ -3,7 +3,6 @@ package memstore
 import (
 	"slices"
 	"sync"
-	"sync/atomic"
 
 	"github.com/ratelimit/ratelimit/core/algorithm"
 	"github.com/ratelimit/ratelimit/core/store"
@@ -28,9 +27,8 @@ type shard struct {
 	// order is the shard's place in the order of locking.
 	order int
 
-	// Lower bounds of the expiries and shares in the table, stored inverted so
-	// that zero means an empty shard. The search for room reads them without the lock.
-	soonest, lightest atomic.Uint64
+	// The bounds of the table's expiries and shares let the search for room skip the shard.
+	soonest, lightest bound
 }
 
 // log is a counter's records, and the size of the array that they are part of.
@@ -43,15 +41,22 @@ func (s *shard) amounts() amounts { return amounts{int64(s.used), s.logBytes} }
 
 func (s *shard) setLog(hash uint64, records []algorithm.Record) {
 	const recordSize, entrySize = 24, 64
-	end := func(r []algorithm.Record) *algorithm.Record { return &r[:cap(r)][cap(r)-1] }
-	old, next := s.logs[hash], log{records, entrySize + recordSize*int64(cap(records))}
-	if cap(old.records) > 0 && cap(records) > 0 && end(old.records) == end(records) {
-		next.bytes = old.bytes // the records that were cut off still take their room
+	old := s.logs[hash]
+	bytes := entrySize + recordSize*int64(cap(records))
+	if sameArray(old.records, records) {
+		bytes = old.bytes // the records that were cut off still take their room
 	}
 	if s.logs == nil {
 		s.logs = map[uint64]log{}
 	}
-	s.logs[hash], s.logBytes = next, s.logBytes+next.bytes-old.bytes
+	s.logs[hash] = log{records, bytes}
+	s.logBytes += bytes - old.bytes
+}
+
+// sameArray reports whether two slices end in the same element.
+func sameArray(a, b []algorithm.Record) bool {
+	end := func(r []algorithm.Record) *algorithm.Record { return &r[:cap(r)][cap(r)-1] }
+	return cap(a) > 0 && cap(b) > 0 && end(a) == end(b)
 }
 
 func (s *shard) deleteLog(hash uint64) {
@@ -76,7 +81,8 @@ func (s *shard) load(hash uint64, op *store.Op) (found bool) {
 
 // save commits an op's outcome.
 func (s *shard) save(hash uint64, op *store.Op, verb store.Verb, now int64) {
-	out, entry := &op.Outcome, s.find(hash)
+	out := &op.Outcome
+	entry := s.find(hash)
 	switch {
 	case !out.Write:
 		if entry != nil && verb == store.Take {
@@ -104,7 +110,8 @@ func (s *shard) save(hash uint64, op *store.Op, verb store.Verb, now int64) {
 // update writes an outcome into its entry. A rejection only raises the rank.
 func (s *shard) update(entry *entry, rule *algorithm.Rule, out *algorithm.Outcome) {
 	if out.Write {
-		entry.record, entry.rank = out.State.Record, rankOf(rule, out)
+		entry.record = out.State.Record
+		entry.rank = rankOf(rule, out)
 		s.note(entry.rank)
 	} else if !out.Allowed {
 		entry.rank = entry.rank.withShare(shareRejected)
@@ -113,12 +120,8 @@ func (s *shard) update(entry *entry, rule *algorithm.Rule, out *algorithm.Outcom
 
 // note lowers the shard's bounds to cover r.
 func (s *shard) note(r rank) {
-	if inverted := ^r.expiry(); inverted > s.soonest.Load() {
-		s.soonest.Store(inverted)
-	}
-	if inverted := ^r.share(); inverted > s.lightest.Load() {
-		s.lightest.Store(inverted)
-	}
+	s.soonest.lowerTo(r.expiry())
+	s.lightest.lowerTo(r.share())
 }
 
 // sweep drops the expired counters.
@@ -130,23 +133,24 @@ func (s *shard) sweep(now int64) {
 
 // drop removes the counters that match, and makes the bounds exact again.
 func (s *shard) drop(match func(rank) bool) {
-	soonest, lightest := ^uint64(0), ^uint64(0)
+	var soonest, lightest uint64 = unbounded, unbounded
 	s.removeFunc(func(e *entry) bool {
 		if match(e.rank) {
 			s.deleteLog(e.hash)
 			return true
 		}
-		soonest, lightest = min(soonest, e.rank.expiry()), min(lightest, e.rank.share())
+		soonest = min(soonest, e.rank.expiry())
+		lightest = min(lightest, e.rank.share())
 		return false
 	})
-	s.soonest.Store(^soonest)
-	s.lightest.Store(^lightest)
+	s.soonest.set(soonest)
+	s.lightest.set(lightest)
 }
 
 // evict drops a shard's lowest counters. Exhausted ones go only when it holds
 // no others, and rejected ones after those. ranks is scratch space.
 func (s *shard) evict(ranks []uint64) []uint64 {
-	ceiling := max(^s.lightest.Load(), shareExhausted-1)
+	ceiling := max(s.lightest.get(), shareExhausted-1)
 	for i := range s.entries {
 		if e := &s.entries[i]; e.hash != 0 && e.rank.share() <= ceiling {
 			ranks = append(ranks, uint64(e.rank))
@@ -154,6 +158,7 @@ func (s *shard) evict(ranks []uint64) []uint64 {
 	}
 	slices.Sort(ranks)
 	count := min(max(s.used/evictOneIn, 1), len(ranks))
+	// All below the last rank go, and as many of that rank as make up the count.
 	last := rank(ranks[count-1])
 	below, _ := slices.BinarySearch(ranks, uint64(last))
 	ties := count - below

@@ -19,7 +19,8 @@ func (c *counters) TakeKnown(p *store.Policy, hash uint64, rule *algorithm.Rule,
 	now = c.now()
 	if w := &e.record; onlyCounts(rule, w, now, cost) {
 		w.Count += cost
-		free, stamp = rule.Limit-w.Count, w.Time
+		free = rule.Limit - w.Count
+		stamp = w.Time
 		e.rank = e.rank.withShare(shareUsed(rule, free))
 		s.note(e.rank)
 		s.Unlock()

@@ -33,10 +33,10 @@ func (t *table) home(hash uint64) int {
 }
 
 func (t *table) next(i int) int {
-	if i++; i == len(t.entries) {
+	if i+1 == len(t.entries) {
 		return 0
 	}
-	return i
+	return i + 1
 }
 
 // probe returns the index of the hash's entry, or of the free one where it belongs.
@@ -112,7 +112,8 @@ func (t *table) removeFunc(match func(*entry) bool) {
 		case s.hash == 0:
 			gap = false
 		case match(s):
-			*s, gap = entry{}, true
+			*s = entry{}
+			gap = true
 			t.used--
 		case gap:
 			t.reseat(i)
