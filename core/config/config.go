@@ -94,7 +94,10 @@ func WithoutStore() Option {
 // Offline reads a file away from where it is deployed. It is WithoutStore, and
 // environment variables may be unset in trustedProxies and exempt too.
 func Offline() Option {
-	return func(o *options) { o.noStore, o.offline = true, true }
+	return func(o *options) {
+		o.noStore = true
+		o.offline = true
+	}
 }
 
 // read returns at most one byte more than a file may have.

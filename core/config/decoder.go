@@ -79,7 +79,8 @@ func (d *decoder) locate(m core.Mistake) core.Mistake {
 	m.File = d.file
 	for n := len(m.Path); n > 0; n-- {
 		if at, ok := d.places[pathKey(m.Path[:n])]; ok {
-			if m.Line = at.line; at.scalar {
+			m.Line = at.line
+			if at.scalar {
 				m.Path = m.Path[:n]
 			}
 			break
@@ -100,19 +101,24 @@ func (d *decoder) entries(v value, canonical func(string) string, visit func(key
 		}
 		var merges []*yaml.Node
 		for pair := range slices.Chunk(n.Content, 2) {
-			keyNode, key := resolve(pair[0]), canonical(resolve(pair[0]).Value)
-			switch first, twice := seen[key]; {
-			case keyNode.ShortTag() == "!!merge" && pair[1].Kind == yaml.SequenceNode:
-				merges = append(merges, pair[1].Content...)
-			case keyNode.ShortTag() == "!!merge":
-				merges = append(merges, pair[1])
+			name, content := pair[0], pair[1]
+			key := canonical(resolve(name).Value)
+			isMerge := resolve(name).ShortTag() == "!!merge"
+			firstLine, twice := seen[key]
+			switch {
+			case isMerge && content.Kind == yaml.SequenceNode:
+				merges = append(merges, content.Content...)
+			case isMerge:
+				merges = append(merges, content)
 			case !twice:
-				seen[key] = pair[0].Line
-				visit(key, d.child(v, key, pair[0].Line, pair[1]))
-			case !merged:
+				seen[key] = name.Line
+				visit(key, d.child(v, key, name.Line, content))
+			case !merged: // a mapping's own value wins over a merged one
 				d.mistakes = append(d.mistakes, core.Mistake{
-					File: d.file, Line: pair[0].Line, Path: append(slices.Clip(v.path), key),
-					Message: fmt.Sprintf("this is a duplicate of line %d; merge the two", first),
+					File:    d.file,
+					Line:    name.Line,
+					Path:    append(slices.Clip(v.path), key),
+					Message: fmt.Sprintf("this is a duplicate of line %d; merge the two", firstLine),
 				})
 			}
 		}

@@ -23,7 +23,8 @@ func (d *decoder) document(data []byte) (root value, ok bool) {
 		return refuse(0, "the file is larger than 1 MiB; cover more routes with prefix rules and named policies")
 	}
 	root.node = &yaml.Node{Kind: yaml.ScalarNode, Tag: "!!null"}
-	for documents := yaml.NewDecoder(bytes.NewReader(data)); ; {
+	documents := yaml.NewDecoder(bytes.NewReader(data))
+	for {
 		var doc yaml.Node
 		err := documents.Decode(&doc)
 		if errors.Is(err, io.EOF) {
@@ -35,11 +36,14 @@ func (d *decoder) document(data []byte) (root value, ok bool) {
 		if err != nil {
 			return refuse(0, "not valid YAML: "+err.Error())
 		}
-		if next := (value{node: doc.Content[0]}); !next.null() && !root.null() {
-			return refuse(doc.Line, "a second YAML document starts here; merge it into the first")
-		} else if !next.null() {
-			root = next
+		next := value{node: doc.Content[0]}
+		if next.null() {
+			continue
 		}
+		if !root.null() {
+			return refuse(doc.Line, "a second YAML document starts here; merge it into the first")
+		}
+		root = next
 	}
 	budget := 2 * maxFileSize
 	if n := overflow(root.node, 0, &budget); n != nil {
@@ -51,7 +55,8 @@ func (d *decoder) document(data []byte) (root value, ok bool) {
 // overflow follows the aliases and returns the node at which the size or the
 // depth runs out, or nil.
 func overflow(n *yaml.Node, depth int, budget *int) *yaml.Node {
-	if *budget -= 1 + len(n.Value); *budget < 0 || depth > maxDepth {
+	*budget -= 1 + len(n.Value)
+	if *budget < 0 || depth > maxDepth {
 		return n
 	}
 	if n.Kind == yaml.AliasNode && overflow(n.Alias, depth+1, budget) != nil {

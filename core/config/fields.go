@@ -91,8 +91,10 @@ func (d *decoder) policy(v value) core.Policy {
 	case p.limit > 0 || p.interval != "":
 		d.fail(rate, "give either rate, or both limit and interval")
 	}
-	for i := 0; p.Soft && i < len(p.hardPlans); i++ {
-		d.fail(p.hardPlans[i], "a soft policy is soft on every plan; move soft: true to the plans that have it")
+	if p.Soft {
+		for _, plan := range p.hardPlans {
+			d.fail(plan, "a soft policy is soft on every plan; move soft: true to the plans that have it")
+		}
 	}
 	return p.Policy
 }
@@ -145,7 +147,8 @@ func (d *decoder) plan(v value, of *policySource) (plan core.Plan) {
 		"burst":      func(v value) { plan.Burst = d.number(v) },
 		"concurrent": func(v value) { plan.Concurrent = d.number(v) },
 		"soft": func(v value) {
-			if plan.Soft = d.flag(v); !plan.Soft {
+			plan.Soft = d.flag(v)
+			if !plan.Soft {
 				of.hardPlans = append(of.hardPlans, v)
 			}
 		},

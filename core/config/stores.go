@@ -47,7 +47,8 @@ func (d *decoder) storeType(v value) (kind string) {
 			field = v
 		}
 	})
-	if d.mistakes = d.mistakes[:before]; field.node == nil { // the second reading reports them
+	d.mistakes = d.mistakes[:before] // the second reading reports them
+	if field.node == nil {
 		return ""
 	}
 	return d.text(field)
@@ -59,7 +60,8 @@ func (d *decoder) failed(v value, field string) bool {
 }
 
 func (d *decoder) customStore(v value, build StoreFunc) store.Store {
-	settings, complete := map[string]string{}, true
+	settings := map[string]string{}
+	complete := true
 	d.named(v, func(key string, field value) {
 		if !strings.EqualFold(key, "type") {
 			settings[key] = d.text(field)

@@ -23,22 +23,24 @@ func (d *decoder) text(v value) string {
 	complete := true
 	text := variable.ReplaceAllStringFunc(v.node.Value, func(reference string) string {
 		m := variable.FindStringSubmatch(reference)
-		if content := os.Getenv(m[1]); content != "" {
+		name, fallback := m[1], m[2]
+		if content := os.Getenv(name); content != "" {
 			return content
 		}
-		if m[2] == "" {
+		if fallback == "" {
 			complete = false
 			if !d.mayBeUnset(v.path[0]) {
-				d.fail(v, "the environment variable %s is not set; set it, or give a default as in ${%[1]s:-value}", m[1])
+				d.fail(v, "the environment variable %s is not set; set it, or give a default as in ${%[1]s:-value}", name)
 			}
 		}
-		return strings.TrimPrefix(m[2], ":-")
+		return strings.TrimPrefix(fallback, ":-")
 	})
 	if !complete {
 		d.ignore(v)
 		return ""
 	}
-	if text = strings.TrimSpace(text); text == "" || v.null() {
+	text = strings.TrimSpace(text)
+	if text == "" || v.null() {
 		d.fail(v, "the value is empty; give one, or remove the line")
 		return ""
 	}
@@ -46,7 +48,14 @@ func (d *decoder) text(v value) string {
 }
 
 func (d *decoder) mayBeUnset(section string) bool {
-	return d.noStore && section == "store" || d.offline && (section == "trustedProxies" || section == "exempt")
+	switch section {
+	case "store":
+		return d.noStore
+	case "trustedProxies", "exempt":
+		return d.offline
+	default:
+		return false
+	}
 }
 
 func (d *decoder) texts(v value) []string {

@@ -39,7 +39,10 @@ func Watch(engine *core.Engine, path string, opts ...Option) (stop func(), err e
 		defer close(stopped)
 		w.run(ctx)
 	}()
-	return func() { cancel(); <-stopped }, nil
+	return func() {
+		cancel()
+		<-stopped
+	}, nil
 }
 
 type watcher struct {
@@ -53,7 +56,8 @@ type watcher struct {
 func (w *watcher) run(ctx context.Context) {
 	ticker := time.NewTicker(pollEvery)
 	defer ticker.Stop()
-	previous, failures := w.applied, 0
+	previous := w.applied
+	failures := 0
 	for {
 		select {
 		case <-ctx.Done():
@@ -64,7 +68,8 @@ func (w *watcher) run(ctx context.Context) {
 		// an editor halfway through saving.
 		data, err := read(w.path)
 		if err != nil {
-			if failures++; failures == 2 {
+			failures++
+			if failures == 2 {
 				w.refuse(err)
 			}
 			continue
@@ -73,7 +78,8 @@ func (w *watcher) run(ctx context.Context) {
 			w.applied = data
 			w.reload(data)
 		}
-		previous, failures = data, 0
+		previous = data
+		failures = 0
 	}
 }
 
@@ -105,13 +111,17 @@ func keepFunctions(engine *core.Engine) func(*core.Config) {
 		limiters := map[string]core.Limiter{}
 		maps.Copy(limiters, old.Limiters)
 		maps.Copy(limiters, cfg.Limiters)
-		cfg.Algorithms, cfg.Limiters = old.Algorithms, limiters
+		cfg.Limiters = limiters
+		cfg.Algorithms = old.Algorithms
 		if cfg.ClientIP == nil {
 			cfg.ClientIP = old.ClientIP
 		}
 		for name, p := range cfg.Policies {
 			if was := old.Policies[name]; hasFunctions(was) && !hasFunctions(p) {
-				p.KeyFunc, p.CostFunc, p.RateFunc, p.SkipFunc = was.KeyFunc, was.CostFunc, was.RateFunc, was.SkipFunc
+				p.KeyFunc = was.KeyFunc
+				p.CostFunc = was.CostFunc
+				p.RateFunc = was.RateFunc
+				p.SkipFunc = was.SkipFunc
 				p.Stage = cmp.Or(p.Stage, was.Stage)
 				cfg.Policies[name] = p
 			}

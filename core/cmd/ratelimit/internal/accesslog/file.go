@@ -13,7 +13,10 @@ import (
 	"golang.org/x/text/transform"
 )
 
-const maxLine = 1 << 20
+const (
+	maxLine   = 1 << 20
+	gzipMagic = "\x1f\x8b"
+)
 
 // Source is one log, plain or gzipped.
 type Source struct {
@@ -49,7 +52,7 @@ type file struct {
 func open(s Source, format Format) (*file, error) {
 	raw := bufio.NewReaderSize(s, 1<<16)
 	var text io.Reader = raw
-	if magic, _ := raw.Peek(2); bytes.Equal(magic, []byte{0x1f, 0x8b}) {
+	if magic, _ := raw.Peek(2); string(magic) == gzipMagic {
 		var err error
 		if text, err = gzip.NewReader(raw); err != nil {
 			return nil, fmt.Errorf("%s: %w", s.Name, err)
@@ -92,7 +95,8 @@ func (f *file) advance() error {
 			_, err = f.lines.ReadSlice('\n')
 			tooLong = true
 		}
-		switch f.line++; {
+		f.line++
+		switch {
 		case err != nil && !errors.Is(err, io.EOF):
 			return fmt.Errorf("%s: line %d: %w; check that the file is complete", f.name, f.line, err)
 		case line == "" && err != nil:
@@ -101,7 +105,8 @@ func (f *file) advance() error {
 		case tooLong:
 			f.skip(line, errTooLong)
 		default:
-			if err = f.parse(line, &f.head); err == nil {
+			err = f.parse(line, &f.head)
+			if err == nil {
 				f.size = len(raw)
 				return nil
 			}
@@ -115,7 +120,9 @@ func (f *file) skip(line string, reason error) {
 		return
 	}
 	if f.first == nil {
-		f.first, f.reasons = &Unreadable{f.name, f.line, strings.Clone(line[:min(len(line), 200)]), reason.Error()}, map[string]int{}
+		start := strings.Clone(line[:min(len(line), 200)])
+		f.first = &Unreadable{File: f.name, Line: f.line, Text: start, Reason: reason.Error()}
+		f.reasons = map[string]int{}
 	}
 	f.reasons[reason.Error()]++
 }

@@ -51,6 +51,7 @@ var (
 		"http_x_forwarded_for": "forwarded", "proxy_add_x_forwarded_for": "forwarded", "request": "request", "request_method": "method",
 		"request_uri": "uri", "uri": "path", "args": "query", "query_string": "query", "status": "status", "request_time": "took", "line": inner,
 	}
+	spacesIn        = map[string]int{"time_local": 1, "request": 2}
 	variablePattern = regexp.MustCompile(`\$(?:\{(\w+)\}|(\w+))`)
 	// A whole directive is a name, perhaps a way to escape, and pieces in quotes.
 	directivePattern = regexp.MustCompile(`^(?:log_format\s+\S+\s+(?:escape=\w+\s+)?|')`)
@@ -60,25 +61,19 @@ var (
 
 // NewFormat compiles nginx's log_format text, and the paths of a JSON log's fields. Either may be empty.
 func NewFormat(logFormat string, fields map[string]string) (f Format, err error) {
-	var named []string
-	for name, path := range fields {
-		if name = strings.ToLower(strings.TrimSpace(name)); !slices.Contains(fieldNames, name) {
-			return f, fmt.Errorf("--fields: unknown field %.80q; %s", name, spell.Fix(name, fieldNames))
+	if len(fields) > 0 {
+		if err := f.setFields(fields); err != nil {
+			return f, err
 		}
-		if f.fields == nil {
-			f.fields = map[string]string{}
-		}
-		f.fields[name] = strings.TrimSpace(path)
 	}
-	if err := missing("--fields", slices.Collect(maps.Keys(f.fields)), "time", "ip", "method and uri, or request", "status"); f.fields != nil && err != nil {
-		return f, err
-	}
-	if logFormat = strings.TrimSpace(logFormat); logFormat == "" {
+	logFormat = strings.TrimSpace(logFormat)
+	if logFormat == "" {
 		return f, nil
 	}
 	if err := f.compile(logFormat); err != nil {
 		return f, err
 	}
+	var named []string
 	for _, p := range f.parts {
 		named = append(named, p.field)
 	}
@@ -88,8 +83,24 @@ func NewFormat(logFormat string, fields map[string]string) (f Format, err error)
 	return f, missing("--log-format", named, "$time_local, $time_iso8601 or $msec", "$remote_addr", "$request, or $request_method and $request_uri", "$status")
 }
 
+func (f *Format) setFields(paths map[string]string) error {
+	f.fields = map[string]string{}
+	for name, path := range paths {
+		name = strings.ToLower(strings.TrimSpace(name))
+		if !slices.Contains(fieldNames, name) {
+			return fmt.Errorf("--fields: unknown field %.80q; %s", name, spell.Fix(name, fieldNames))
+		}
+		f.fields[name] = strings.TrimSpace(path)
+	}
+	return missing("--fields", slices.Collect(maps.Keys(f.fields)), "time", "ip", "method and uri, or request", "status")
+}
+
+// missing returns an error if the named fields are too few for a replay. The last four
+// arguments say how the flag spells each thing that is needed.
 func missing(flag string, named []string, time, client, request, status string) error {
 	has := func(field string) bool { return slices.Contains(named, field) }
+	hasTarget := has("uri") || has("path") || has("path and query")
+	hasRequest := has("request") || has("method") && hasTarget
 	var lacks string
 	switch {
 	case has(inner):
@@ -98,7 +109,7 @@ func missing(flag string, named []string, time, client, request, status string) 
 		lacks = time
 	case !has("ip") && !has("forwarded"):
 		lacks = client
-	case !has("request") && (!has("method") || !has("uri") && !has("path") && !has("path and query")):
+	case !hasRequest:
 		lacks = request
 	case !has("status"):
 		lacks = status
@@ -108,6 +119,7 @@ func missing(flag string, named []string, time, client, request, status string) 
 	return fmt.Errorf("%s lacks %s; a replay needs a time, a client, a request and a status", flag, lacks)
 }
 
+// compile splits a log_format into its variables, each with the text that follows it.
 func (f *Format) compile(text string) error {
 	if directivePattern.MatchString(text) {
 		pieces := piecePattern.FindAllString(text, -1)
@@ -121,7 +133,7 @@ func (f *Format) compile(text string) error {
 	f.opening = between[0]
 	for i, match := range variablePattern.FindAllStringSubmatch(text, -1) {
 		name := strings.ToLower(match[1] + match[2])
-		p := part{name, variables[name], between[i+1], map[string]int{"time_local": 1, "request": 2}[name]}
+		p := part{variable: name, field: variables[name], until: between[i+1], spaces: spacesIn[name]}
 		if name == "uri_and_args" {
 			p.field = "path and query"
 		}
@@ -144,7 +156,8 @@ func (p *parser) parseByParts(line string, e *Entry) error {
 	var took time.Duration
 	for i := 0; found && i < len(p.parts); i++ {
 		var value string
-		switch value, line, found = p.parts[i].cut(line); {
+		value, line, found = p.parts[i].cut(line)
+		switch {
 		case !found:
 		case p.parts[i].field == inner:
 			return p.parseInner(strings.TrimSpace(value), e)
@@ -186,7 +199,9 @@ func (p *part) cut(line string) (value, rest string, found bool) {
 		if at < 0 {
 			return "", "", false
 		}
-		if value = line[:from+at]; p.until[0] != ' ' || !strings.HasSuffix(value, ",") {
+		value = line[:from+at]
+		withinAList := p.until[0] == ' ' && strings.HasSuffix(value, ",") // as in X-Forwarded-For
+		if !withinAList {
 			return value, line[len(value)+len(p.until):], true
 		}
 		from += at + 1
@@ -215,7 +230,8 @@ func (p *parser) parseByFields(line string, e *Entry) error {
 }
 
 func (e *Entry) set(field, value string) {
-	switch value = present(value); field {
+	value = present(value)
+	switch field {
 	case "time":
 		e.Time = timeOf(value)
 	case "ip":

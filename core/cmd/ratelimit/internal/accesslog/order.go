@@ -47,15 +47,17 @@ func Read(sources []Source, format Format, visit func(*Entry)) (summary Summary,
 	for _, f := range files {
 		summary.FirstUnreadable = cmp.Or(summary.FirstUnreadable, f.first)
 		for reason, n := range f.reasons {
-			if summary.Unreadable += n; summary.Reasons == nil {
+			if summary.Reasons == nil {
 				summary.Reasons = map[string]int{}
 			}
+			summary.Unreadable += n
 			summary.Reasons[reason] += n
 		}
 	}
 	return summary, nil
 }
 
+// merge keeps the files in the order of their next entries, and takes from the first.
 func merge(files []*file, visit func(*Entry)) error {
 	byHead := func(a, b *file) int { return cmp.Compare(a.head.Time, b.head.Time) }
 	slices.SortStableFunc(files, byHead)
@@ -100,7 +102,8 @@ type queue struct {
 func (q *queue) len() int { return q.count + len(q.late) }
 
 func (q *queue) push(e *Entry, size int) {
-	q.bytes, q.arrivals = q.bytes+size, q.arrivals+1
+	q.bytes += size
+	q.arrivals++
 	if q.count > 0 && e.Time < q.ring[(q.first+q.count-1)%maxHeld].Time {
 		heap.Push(&q.late, &held{*e, size, q.arrivals})
 		return
@@ -115,7 +118,8 @@ func (q *queue) pop(visit func(*Entry)) {
 		next = q.late[0]
 		heap.Pop(&q.late)
 	} else {
-		q.first, q.count = (q.first+1)%maxHeld, q.count-1
+		q.first = (q.first + 1) % maxHeld
+		q.count--
 	}
 	q.bytes -= next.size
 	visit(&next.Entry)
@@ -132,4 +136,9 @@ func (h lateHeap) Len() int           { return len(h) }
 func (h lateHeap) Less(i, j int) bool { return h[i].before(h[j]) }
 func (h lateHeap) Swap(i, j int)      { h[i], h[j] = h[j], h[i] }
 func (h *lateHeap) Push(x any)        { *h = append(*h, x.(*held)) }
-func (h *lateHeap) Pop() any          { *h = (*h)[:len(*h)-1]; return nil }
+
+// Pop returns nothing, as the queue has read the entry already.
+func (h *lateHeap) Pop() any {
+	*h = (*h)[:len(*h)-1]
+	return nil
+}

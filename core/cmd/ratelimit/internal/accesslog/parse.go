@@ -90,20 +90,34 @@ func (p *parser) parseKnown(line string, e *Entry) error {
 		return parseJSON(line, e)
 	case strings.HasPrefix(line, "[GIN] "):
 		return p.parseGin(line, e)
-	case line == "", line[0] > ':' && ginsOther.MatchString(line), strings.HasPrefix(line, "- using "):
+	case line == "", isGinsOther(line):
 		return errNoRequest
-	case strings.HasPrefix(line, "time="), len(line) > 20 && line[4] == '/' && line[7] == '/':
+	case strings.HasPrefix(line, "time="), startsWithDate(line):
 		return p.parseSlog(line, e)
 	default:
 		return p.parseCommon(line, e)
 	}
 }
 
+// startsWithDate recognises package log's, as in 2027/01/31 09:00:00.
+func startsWithDate(line string) bool { return len(line) > 20 && line[4] == '/' && line[7] == '/' }
+
+// isGinsOther recognises what else Gin writes: at start-up, and the errors of a request.
+func isGinsOther(line string) bool {
+	for _, start := range [...]string{"[GIN-debug]", "Error #", "Please check https://", "- using "} {
+		if strings.HasPrefix(line, start) {
+			return true
+		}
+	}
+	return false
+}
+
 // setTime leaves it at zero if it cannot be read.
 func (p *parser) setTime(e *Entry, layout, stamp string) {
 	if stamp != p.stamp {
 		t, _ := time.Parse(layout, stamp)
-		p.stamp, p.time = stamp, t.UnixMicro()
+		p.stamp = stamp
+		p.time = t.UnixMicro()
 	}
 	e.Time = p.time
 }
@@ -140,10 +154,12 @@ func (e *Entry) began(ago time.Duration) {
 // checkPeer splits a list of hops, of which the last is the peer, and drops a port.
 func (e *Entry) checkPeer() bool {
 	if e.Peer == "" {
-		e.Peer, e.Forwarded = e.Forwarded, ""
+		e.Peer = e.Forwarded
+		e.Forwarded = ""
 	}
 	if i := strings.LastIndexByte(e.Peer, ','); i >= 0 {
-		e.Peer, e.Forwarded = strings.TrimSpace(e.Peer[i+1:]), e.Peer[:i]
+		e.Forwarded = e.Peer[:i]
+		e.Peer = strings.TrimSpace(e.Peer[i+1:])
 	}
 	if isAddress(e.Peer) {
 		return true
@@ -155,9 +171,6 @@ func (e *Entry) checkPeer() bool {
 	e.Named = true
 	return hostName.MatchString(e.Peer)
 }
-
-// ginsOther is what else Gin writes: at start-up, and the errors of a request.
-var ginsOther = regexp.MustCompile(`^(\[GIN-debug\]|Error #|Please check https://)`)
 
 var hostName = regexp.MustCompile(`^(?i:localhost|([a-z0-9_-]+\.)+[a-z][a-z0-9-]*)$`)
 
@@ -214,6 +227,7 @@ func (e *Entry) setTarget(target string) {
 	}
 	e.Path = ""
 	if u, err := url.ParseRequestURI(target); err == nil {
-		e.Path, e.RawPath = cmp.Or(u.Path, "/"), u.RawPath
+		e.Path = cmp.Or(u.Path, "/")
+		e.RawPath = u.RawPath
 	}
 }

@@ -17,7 +17,8 @@ func (p *parser) parseCommon(line string, e *Entry) error {
 	if !found || open < 0 {
 		return errFormat
 	}
-	if p.setTime(e, commonTime, head[open+2:]); !e.setWho(head[:open]) {
+	p.setTime(e, commonTime, head[open+2:])
+	if !e.setWho(head[:open]) {
 		return errFormat
 	}
 	request, rest, found := cutQuoted(rest)
@@ -28,17 +29,27 @@ func (p *parser) parseCommon(line string, e *Entry) error {
 	status, rest, _ := strings.Cut(strings.TrimLeft(rest, " "), " ")
 	e.Status, _ = strconv.Atoi(status)
 
-	_, rest, _ = strings.Cut(rest, " ")
-	var field string
-	for i := 0; i < 3 && found; i++ {
-		if rest, found = strings.CutPrefix(strings.TrimPrefix(rest, " "), `"`); found {
-			field, rest, found = cutQuoted(rest)
+	_, rest, _ = strings.Cut(rest, " ") // the size
+	e.Forwarded = forwardedIn(rest)
+	return nil
+}
+
+// forwardedIn returns the third of some quoted fields, if it ends in an address.
+func forwardedIn(rest string) (field string) {
+	for range 3 {
+		quoted, found := strings.CutPrefix(strings.TrimPrefix(rest, " "), `"`)
+		if found {
+			field, rest, found = cutQuoted(quoted)
+		}
+		if !found {
+			return ""
 		}
 	}
-	if found && field != "-" && isAddress(strings.TrimSpace(field[strings.LastIndexByte(field, ',')+1:])) {
-		e.Forwarded = field
+	lastHop := field[strings.LastIndexByte(field, ',')+1:]
+	if field == "-" || !isAddress(strings.TrimSpace(lastHop)) {
+		return ""
 	}
-	return nil
+	return field
 }
 
 // setWho reads what comes before the time. The client may be a list of hops.
@@ -54,21 +65,15 @@ func (e *Entry) setWho(text string) bool {
 	if vhost, rest, found := strings.Cut(client, " "); found && !strings.HasSuffix(vhost, ",") {
 		client = rest
 	}
-	e.Peer, e.User = client, unescape(present(user))
+	e.Peer = client
+	e.User = unescape(present(user))
 	return strings.Count(client, " ") == strings.Count(client, ", ")
 }
 
 // parseGin reads: [GIN] time | status | latency | client | method "path"
 func (p *parser) parseGin(line string, e *Entry) error {
 	head, target, found := strings.Cut(line[len("[GIN] "):], ` "`)
-	for { // colours
-		start := strings.IndexByte(head, '\x1b')
-		if start < 0 {
-			break
-		}
-		_, after, _ := strings.Cut(head[start:], "m")
-		head = head[:start] + after
-	}
+	head = withoutColours(head)
 	var fields [5]string
 	if !found || strings.Count(head, "|") != len(fields)-1 {
 		return errFormat
@@ -77,18 +82,34 @@ func (p *parser) parseGin(line string, e *Entry) error {
 		fields[i], head, _ = strings.Cut(head, "|")
 		fields[i] = strings.TrimSpace(fields[i])
 	}
-	if target, _, found = cutQuoted(target); !found {
+	target, _, found = cutQuoted(target)
+	if !found {
 		return errCut
 	}
 	p.setTime(e, "2006/01/02 - 15:04:05", fields[0])
 	took, _ := time.ParseDuration(fields[2])
 	e.began(took.Truncate(time.Second)) // the time is in whole seconds
 	e.Status, _ = strconv.Atoi(fields[1])
-	e.Peer, e.Method, e.Zoneless = fields[3], fields[4], true
-	if e.Path, e.Query, _ = strings.Cut(unescape(target), "?"); !strings.HasPrefix(e.Path, "/") { // Gin has decoded it
+	e.Zoneless = true
+	e.Peer = fields[3]
+	e.Method = fields[4]
+	e.Path, e.Query, _ = strings.Cut(unescape(target), "?") // Gin has decoded it
+	if !strings.HasPrefix(e.Path, "/") {
 		return errRequest
 	}
 	return nil
+}
+
+// withoutColours removes a terminal's escape sequences.
+func withoutColours(text string) string {
+	for {
+		before, sequence, found := strings.Cut(text, "\x1b")
+		if !found {
+			return text
+		}
+		_, after, _ := strings.Cut(sequence, "m")
+		text = before + after
+	}
 }
 
 // parseSlog reads Echo's RequestLogger through slog's default or text handler.
@@ -96,23 +117,23 @@ func (p *parser) parseSlog(line string, e *Entry) error {
 	if !strings.HasPrefix(line, "time=") {
 		stamp := line[:len("2006/01/02 15:04:05")]
 		p.setTime(e, "2006/01/02 15:04:05", stamp)
-		line, e.Zoneless = line[len(stamp):], true
+		e.Zoneless = true
+		line = line[len(stamp):]
 	}
 	var took time.Duration
 	var isRequest bool
 	for line != "" {
-		name, rest, _ := strings.Cut(line, "=")
-		var value string
-		if quoted, ok := strings.CutPrefix(rest, `"`); !ok {
-			value, line, _ = strings.Cut(rest, " ")
-		} else if value, line, ok = cutQuoted(quoted); !ok {
+		name, value, rest, whole := cutAttribute(line)
+		if !whole {
 			return errCut
 		}
-		switch value = unescape(value); name[strings.LastIndexByte(name, ' ')+1:] {
+		line = rest
+		switch name {
 		case "time":
 			e.Time = timeOf(value)
 		case "method":
-			e.Method, isRequest = value, true
+			e.Method = value
+			isRequest = true
 		case "uri":
 			e.setTarget(value)
 		case "status":
@@ -131,4 +152,16 @@ func (p *parser) parseSlog(line string, e *Entry) error {
 	}
 	e.began(took)
 	return nil
+}
+
+// cutAttribute cuts the first name=value off a line, and skips any words before it.
+func cutAttribute(line string) (name, value, rest string, whole bool) {
+	words, rest, _ := strings.Cut(line, "=")
+	name = words[strings.LastIndexByte(words, ' ')+1:]
+	if quoted, ok := strings.CutPrefix(rest, `"`); ok {
+		value, rest, whole = cutQuoted(quoted)
+		return name, unescape(value), rest, whole
+	}
+	value, rest, _ = strings.Cut(rest, " ")
+	return name, unescape(value), rest, true
 }
