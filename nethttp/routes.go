@@ -37,11 +37,7 @@ func appendPatterns(routes []string, v reflect.Value) []string {
 		}
 	case reflect.Struct:
 		if text := v.FieldByName("str"); v.Type().Name() == "pattern" && text.Kind() == reflect.String {
-			method, _, _ := strings.Cut(strings.Join(strings.Fields(text.String()), " "), " ")
-			if strings.Contains(method, "/") {
-				return append(routes, pathOf(text.String()))
-			}
-			return append(routes, method+" "+pathOf(text.String()))
+			return append(routes, routeOf(text.String()))
 		}
 		for i := range v.NumField() {
 			routes = appendPatterns(routes, v.Field(i))
@@ -49,6 +45,15 @@ func appendPatterns(routes []string, v reflect.Value) []string {
 	default: // handlers among them
 	}
 	return routes
+}
+
+// routeOf spells a ServeMux's pattern as a route: with its method, and without its host.
+func routeOf(pattern string) string {
+	first := strings.Fields(pattern)[0]
+	if isMethod := !strings.Contains(first, "/"); isMethod {
+		return first + " " + pathOf(pattern)
+	}
+	return pathOf(pattern)
 }
 
 // router is what a middleware knows of the router behind it or in front of it.
@@ -87,7 +92,8 @@ func isRouted(mux *http.ServeMux, r *http.Request) bool {
 // takesAny reports whether a ServeMux's pattern names no method. Those of other
 // routers never name one.
 func (rt router) takesAny(r *http.Request) bool {
-	return rt.pattern == nil && (rt.mux != nil || routedByMux(r)) && !strings.ContainsAny(rt.wholePattern(r), " \t")
+	isMux := rt.pattern == nil && (rt.mux != nil || routedByMux(r))
+	return isMux && !strings.ContainsAny(rt.wholePattern(r), " \t")
 }
 
 // muxField is where a ServeMux leaves its own copy of r.Pattern. It is only read,
@@ -123,8 +129,10 @@ func strippedPrefix(r *http.Request) string {
 	if err != nil {
 		return ""
 	}
-	if prefix, stripped := strings.CutSuffix(original.Path, r.URL.Path); stripped && path.Clean(prefix) != "/" { // or it was only cleaned
-		return prefix
+	prefix, stripped := strings.CutSuffix(original.Path, r.URL.Path)
+	onlyCleaned := path.Clean(prefix) == "/"
+	if !stripped || onlyCleaned {
+		return ""
 	}
-	return ""
+	return prefix
 }

@@ -11,7 +11,6 @@ import (
 	"net/http"
 	"net/http/httptest"
 	"os"
-	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -71,11 +70,15 @@ func TestAllocations(t *testing.T, adapter Adapter, extra float64) {
 		app := exampleApp(newEngine(t, cfg))
 		_, err := app.Engine.Take(t.Context(), core.Subject{}, "1/hour")
 		require.NoError(t, err)
-		app.Mounts, app.Routes = mounts, app.Routes[:1]
+		app.Mounts = mounts
+		app.Routes = app.Routes[:1]
 		app.Routes[0].Handle = func(Exchange) {}
 		handler, _ := adapter(app)
 		w, r := httptest.NewRecorder(), step{}.request()
-		return testing.AllocsPerRun(100, func() { clear(w.Header()); handler.ServeHTTP(w, r) })
+		return testing.AllocsPerRun(100, func() {
+			clear(w.Header())
+			handler.ServeHTTP(w, r)
+		})
 	}
 	for _, file := range []string{"default: 1000/hour", "routes: {GET /ping: 1000/hour}", "{default: 1000/hour, headers: both}"} {
 		assert.LessOrEqual(t, measure(parse(t, file), 1)-measure(parse(t, file), 0), 1+extra, file)
@@ -114,19 +117,7 @@ func testExact(t *testing.T, adapter Adapter, newStore NewStore) {
 			cfg := core.Config{Default: core.List{{Rate: "50/year", Algorithm: a.Name}}, Store: newStore(t), OnStoreFailure: core.FailDeny}
 			handler, err := adapter(exampleApp(newEngine(t, cfg)))
 			require.NoError(t, err)
-			var mu sync.Mutex
-			var wg sync.WaitGroup
-			codes := map[int]int{}
-			for range 200 {
-				wg.Go(func() {
-					code := step{}.send(handler).Code
-					mu.Lock()
-					defer mu.Unlock()
-					codes[code]++
-				})
-			}
-			wg.Wait()
-			assert.Equal(t, map[int]int{200: 50, 429: 150}, codes)
+			assert.Equal(t, map[int]int{200: 50, 429: 150}, inParallel(handler, step{}, 200))
 		})
 	}
 }

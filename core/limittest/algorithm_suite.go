@@ -105,9 +105,13 @@ type mirrored struct {
 
 func (m *mirror) runEpisode(a *algorithm.Algorithm, seed uint64) {
 	random := randomrule.New(seed)
-	interval, counters, grain := random.Interval(), 1+random.IntN(16), int64(1)
+	interval := random.Interval()
+	counters := 1 + random.IntN(16)
+	grain := int64(1)
 	if seed%2 == 1 { // few counters and a coarse clock, to land on the edges of windows
-		interval, counters, grain = 1000, 1+random.IntN(2), 250
+		interval = 1000
+		counters = 1 + random.IntN(2)
+		grain = 250
 	}
 	all := make([]*mirrored, counters)
 	for i := range all {
@@ -116,12 +120,8 @@ func (m *mirror) runEpisode(a *algorithm.Algorithm, seed uint64) {
 	m.now.Store(random.Start() / grain * grain)
 	for range episode {
 		step := random.Elapse(interval, true) / grain * grain
-		// A store may drop what has expired, so a clock that goes back may or
-		// may not find it. Settle that first.
-		if expired := slices.DeleteFunc(slices.Clone(all), func(c *mirrored) bool {
-			return step >= 0 || c.expires == 0 || c.expires > m.now.Load()
-		}); len(expired) > 0 {
-			m.apply(seed, store.Reset, expired, make([]store.Op, len(expired)))
+		if step < 0 {
+			m.resetExpired(seed, all)
 		}
 		m.now.Add(step)
 
@@ -147,9 +147,26 @@ func (m *mirror) runEpisode(a *algorithm.Algorithm, seed uint64) {
 	}
 }
 
+// resetExpired comes before the clock goes back. A store may or may not have dropped
+// those counters, which would then be live again.
+func (m *mirror) resetExpired(seed uint64, all []*mirrored) {
+	var expired []*mirrored
+	for _, c := range all {
+		if c.expires != 0 && c.expires <= m.now.Load() {
+			expired = append(expired, c)
+		}
+	}
+	if len(expired) > 0 {
+		m.apply(seed, store.Reset, expired, make([]store.Op, len(expired)))
+	}
+}
+
 func (m *mirror) apply(seed uint64, verb store.Verb, counters []*mirrored, ops []store.Op) {
 	for i, c := range counters {
-		ops[i].Counter, ops[i].Key, ops[i].Rule, ops[i].Refundable = c.id, []byte("key"), c.rule, true
+		ops[i].Counter = c.id
+		ops[i].Key = []byte("key")
+		ops[i].Rule = c.rule
+		ops[i].Refundable = true
 	}
 	want := slices.Clone(ops)
 	for i, c := range counters {
@@ -160,13 +177,17 @@ func (m *mirror) apply(seed uint64, verb store.Verb, counters []*mirrored, ops [
 
 	for i, c := range counters {
 		out := want[i].Outcome
-		if verb != store.Reset && (out.Result != ops[i].Outcome.Result || out.Debt != ops[i].Outcome.Debt || want[i].Now != ops[i].Now) {
+		agrees := out.Result == ops[i].Outcome.Result && out.Debt == ops[i].Outcome.Debt && want[i].Now == ops[i].Now
+		if verb != store.Reset && !agrees {
 			require.Failf(m.t, "the store disagrees", "seed %d, verb %d, rule %+v\nwant %+v\ngot  %+v at %d", seed, verb, *c.rule, want[i], ops[i].Outcome.Result, ops[i].Now)
 		}
 		if out.Write {
-			c.state, c.expires, c.stamps = out.State, out.Expires, append(c.stamps, out.Stamp)
+			c.state = out.State
+			c.expires = out.Expires
+			c.stamps = append(c.stamps, out.Stamp)
 			if out.Expires <= m.now.Load() {
-				c.state, c.expires = algorithm.State{}, 0
+				c.state = algorithm.State{}
+				c.expires = 0
 			}
 		}
 	}

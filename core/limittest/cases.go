@@ -64,8 +64,10 @@ func TestExamples(t *testing.T, adapter Adapter, newStore NewStore) {
 }
 
 func (e example) run(t *testing.T, adapter Adapter, s store.Store) {
-	cfg, clock := parse(t, e.Config), clockwork.NewFakeClockAt(start)
-	cfg.Clock, cfg.Store = clock, s
+	clock := clockwork.NewFakeClockAt(start)
+	cfg := parse(t, e.Config)
+	cfg.Clock = clock
+	cfg.Store = s
 	cfg.OnStoreFailure = core.FailDeny // a broken store must not look like a pass
 	handler, err := adapter(exampleApp(newEngine(t, cfg)))
 	require.NoError(t, err)
@@ -84,7 +86,8 @@ func (s step) run(t *testing.T, handler http.Handler, clock *clockwork.FakeClock
 		if i > 0 && s.Every != "" {
 			clock.Advance(duration(t, s.Every))
 		}
-		if last = s.send(handler); last.Code != http.StatusTooManyRequests {
+		last = s.send(handler)
+		if last.Code != http.StatusTooManyRequests {
 			passed++
 		}
 		if s.Want != 0 {

@@ -102,7 +102,8 @@ type failingCounters struct {
 func (s failing) Open(env store.Env) (store.Counters, error) {
 	counters, err := s.Store.Open(env)
 	overrides, ok := counters.(store.OverrideLog)
-	if s.world.operated = ok; !ok {
+	s.world.operated = ok
+	if !ok {
 		return failingCounters{counters, s.world}, err
 	}
 	return struct {
@@ -120,9 +121,12 @@ func (c failingCounters) Apply(ctx context.Context, verb store.Verb, ops []store
 
 func newWorld(t *testing.T, cfg core.Config, s store.Store, seed uint64) *world {
 	w := &world{model: model{rand.New(rand.NewPCG(seed, 5))}, clock: impatientClock{clockwork.NewFakeClockAt(start)}}
-	cfg.Store, cfg.Clock, cfg.Logger = failing{Store: s, world: w}, w.clock, slog.New(slog.DiscardHandler)
+	cfg.Store = failing{Store: s, world: w}
+	cfg.Clock = w.clock
+	cfg.Logger = slog.New(slog.DiscardHandler)
 	if _, inMemory := s.(memstore.Store); inMemory {
-		cfg.Store, w.operated = switchedStore{down: &w.down}, true
+		cfg.Store = switchedStore{down: &w.down}
+		w.operated = true
 	}
 	w.engine = newEngine(t, cfg)
 	app := exampleApp(w.engine)
@@ -151,7 +155,9 @@ func (w *world) send(s step) string {
 // next makes one event happen, and tells what came of it.
 func (w *world) next(t *testing.T, file string) string {
 	w.clock.Advance(time.Duration(w.IntN(15)) * time.Second)
-	user, plan, policy := w.pick("ann", "bert"), w.pick("", "", "pro"), w.pick("a", "b", "c")
+	user := w.pick("ann", "bert")
+	plan := w.pick("", "", "pro")
+	policy := w.pick("a", "b", "c")
 	request := step{Req: w.pick("GET /api/me", "GET /api/me?nested"), User: user, Plan: plan, Reply: w.pick("", "401"), Settle: w.pick("", "0", "2")}
 	who := core.Subject{IP: netip.MustParseAddr("192.0.2.1"), Identity: anchored(core.Identity{ID: user, Plan: plan})}
 	switch event := w.pick("request", "request", "request", "request", "take", "take", "burst", "operator", "reset", "outage"); event {
@@ -189,16 +195,19 @@ func (w *world) take(t *testing.T, who core.Subject, file string) string {
 	before := used()
 	d, err := w.engine.Take(ctx, who, "a", "b", "c")
 	require.NoError(t, err)
-	if d.Release(ctx); d.Allowed() || d.Blocked() {
+	d.Release(ctx)
+	if d.Allowed() || d.Blocked() {
 		return fmt.Sprint(" ", d.Outcome, d.RetryAfter)
 	}
 	require.Equal(t, before, used(), "a rejection spends nothing\n%s", file)
 	if d.RetryAfter > time.Second {
-		for _, admitted := range []bool{false, true} {
-			w.clock.Advance(map[bool]time.Duration{false: d.RetryAfter - time.Second, true: time.Second}[admitted])
+		admittedAfter := func(wait time.Duration) bool {
+			w.clock.Advance(wait)
 			again, _ := w.engine.Peek(ctx, who, "a", "b", "c")
-			require.Equal(t, admitted, again.Allowed(), "the wait of %v is true\n%s", d.RetryAfter, file)
+			return again.Allowed()
 		}
+		require.False(t, admittedAfter(d.RetryAfter-time.Second), "the wait of %v is too long\n%s", d.RetryAfter, file)
+		require.True(t, admittedAfter(time.Second), "the wait of %v is too short\n%s", d.RetryAfter, file)
 	}
 	return fmt.Sprint(" ", d.Outcome, d.RetryAfter)
 }
@@ -209,7 +218,8 @@ func (w *world) burst(t *testing.T, who core.Subject, policy string) int64 {
 	decisions := make([]core.Decision, 12)
 	for i := range decisions {
 		wg.Go(func() {
-			if decisions[i], _ = w.engine.Take(t.Context(), who, "busy", policy); decisions[i].Allowed() {
+			decisions[i], _ = w.engine.Take(t.Context(), who, "busy", policy)
+			if decisions[i].Allowed() {
 				admitted.Add(1)
 			}
 		})

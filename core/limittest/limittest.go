@@ -47,7 +47,8 @@ func New(t testing.TB, path string, opts ...config.Option) *Rig {
 func FromConfig(t testing.TB, cfg core.Config) *Rig {
 	t.Helper()
 	rig := &Rig{Clock: clockwork.NewFakeClockAt(start), t: t}
-	cfg.Clock, cfg.Store = rig.Clock, switchedStore{down: &rig.down}
+	cfg.Clock = rig.Clock
+	cfg.Store = switchedStore{down: &rig.down}
 	rig.Engine = newEngine(t, cfg)
 	return rig
 }

@@ -91,7 +91,8 @@ func (s adapterSuite) randomService(t *testing.T, seed uint64) *modelService {
 	cfg.Logger = slog.New(slog.DiscardHandler)
 	service.Rig = FromConfig(t, cfg)
 	app := exampleApp(service.Engine)
-	if app.Mounts = []int{1, 1, 1, 2, 0}[m.IntN(5)]; m.IntN(3) == 0 {
+	app.Mounts = []int{1, 1, 1, 2, 0}[m.IntN(5)]
+	if m.IntN(3) == 0 {
 		oneStage(&app)
 	}
 	for i := range app.Routes {
@@ -131,7 +132,8 @@ func (s *modelService) handle(x Exchange) {
 			return
 		}
 	case "hand-over":
-		if x.Request.URL.Path = path; x.HandOver != nil {
+		x.Request.URL.Path = path
+		if x.HandOver != nil {
 			x.HandOver(x.Request)
 		} else {
 			s.handler.ServeHTTP(x.Writer, x.Request)

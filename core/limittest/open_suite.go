@@ -23,8 +23,11 @@ const patience = 20 * time.Second
 
 // serviceOn builds the example app on a store, under a fake clock.
 func serviceOn(t *testing.T, newStore NewStore, file string, edit func(*App)) (http.Handler, *core.Engine, *clockwork.FakeClock) {
-	cfg, clock := parse(t, file), clockwork.NewFakeClockAt(start)
-	cfg.Store, cfg.OnStoreFailure, cfg.Clock = newStore(t), core.FailDeny, clock
+	clock := clockwork.NewFakeClockAt(start)
+	cfg := parse(t, file)
+	cfg.Store = newStore(t)
+	cfg.OnStoreFailure = core.FailDeny
+	cfg.Clock = clock
 	app := exampleApp(newEngine(t, cfg))
 	if edit != nil {
 		edit(&app)

@@ -46,7 +46,10 @@ func (s adapterSuite) handOver(t *testing.T) {
 	withAndWithoutLaterStages(t, func(t *testing.T, mount func(*App)) {
 		var handle func(Exchange)
 		build := func(file string) (http.Handler, *Rig) {
-			return s.build(t, parse(t, file), func(app *App) { mount(app); ping(func(x Exchange) { handle(x) })(app) })
+			return s.build(t, parse(t, file), func(app *App) {
+				mount(app)
+				ping(func(x Exchange) { handle(x) })(app)
+			})
 		}
 		handle = func(x Exchange) {
 			if x.HandOver == nil {

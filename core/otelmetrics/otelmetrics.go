@@ -45,13 +45,17 @@ func (m *Metrics) Observer() core.Observer {
 }
 
 func (m *Metrics) decided(e core.Event) {
-	if m.counts.Add(&e); e.Outcome != core.Rejected && e.Outcome != core.Unavailable {
+	m.counts.Add(&e)
+	if e.Outcome != core.Rejected && e.Outcome != core.Unavailable {
 		return
 	}
 	if span := trace.SpanFromContext(e.Context); span.IsRecording() {
 		span.AddEvent("ratelimit.rejected", trace.WithAttributes(
-			attribute.String("ratelimit.policy", e.Policy), attribute.String("ratelimit.route", e.Route), attribute.String("ratelimit.outcome", e.Outcome.String()),
-			attribute.Int64("ratelimit.limit", e.Limit), attribute.Float64("ratelimit.wait", e.Wait.Seconds()),
+			attribute.String("ratelimit.policy", e.Policy),
+			attribute.String("ratelimit.route", e.Route),
+			attribute.String("ratelimit.outcome", e.Outcome.String()),
+			attribute.Int64("ratelimit.limit", e.Limit),
+			attribute.Float64("ratelimit.wait", e.Wait.Seconds()),
 		))
 	}
 }
@@ -69,7 +73,11 @@ func (m *Metrics) Register(engine *core.Engine) (metric.Registration, error) {
 	return m.meter.RegisterCallback(func(_ context.Context, o metric.Observer) error {
 		byOutcome, byPolicy := m.counts.Read()
 		for s, n := range byOutcome {
-			o.ObserveInt64(decisions, n, metric.WithAttributes(attribute.String("policy", s.Policy), attribute.String("route", s.Route), attribute.String("outcome", s.Outcome)))
+			o.ObserveInt64(decisions, n, metric.WithAttributes(
+				attribute.String("policy", s.Policy),
+				attribute.String("route", s.Route),
+				attribute.String("outcome", s.Outcome),
+			))
 		}
 		for policy, n := range byPolicy {
 			o.ObserveInt64(local, n, metric.WithAttributes(attribute.String("policy", policy)))

@@ -118,7 +118,10 @@ func (s *server) dropDeadConnections(othersSending int64, pipelined bool) {
 	ping := func() error { return s.direct.Ping(s.ctx).Err() }
 	if pipelined { // pipelines have a pool of their own
 		ping = func() error {
-			_, err := s.direct.Pipelined(s.ctx, func(p redis.Pipeliner) error { p.Ping(s.ctx); return nil })
+			_, err := s.direct.Pipelined(s.ctx, func(p redis.Pipeliner) error {
+				p.Ping(s.ctx)
+				return nil
+			})
 			return err
 		}
 	}

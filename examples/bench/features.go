@@ -116,7 +116,10 @@ func asBrowser(handler http.Handler) decider {
 	}
 	return func(client string) bool {
 		clear(w.header)
-		r.RemoteAddr, r.Header["X-Api-Key"][0], r.Header["X-Forwarded-For"][0], w.status = client, client, "12"+client[2:len(client)-6], http.StatusOK
+		w.status = http.StatusOK
+		r.RemoteAddr = client
+		r.Header["X-Api-Key"][0] = client
+		r.Header["X-Forwarded-For"][0] = "12" + client[len("11"):len(client)-len(":40000")]
 		handler.ServeHTTP(w, r)
 		return w.status == http.StatusOK
 	}

@@ -105,7 +105,8 @@ func bytesPerClient() {
 			decide(strings.Clone(client)) // as in a server, a key that is kept costs its bytes
 		}
 		bytes := (heap() - before) / manyClients
-		if fmt.Printf("  %-22s %9.1f B\n", c.name, bytes); i == 0 {
+		fmt.Printf("  %-22s %9.1f B\n", c.name, bytes)
+		if i == 0 {
 			defer fmt.Printf("  target 64 B: %s\n", verdict(bytes <= 64))
 		}
 		runtime.KeepAlive(decide)

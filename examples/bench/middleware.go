@@ -43,10 +43,13 @@ func serving(name string, build func() http.Handler) contender {
 
 func answering(status int, name string, build func() http.Handler) contender {
 	return contender{name, func() decider {
-		handler, w, r := build(), &response{header: http.Header{}}, httptest.NewRequest(http.MethodGet, "/ping", http.NoBody)
+		handler := build()
+		w := &response{header: http.Header{}}
+		r := httptest.NewRequest(http.MethodGet, "/ping", http.NoBody)
 		return func(client string) bool {
 			clear(w.header)
-			r.RemoteAddr, w.status = client, http.StatusOK
+			w.status = http.StatusOK
+			r.RemoteAddr = client
 			handler.ServeHTTP(w, r)
 			return w.status == status
 		}

@@ -59,11 +59,14 @@ func (r race) run(contenders ...contender) {
 			deciders[i](r.clients[at])
 		}
 	}
-	times, allocs, ratios := make([][]float64, len(deciders)), make([][]float64, len(deciders)), make([][]float64, len(deciders))
+	times := make([][]float64, len(deciders))
+	allocs := make([][]float64, len(deciders))
+	ratios := make([][]float64, len(deciders))
 	for round := range *rounds {
 		for i, decide := range deciders {
 			took, allocated := r.turn(contenders[i].name, decide)
-			times[i], allocs[i] = append(times[i], took), append(allocs[i], allocated)
+			times[i] = append(times[i], took)
+			allocs[i] = append(allocs[i], allocated)
 			ratios[i] = append(ratios[i], took/times[0][round])
 		}
 	}
@@ -71,7 +74,8 @@ func (r race) run(contenders ...contender) {
 	for i, c := range contenders {
 		ratio := median(ratios[i])
 		fmt.Printf("  %-22s %9.0f ns %5.1f allocations %7.2f times ours\n", c.name, median(times[i]), median(allocs[i]), ratio)
-		if i > 0 && (c.name == r.against || r.against == "" && (closest == 0 || ratio < closest)) {
+		fastestSoFar := r.against == "" && (closest == 0 || ratio < closest)
+		if i > 0 && (c.name == r.against || fastestSoFar) {
 			closest = ratio
 		}
 	}
@@ -94,7 +98,8 @@ func (r race) turn(name string, decide decider) (took, allocs float64) {
 		callers.Go(func() {
 			n := 0
 			for at := rand.IntN(len(r.clients)); !over.Load(); n++ {
-				if at++; at == len(r.clients) {
+				at++
+				if at == len(r.clients) {
 					at = 0
 				}
 				if !decide(r.clients[at]) {

@@ -157,7 +157,9 @@ func scriptTime(nodes []*redis.Client, c contender, r race) {
 
 // medianWaits has callers that pause for up to two round trips between requests.
 func medianWaits(clients []string, contenders ...contender) {
-	deciders, ratios, waits := []decider{contenders[0].start(), contenders[1].start()}, []float64{}, [2][]float64{}
+	deciders := []decider{contenders[0].start(), contenders[1].start()}
+	var ratios []float64
+	var waits [2][]float64
 	for round := range *rounds {
 		for i, decide := range deciders {
 			times := make([]float64, 16*20)

@@ -28,7 +28,11 @@ func (s *redisServer) start(args ...string) *redis.Client {
 	dir := must(os.MkdirTemp("", "bench"))
 	cmd := exec.Command("redis-server", append([]string{"--bind", "127.0.0.1", "--port", strconv.Itoa(port), "--save", "", "--dir", dir}, args...)...)
 	check(cmd.Start())
-	s.stops = append(s.stops, func() error { check(cmd.Process.Kill()); _ = cmd.Wait(); return os.RemoveAll(dir) })
+	s.stops = append(s.stops, func() error {
+		check(cmd.Process.Kill())
+		_ = cmd.Wait() // it reports the kill
+		return os.RemoveAll(dir)
+	})
 	time.Sleep(200 * time.Millisecond)
 	client := redis.NewClient(&redis.Options{Addr: fmt.Sprint("127.0.0.1:", port)})
 	if pid := client.InfoMap(ctx, "server").Item("Server", "process_id"); pid != strconv.Itoa(cmd.Process.Pid) {
@@ -46,7 +50,9 @@ func (s *redisServer) client() *redis.Client {
 
 func (s *redisServer) moveAway(roundTrip time.Duration) {
 	listener := must(lag.Listen(s.start().Options().Addr, roundTrip))
-	s.addr, s.cluster, s.stops = listener.Addr().String(), false, append(s.stops, listener.Close)
+	s.addr = listener.Addr().String()
+	s.cluster = false
+	s.stops = append(s.stops, listener.Close)
 }
 
 // startCluster returns its three primaries.

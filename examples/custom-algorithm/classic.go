@@ -48,7 +48,9 @@ func open(w algorithm.Record, now int64) algorithm.Record {
 
 func answer(r *algorithm.Rule, w algorithm.Record, now, cost int64, allowed, write bool) algorithm.Outcome {
 	out := algorithm.Outcome{Write: write, State: algorithm.State{Record: w}, Expires: w.Time}
-	out.Allowed, out.Remaining, out.Stamp = allowed, max(r.Limit-w.Count, 0), w.Extra
+	out.Allowed = allowed
+	out.Remaining = max(r.Limit-w.Count, 0)
+	out.Stamp = w.Extra
 	if w.Count > 0 {
 		out.Reset = w.Time - now
 	}

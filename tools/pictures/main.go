@@ -17,8 +17,11 @@ import (
 
 // The layout, in pixels.
 const (
-	left, perSecond, rowHeight, step = 130, 12, 110, 7
-	width                            = left + 60*perSecond + 20
+	left      = 130
+	perSecond = 12
+	rowHeight = 110
+	step      = 7
+	width     = left + 60*perSecond + 20
 )
 
 func main() {
@@ -73,7 +76,8 @@ func drawRow(svg *strings.Builder, name string, base int) error {
 				return err
 			}
 			x, y := left+half*perSecond/2, base-(n+1)*step
-			if sent++; d.Allowed() {
+			sent++
+			if d.Allowed() {
 				admitted++
 				fmt.Fprintf(&dots, "M%d %dh0", x, y)
 			} else {

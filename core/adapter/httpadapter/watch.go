@@ -25,22 +25,40 @@ func Watch(e *adapter.Ending, w http.ResponseWriter) http.ResponseWriter {
 	}
 	return httpsnoop.Wrap(w, httpsnoop.Hooks{
 		WriteHeader: func(next httpsnoop.WriteHeaderFunc) httpsnoop.WriteHeaderFunc {
-			return func(code int) { e.Sent(code); next(code) }
+			return func(code int) {
+				e.Sent(code)
+				next(code)
+			}
 		},
 		Write: func(next httpsnoop.WriteFunc) httpsnoop.WriteFunc {
-			return func(b []byte) (int, error) { e.Sent(http.StatusOK); return next(b) }
+			return func(b []byte) (int, error) {
+				e.Sent(http.StatusOK)
+				return next(b)
+			}
 		},
 		WriteString: func(next httpsnoop.WriteStringFunc) httpsnoop.WriteStringFunc {
-			return func(s string) (int, error) { e.Sent(http.StatusOK); return next(s) }
+			return func(s string) (int, error) {
+				e.Sent(http.StatusOK)
+				return next(s)
+			}
 		},
 		ReadFrom: func(next httpsnoop.ReadFromFunc) httpsnoop.ReadFromFunc {
-			return func(r io.Reader) (int64, error) { e.Sent(http.StatusOK); return next(r) }
+			return func(r io.Reader) (int64, error) {
+				e.Sent(http.StatusOK)
+				return next(r)
+			}
 		},
 		Flush: func(next httpsnoop.FlushFunc) httpsnoop.FlushFunc {
-			return func() { e.Sent(http.StatusOK); next() }
+			return func() {
+				e.Sent(http.StatusOK)
+				next()
+			}
 		},
 		FlushError: func(next httpsnoop.FlushErrorFunc) httpsnoop.FlushErrorFunc {
-			return func() error { e.Sent(http.StatusOK); return next() }
+			return func() error {
+				e.Sent(http.StatusOK)
+				return next()
+			}
 		},
 		Hijack: hijack,
 	})

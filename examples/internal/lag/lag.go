@@ -21,7 +21,10 @@ func Listen(addr string, roundTrip time.Duration) (net.Listener, error) {
 				_ = client.Close()
 				continue
 			}
-			go func() { _, _ = io.Copy(server, client); _ = server.Close() }()
+			go func() {
+				_, _ = io.Copy(server, client)
+				_ = server.Close()
+			}()
 			go delay(client, server, roundTrip)
 		}
 	}()
@@ -44,6 +47,9 @@ func delay(client io.WriteCloser, server io.Reader, by time.Duration) {
 			return
 		}
 		reply, at := append([]byte(nil), buffer[:n]...), time.Now().Add(by)
-		due <- func() { time.Sleep(time.Until(at)); _, _ = client.Write(reply) }
+		due <- func() {
+			time.Sleep(time.Until(at))
+			_, _ = client.Write(reply)
+		}
 	}
 }

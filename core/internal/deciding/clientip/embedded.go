@@ -9,12 +9,12 @@ var embeddings = [...]struct {
 	at   int
 	flip byte
 }{
-	{netip.MustParsePrefix("2002::/16"), 2, 0},       // 6to4
-	{netip.MustParsePrefix("2001::/32"), 12, 0xff},   // Teredo
-	{netip.MustParsePrefix("64:ff9b::/96"), 12, 0},   // NAT64
-	{netip.MustParsePrefix("64:ff9b:1::/48"), 12, 0}, // NAT64 for local use, with the usual /96
-	{netip.MustParsePrefix("::ffff:0:0:0/96"), 12, 0},
-	{netip.MustParsePrefix("::/96"), 12, 0},
+	{netip.MustParsePrefix("2002::/16"), 2, 0},        // 6to4
+	{netip.MustParsePrefix("2001::/32"), 12, 0xff},    // Teredo
+	{netip.MustParsePrefix("64:ff9b::/96"), 12, 0},    // NAT64
+	{netip.MustParsePrefix("64:ff9b:1::/48"), 12, 0},  // NAT64 for local use, with the usual /96
+	{netip.MustParsePrefix("::ffff:0:0:0/96"), 12, 0}, // IPv4-translated
+	{netip.MustParsePrefix("::/96"), 12, 0},           // IPv4-compatible
 }
 
 // Unembed returns the public IPv4 client that an IPv6 address stands for, or else
@@ -28,8 +28,12 @@ func Unembed(addr netip.Addr) netip.Addr {
 		if !e.prefix.Contains(addr) {
 			continue
 		}
-		inner := netip.AddrFrom4([4]byte{bytes[e.at] ^ e.flip, bytes[e.at+1] ^ e.flip, bytes[e.at+2] ^ e.flip, bytes[e.at+3] ^ e.flip})
-		if inner.IsGlobalUnicast() && !inner.IsPrivate() && inner.As4()[0] != 0 {
+		var four [4]byte
+		for i := range four {
+			four[i] = bytes[e.at+i] ^ e.flip
+		}
+		inner := netip.AddrFrom4(four)
+		if inner.IsGlobalUnicast() && !inner.IsPrivate() && four[0] != 0 {
 			return inner
 		}
 	}

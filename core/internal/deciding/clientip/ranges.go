@@ -21,7 +21,8 @@ func NewRanges(prefixes []netip.Prefix) (rs Ranges) {
 	prefixes = slices.DeleteFunc(slices.Clone(prefixes), func(p netip.Prefix) bool { return !p.IsValid() })
 	slices.SortFunc(prefixes, func(a, b netip.Prefix) int { return cmp.Or(a.Addr().Compare(b.Addr()), a.Bits()-b.Bits()) })
 	for _, p := range prefixes {
-		if n := len(rs.spans); n == 0 || rs.spans[n-1].last.Less(p.Addr()) { // or it lies within the one before
+		// Two prefixes are either apart or one within the other, and the wider comes first.
+		if n := len(rs.spans); n == 0 || rs.spans[n-1].last.Less(p.Addr()) {
 			rs.spans = append(rs.spans, span{p.Addr(), lastOf(p)})
 		}
 	}

@@ -22,39 +22,61 @@ func (p Period) Ends(now int64, anchor time.Time) [3]int64 {
 	return [3]int64{start, end, next}
 }
 
+// around returns the ends before and after now.
+//
+// The ends are numbered from a first one, and each is worked out from that alone, so
+// that a short month or a change of the clocks shifts no later end.
 func (p Period) around(now int64, anchor time.Time) (start, end int64) {
-	at, zone := time.UnixMicro(now), p.Zone
-	// first is the wall clock's reading at one of the ends. Weeks start on a Monday.
+	zone := p.Zone
+	// first is the wall clock's reading at end number zero. Weeks start on a Monday.
 	first := time.Date(2001, time.January, 1, 0, 0, 0, 0, time.UTC)
 	if !anchor.IsZero() {
-		zone, first = anchor.Location(), wallClock(anchor).Truncate(time.Microsecond)
+		zone = anchor.Location()
+		first = wallClock(anchor).Truncate(time.Microsecond)
 	}
-	wall, interval := wallClock(at.In(zone)), p.Interval.Microseconds()
+	wall := wallClock(time.UnixMicro(now).In(zone))
+	interval := p.Interval.Microseconds()
+	followsWallClock := p.Interval%day == 0 || anchor.IsZero() && p.Interval > time.Hour
+
 	switch {
 	case p.Months > 0:
 		months := (wall.Year()-first.Year())*12 + int(wall.Month()-first.Month())
-		return search(now, int64(months/p.Months), func(n int64) int64 { return instant(addMonths(first, int(n)*p.Months), zone) })
-	case p.Interval%day == 0, anchor.IsZero() && p.Interval > time.Hour:
+		return search(now, int64(months/p.Months), func(n int64) int64 {
+			return instant(addMonths(first, int(n)*p.Months), zone)
+		})
+	case followsWallClock:
 		return search(now, (wall.UnixMicro()-first.UnixMicro())/interval, func(n int64) int64 {
 			return instant(time.UnixMicro(first.UnixMicro()+n*interval).UTC(), zone)
 		})
-	case anchor.IsZero() && day%p.Interval == 0: // elapsed time, so that a repeated hour has its own windows
+	case anchor.IsZero() && day%p.Interval == 0:
+		// Time that has elapsed since midnight, so that a repeated hour has its own windows.
 		midnight, tomorrow := Period{Interval: day, Zone: zone}.around(now, anchor)
 		start = now - (now-midnight)%interval
 		return start, min(start+interval, tomorrow)
 	case anchor.IsZero():
-		anchor = first
+		return everyInterval(now, first.UnixMicro(), interval)
+	default:
+		return everyInterval(now, anchor.UnixMicro(), interval)
 	}
-	return search(now, (now-anchor.UnixMicro())/interval, func(n int64) int64 { return anchor.UnixMicro() + n*interval })
+}
+
+// everyInterval returns the two ends around now, by elapsed time alone.
+func everyInterval(now, first, interval int64) (start, end int64) {
+	return search(now, (now-first)/interval, func(n int64) int64 { return first + n*interval })
 }
 
 // search returns the two ends around now, starting from a guess at the first one's number.
 func search(now, n int64, endNumber func(int64) int64) (start, end int64) {
-	for start = endNumber(n); start > now; start = endNumber(n) {
+	start = endNumber(n)
+	for start > now {
 		n--
+		start = endNumber(n)
 	}
-	for end = endNumber(n + 1); end <= now; end = endNumber(n + 1) {
-		start, n = end, n+1
+	end = endNumber(n + 1)
+	for end <= now {
+		n++
+		start = end
+		end = endNumber(n + 1)
 	}
 	return start, end
 }

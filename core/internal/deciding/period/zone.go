@@ -31,17 +31,28 @@ func loadZone(name string, load func(string) (*time.Location, error)) (*time.Loc
 	if err == nil {
 		return zone, nil
 	}
-	if _, err := load("Europe/London"); err != nil || i >= 0 {
+	_, errOfAnyZone := load("Europe/London")
+	if i >= 0 || errOfAnyZone != nil {
 		return nil, fmt.Errorf(`this system has no file for the time zone %.80q; add import _ "time/tzdata" to your program, or install the tzdata package`, name)
 	}
-	fix, city := "use an IANA name such as Europe/Bratislava", "/"+strings.ToLower(strings.ReplaceAll(name, " ", "_"))
-	if i = slices.IndexFunc(known, func(zone string) bool { return strings.HasSuffix(strings.ToLower(zone), city) }); i >= 0 {
-		fix = fmt.Sprintf("did you mean %q?", known[i])
-	} else if nearest := spell.Nearest(name, known); nearest != "" {
-		fix = fmt.Sprintf("did you mean %q?", nearest)
+	if meant := suggestZone(name, known); meant != "" {
+		return nil, fmt.Errorf("unknown time zone %.80q; did you mean %q?", name, meant)
 	}
-	return nil, fmt.Errorf("unknown time zone %.80q; %s", name, fix)
+	return nil, fmt.Errorf("unknown time zone %.80q; use an IANA name such as Europe/Bratislava", name)
 }
+
+// suggestZone returns the zone of a city that is named alone, or the nearest spelling, or "".
+func suggestZone(name string, known []string) string {
+	city := "/" + strings.ToLower(strings.ReplaceAll(name, " ", "_"))
+	for _, zone := range known {
+		if strings.HasSuffix(strings.ToLower(zone), city) {
+			return zone
+		}
+	}
+	return spell.Nearest(name, known)
+}
+
+var anchorLayouts = []string{time.RFC3339, "2006-01-02T15:04Z07:00", "2006-01-02T15:04:05", "2006-01-02T15:04", time.DateOnly}
 
 // ParseAnchor reads a date or a time as in RFC 3339, and after a space its zone.
 // Without a zone or an offset it is in UTC.
@@ -53,12 +64,15 @@ func ParseAnchor(text string) (anchor time.Time, err error) {
 			return anchor, err
 		}
 	}
-	for _, layout := range []string{time.RFC3339, "2006-01-02T15:04Z07:00", "2006-01-02T15:04:05", "2006-01-02T15:04", time.DateOnly} {
-		if anchor, err = time.ParseInLocation(layout, stamp, zone); err == nil && named {
-			return anchor.In(zone), nil
-		} else if err == nil {
-			return anchor, nil
+	for _, layout := range anchorLayouts {
+		anchor, err = time.ParseInLocation(layout, stamp, zone)
+		if err != nil {
+			continue
 		}
+		if named {
+			anchor = anchor.In(zone) // the stamp may have had an offset of its own
+		}
+		return anchor, nil
 	}
 	return anchor, fmt.Errorf("%.80q is not an anchor; write it as in 2027-01-31T09:00 Europe/Bratislava", text)
 }

@@ -59,8 +59,10 @@ func Split(list string) ([]string, error) {
 		return nil, fmt.Errorf("%.80q is ambiguous, as a comma separates rates; write numbers without one, as in 1000/day", list)
 	}
 	var items []string
-	for item := range strings.FieldsFuncSeq(list, func(r rune) bool { return r == ';' || r == ',' || r == '|' }) {
-		if item = strings.TrimSpace(item); item != "" {
+	isSeparator := func(r rune) bool { return strings.ContainsRune(";,|", r) }
+	for item := range strings.FieldsFuncSeq(list, isSeparator) {
+		item = strings.TrimSpace(item)
+		if item != "" {
 			items = append(items, item)
 		}
 	}
@@ -84,7 +86,8 @@ func Parse(text string) (Rate, error) {
 		return Rate{}, fmt.Errorf("the limit in %.80q is out of range; use 1 to 10^12", text)
 	}
 	interval, months, err := parseInterval(m[2] + m[3])
-	if err == nil && (interval < time.Millisecond || interval > MaxInterval || interval%time.Microsecond != 0) {
+	inRange := time.Millisecond <= interval && interval <= MaxInterval && interval%time.Microsecond == 0
+	if err == nil && !inRange {
 		err = fmt.Errorf("the interval in %.80q is out of range; use 1 ms to 366 days", text)
 	}
 	return Rate{Limit: limit, Interval: interval, Months: months}, err
@@ -98,7 +101,8 @@ func ParseInterval(text string) (time.Duration, error) {
 
 func parseInterval(text string) (interval time.Duration, months int, err error) {
 	if m := intervalPattern.FindStringSubmatch(text); m != nil && units[m[2]] != 0 {
-		unit, count := units[m[2]], int64(1)
+		unit := units[m[2]]
+		count := int64(1)
 		if m[1] != "" {
 			count, err = strconv.ParseInt(m[1], 10, 64)
 		}
@@ -125,10 +129,10 @@ func lowerASCII(text string) string {
 
 // SpellInterval writes a length of time in its largest whole unit, as in "15m".
 func SpellInterval(d time.Duration) string {
-	lengths, units := []time.Duration{Day, time.Hour, time.Minute, time.Second}, "dhms"
-	for i, length := range lengths {
+	const letters = "dhms"
+	for i, length := range []time.Duration{Day, time.Hour, time.Minute, time.Second} {
 		if d%length == 0 {
-			return fmt.Sprintf("%d%c", d/length, units[i])
+			return fmt.Sprintf("%d%c", d/length, letters[i])
 		}
 	}
 	return d.String()

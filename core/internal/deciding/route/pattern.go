@@ -63,12 +63,14 @@ const maxSegments = 64
 
 // ParseRule reads a rule such as "GET /users/{id}" or "/admin/*".
 func ParseRule(text string) (Pattern, error) {
-	method, fields := AnyMethod, strings.Fields(text)
+	method := AnyMethod
+	fields := strings.Fields(text)
 	if len(fields) == 2 && !strings.HasPrefix(fields[0], "/") {
 		if strings.EqualFold(fields[0], "HEAD") {
 			return Pattern{}, fmt.Errorf("HEAD follows GET and shares its counters; write GET %s", fields[1])
 		}
-		if method = MethodOf(fields[0]); method == OtherMethod {
+		method = MethodOf(fields[0])
+		if method == OtherMethod {
 			return Pattern{}, fmt.Errorf("%.80q is not a method; use one of %s, or none", fields[0], strings.Join(methods[:], ", "))
 		}
 		fields = fields[1:]
@@ -76,31 +78,42 @@ func ParseRule(text string) (Pattern, error) {
 	if len(fields) != 1 || !strings.HasPrefix(fields[0], "/") {
 		return Pattern{}, fmt.Errorf("%.80q is not a route; write a path with one method or none, as in GET /users/{id}", text)
 	}
-	path := fields[0]
-	p := Parse(method, path)
-	_, badEscape := url.PathUnescape(path)
-	switch p.escaped = nil; {
-	case len(p.Segments) > maxSegments:
-		return p, fmt.Errorf("the path is too deep; use at most %d segments", maxSegments)
-	case strings.ContainsAny(path, "?#"):
-		return p, fmt.Errorf("%.80q has a query or a fragment; rules match the path alone", path)
-	case badEscape != nil:
-		return p, fmt.Errorf("%.80q has a %% that starts no escape; write it as %%25", path)
-	case p.Prefix && !endsInWildcard(path, len(p.Segments)):
-		return p, fmt.Errorf("%.80q has a misplaced *; put it alone at the end, as in /admin/*, and use {name} for one segment", path)
-	}
-	for _, s := range p.Segments {
-		if !s.Param && (s.Text == "" || s.Text == "." || s.Text == ".." || strings.ContainsAny(s.Text, "{}")) {
-			return p, fmt.Errorf("%.80q has the segment %.80q; write a name, {name} or :name between slashes", path, s.Text)
-		}
-	}
-	return p, nil
+	p := Parse(method, fields[0])
+	p.escaped = nil // two spellings of a rule are one rule
+	return p, checkRule(p, fields[0])
 }
 
+// checkRule refuses what a router's pattern may have, and a rule may not.
+func checkRule(p Pattern, path string) error {
+	_, badEscape := url.PathUnescape(path)
+	switch {
+	case len(p.Segments) > maxSegments:
+		return fmt.Errorf("the path is too deep; use at most %d segments", maxSegments)
+	case strings.ContainsAny(path, "?#"):
+		return fmt.Errorf("%.80q has a query or a fragment; rules match the path alone", path)
+	case badEscape != nil:
+		return fmt.Errorf("%.80q has a %% that starts no escape; write it as %%25", path)
+	case p.Prefix && !endsInWildcard(path, len(p.Segments)):
+		return fmt.Errorf("%.80q has a misplaced *; put it alone at the end, as in /admin/*, and use {name} for one segment", path)
+	}
+	for _, s := range p.Segments {
+		cleanedAway := s.Text == "" || s.Text == "." || s.Text == ".."
+		if !s.Param && (cleanedAway || strings.ContainsAny(s.Text, "{}")) {
+			return fmt.Errorf("%.80q has the segment %.80q; write a name, {name} or :name between slashes", path, s.Text)
+		}
+	}
+	return nil
+}
+
+// endsInWildcard reports whether the segments of a prefix are followed by just one
+// more, which is *, Gin's *name or ServeMux's {name...}.
 func endsInWildcard(path string, segments int) bool {
+	if strings.Count(path, "/") != segments+1 {
+		return false
+	}
 	last := path[strings.LastIndexByte(path, '/')+1:]
-	return strings.Count(path, "/") == segments+1 &&
-		(last == "*" || strings.HasPrefix(last, "{") || strings.HasPrefix(last, "*") && !strings.ContainsAny(last[1:], ".*"))
+	name, starred := strings.CutPrefix(last, "*")
+	return strings.HasPrefix(last, "{") || starred && !strings.ContainsAny(name, ".*")
 }
 
 // Parse reads the path of a pattern in the syntax of Gin, Echo, chi or net/http.
@@ -186,7 +199,8 @@ func (p Pattern) Lower() Pattern {
 
 // NamesSubtree reports whether rule p is a ServeMux's spelling of a catch-all route.
 func (p Pattern) NamesSubtree(route Pattern) bool {
-	return p.Slash && !p.Prefix && route.Prefix && len(p.Segments) == len(route.Segments) && p.Reaches(route)
+	endsWhereItBegins := route.Prefix && len(p.Segments) == len(route.Segments)
+	return p.Slash && !p.Prefix && endsWhereItBegins && p.Reaches(route)
 }
 
 // Position returns the index of the parameter with this name, or -1.
@@ -197,15 +211,20 @@ func (p Pattern) Position(name string) int {
 // Reaches reports whether rule p can apply to a request that the router gives
 // to the route.
 func (p Pattern) Reaches(route Pattern) bool {
-	if p.Method != AnyMethod && route.Method != AnyMethod && p.Method != route.Method ||
-		len(p.Segments) > len(route.Segments) && !route.Prefix ||
-		len(p.Segments) < len(route.Segments) && !p.Prefix {
+	bothNameAMethod := p.Method != AnyMethod && route.Method != AnyMethod
+	switch {
+	case bothNameAMethod && p.Method != route.Method:
+		return false
+	case len(p.Segments) > len(route.Segments) && !route.Prefix:
+		return false
+	case len(p.Segments) < len(route.Segments) && !p.Prefix:
 		return false
 	}
 	for i := range min(len(p.Segments), len(route.Segments)) {
-		rule, seg := p.Segments[i], route.Segments[i]
+		ofRule, ofRoute := p.Segments[i], route.Segments[i]
 		// Below a catch-all, rules see the path, so a literal can match a parameter.
-		if !rule.Param && rule != seg && (!seg.Param || !route.Prefix) {
+		seesValue := ofRoute.Param && route.Prefix
+		if !ofRule.Param && ofRule != ofRoute && !seesValue {
 			return false
 		}
 	}

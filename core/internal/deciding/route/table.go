@@ -2,8 +2,8 @@ package route
 
 import "slices"
 
-// Table finds rules by path, in time that does not depend on their number.
-// The zero value is empty.
+// Table finds rules by path, in time that does not depend on their number. It is a
+// tree with a level for each segment. The zero value is empty.
 type Table[T comparable] struct {
 	literal       map[string]*Table[T]
 	param         *Table[T]
@@ -16,7 +16,7 @@ type entry[T comparable] struct {
 }
 
 // Add stores a rule, unless one of the same shape is there: then it returns that.
-func (t *Table[T]) Add(p Pattern, rule T) (twin T, added bool) {
+func (t *Table[T]) Add(p Pattern, rule T) (existing T, added bool) {
 	for _, s := range p.Segments {
 		t = t.child(s)
 	}
@@ -29,7 +29,7 @@ func (t *Table[T]) Add(p Pattern, rule T) (twin T, added bool) {
 		return (*entries)[i].rule, false
 	}
 	*entries = slices.Insert(*entries, i, entry[T]{p.Method, rule})
-	return twin, true
+	return existing, true
 }
 
 func (t *Table[T]) child(s Segment) *Table[T] {
@@ -60,15 +60,17 @@ func (t *Table[T]) Match(method Method, path string, except []T) T {
 // Path returns a path that only the rules for this exact pattern match: its
 // parameters equal no literal.
 func (p Pattern) Path() string {
-	p.Method, p.escaped = AnyMethod, nil
+	p.Method = AnyMethod
+	p.escaped = nil
 	return p.Shape()
 }
 
 type search[T comparable] struct {
 	method Method
 	except []T
-	best   T
-	depth  int
+	// best is the rule so far, and depth its number of segments if it is a prefix.
+	best  T
+	depth int
 }
 
 // walk reports whether it found an exact rule, which ends the search.
@@ -83,7 +85,10 @@ func (s *search[T]) walk(t *Table[T], path string, depth int) bool {
 		return s.pick(t.exact)
 	}
 	segment, rest := cut(path)
-	return s.walk(t.literal[segment], rest, depth+1) || segment != "" && s.walk(t.param, rest, depth+1)
+	if s.walk(t.literal[segment], rest, depth+1) {
+		return true
+	}
+	return segment != "" && s.walk(t.param, rest, depth+1)
 }
 
 func (s *search[T]) pick(entries []entry[T]) bool {

@@ -25,20 +25,23 @@ type Map[K comparable, V any] struct {
 // Get returns the value for a key.
 func (m *Map[K, V]) Get(key K) (value V, ok bool) {
 	if snapshot := m.snapshot.Load(); snapshot != nil {
-		if value, ok = (*snapshot)[key]; ok {
+		if value, ok := (*snapshot)[key]; ok {
 			return value, true
 		}
 	}
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	if value, ok = m.entries[key]; ok {
-		if m.misses++; m.misses >= len(m.entries) {
-			snapshot := maps.Clone(m.entries)
-			m.snapshot.Store(&snapshot)
-			m.misses = 0
-		}
+	value, ok = m.entries[key]
+	if !ok {
+		return value, false
 	}
-	return value, ok
+	m.misses++
+	if m.misses >= len(m.entries) {
+		snapshot := maps.Clone(m.entries)
+		m.snapshot.Store(&snapshot)
+		m.misses = 0
+	}
+	return value, true
 }
 
 // Put stores a value unless the key has one, and returns the one to use.

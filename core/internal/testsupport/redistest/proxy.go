@@ -27,7 +27,10 @@ func StartProxy(t testing.TB, addr string, roundTrip time.Duration) *Proxy {
 	require.NoError(t, err)
 	p := &Proxy{Addr: listener.Addr().String()}
 	p.SetRoundTrip(roundTrip)
-	t.Cleanup(func() { require.NoError(t, listener.Close()); p.DropConnections() })
+	t.Cleanup(func() {
+		require.NoError(t, listener.Close())
+		p.DropConnections()
+	})
 	go func() {
 		for client, err := listener.Accept(); err == nil; client, err = listener.Accept() {
 			p.accepted.Add(1)

@@ -16,8 +16,11 @@ func Wrap(stage *adapter.Stage, mux *http.ServeMux, identify func(*http.Request)
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		var pass httpadapter.Pass
 		err := pass.Begin(stage, w, r, nil, &adapter.Route{
-			Pattern:  func() string { return patternOf(mux, r) },
-			TakesAny: func() bool { _, pattern := mux.Handler(r); return strings.HasPrefix(strings.TrimSpace(pattern), "/") },
+			Pattern: func() string { return patternOf(mux, r) },
+			TakesAny: func() bool {
+				_, pattern := mux.Handler(r)
+				return strings.HasPrefix(strings.TrimSpace(pattern), "/")
+			},
 			Identity: func() core.Identity { return identify(r) },
 		})
 		defer pass.Leave()
