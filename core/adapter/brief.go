@@ -2,7 +2,7 @@ package adapter
 
 import (
 	"context"
-	"sync"
+	"sync/atomic"
 
 	"github.com/ratelimit/ratelimit/core/api"
 	"github.com/ratelimit/ratelimit/core/internal/deciding/decide"
@@ -22,9 +22,8 @@ type briefState struct {
 	// charged is nil if no policy was.
 	charged *rules.Tier
 
-	mu    sync.Mutex
-	left  bool
-	whole *state
+	returned atomic.Bool
+	whole    atomic.Pointer[state]
 }
 
 // fitsBriefState reports whether a briefState can say all that a pass has done.
@@ -50,30 +49,20 @@ func (b *briefState) Value(key any) any {
 }
 
 func (b *briefState) state() *state {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	if b.whole != nil {
-		return b.whole
+	if whole := b.whole.Load(); whole != nil {
+		return whole
 	}
-	b.whole = &state{
-		outer:   stateIn(b.Context),
-		engine:  b.stage.engine,
-		rules:   b.rules,
-		message: b.message,
-		visits:  []visit{{stage: b.stage, exchange: b.exchange, left: b.left}},
+	whole := &state{
+		outer:    stateIn(b.Context),
+		engine:   b.stage.engine,
+		rules:    b.rules,
+		message:  b.message,
+		returned: &b.returned,
+		visits:   []visit{{stage: b.stage, exchange: b.exchange}},
 	}
 	if b.charged != nil {
-		b.whole.checks = []decide.Check{{Tier: b.charged}}
+		whole.checks = []decide.Check{{Tier: b.charged}}
 	}
-	return b.whole
-}
-
-// leave notes that the middleware has returned.
-func (b *briefState) leave() {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	b.left = true
-	if b.whole != nil {
-		b.whole.leave(0)
-	}
+	b.whole.CompareAndSwap(nil, whole) // of two at once, both go on with the first's
+	return b.whole.Load()
 }

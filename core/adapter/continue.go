@@ -15,9 +15,9 @@ type Exchange any
 //
 //  1. A request with another method or path is a sub-request.
 //  2. Otherwise, a middleware that has not admitted the request continues it.
-//  3. One that has admitted it sees a sub-request, unless it is still at work on the
-//     same exchange, and has never returned from it. Then the middleware is mounted
-//     twice, or Gin's HandleContext has handed the request on.
+//  3. One that has admitted it sees a sub-request, unless this is the same exchange, and
+//     none of its middlewares has returned yet. Then the middleware is mounted twice,
+//     or Gin's HandleContext has handed the request on.
 //
 // A sub-request is charged anew, so a doubtful case never goes free.
 func (s *state) continuedBy(p *Pass, rt *Route) bool {
@@ -28,7 +28,7 @@ func (s *state) continuedBy(p *Pass, rt *Route) bool {
 		if v.stage != p.stage {
 			continue
 		}
-		if v.left || !rt.sameExchange(v.exchange, p.exchange) {
+		if s.returned.Load() || !rt.sameExchange(v.exchange, p.exchange) {
 			return false
 		}
 	}

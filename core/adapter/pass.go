@@ -28,10 +28,9 @@ type Pass struct {
 
 	// inContext is the innermost state that the request came with, or nil.
 	inContext *state
-	// state is this request's own, or nil. If entered, visit is this middleware's there.
+	// state is this request's own, or nil. entered says that this middleware is among its visits.
 	state   *state
 	entered bool
-	visit   int
 	// brief stands in for state, or is nil.
 	brief *briefState
 }
@@ -111,7 +110,7 @@ func (p *Pass) Admit() (api.Message, *Ending) {
 		next = p.brief.message
 	}
 	if p.state != nil {
-		p.visit = p.state.enter(p)
+		p.state.enter(p)
 		p.entered = true
 	}
 	return next, p.ending()
@@ -147,12 +146,12 @@ func (p *Pass) ending() *Ending {
 // Leave has to be called when the middleware returns or panics.
 func (p *Pass) Leave() {
 	if p.brief != nil {
-		p.brief.leave()
+		p.brief.returned.Store(true)
 	}
 	if !p.entered {
 		return
 	}
-	p.state.leave(p.visit)
+	p.state.returned.Store(true)
 	if p.awaitsAuth && len(p.limits.SafetyNets) == 0 && !p.state.reachedAuth.Load() {
 		logEach(p.stage.engine, slog.LevelInfo, p.limits.After, "a request ended without reaching the after-auth middleware, so this policy skipped it; "+
 			"unless its route is public or its authentication failed, mount the middleware on the route")
