@@ -8,5 +8,5 @@ import (
 	"github.com/ratelimit/ratelimit/core/limittest"
 )
 
-// They are Echo's own for any middleware, the state, and the copy of the request that carries it.
-func TestAllocations(t *testing.T) { limittest.TestAllocations(t, build, 3) }
+// The two are Echo's own for any middleware, and the state with the copy of the request that carries it.
+func TestAllocations(t *testing.T) { limittest.TestAllocations(t, build, 2) }

@@ -2,10 +2,12 @@ package adapter
 
 import (
 	"context"
+	"net/http"
 	"sync/atomic"
 
 	"github.com/ratelimit/ratelimit/core/api"
 	"github.com/ratelimit/ratelimit/core/internal/deciding/decide"
+	"github.com/ratelimit/ratelimit/core/internal/deciding/httpmessage"
 	"github.com/ratelimit/ratelimit/core/internal/deciding/rules"
 )
 
@@ -17,10 +19,12 @@ type briefState struct {
 	context.Context
 	stage    *Stage
 	exchange Exchange
-	message  api.Message
 	rules    *rules.Set
 	// charged is nil if no policy was.
 	charged *rules.Tier
+
+	// request is the copy that carries this context. Here it needs no allocation of its own.
+	request http.Request
 
 	returned atomic.Bool
 	whole    atomic.Pointer[state]
@@ -28,7 +32,8 @@ type briefState struct {
 
 // fitsBriefState reports whether a briefState can say all that a pass has done.
 func (p *Pass) fitsBriefState() bool {
-	return p.stage.kind == beforeAuth && p.result().Len() <= 1 && p.result().Receipt == nil
+	chargedLittle := p.result().Len() <= 1 && p.result().Receipt == nil
+	return p.stage.kind == beforeAuth && chargedLittle && p.req.Message.HTTP() != nil
 }
 
 func newBriefState(p *Pass) *briefState {
@@ -36,9 +41,11 @@ func newBriefState(p *Pass) *briefState {
 	if p.result().Len() > 0 {
 		b.charged = p.result().At(0).Tier
 	}
-	b.message = p.req.Message.WithContext(b)
+	b.request = *p.req.Message.HTTP().WithContext(b)
 	return b
 }
+
+func (b *briefState) message() api.Message { return httpmessage.Of(&b.request) }
 
 // Value implements context.Context.
 func (b *briefState) Value(key any) any {
@@ -56,7 +63,7 @@ func (b *briefState) state() *state {
 		outer:    stateIn(b.Context),
 		engine:   b.stage.engine,
 		rules:    b.rules,
-		message:  b.message,
+		message:  b.message(),
 		returned: &b.returned,
 		visits:   []visit{{stage: b.stage, exchange: b.exchange}},
 	}

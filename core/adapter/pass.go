@@ -107,7 +107,7 @@ func (p *Pass) Admit() (api.Message, *Ending) {
 		next = p.state.message
 	case mayComeAgain:
 		p.brief = newBriefState(p)
-		next = p.brief.message
+		next = p.brief.message()
 	}
 	if p.state != nil {
 		p.state.enter(p)

@@ -8,5 +8,5 @@ import (
 	"github.com/ratelimit/ratelimit/core/limittest"
 )
 
-// The two are the state, and the copy of the request that carries it.
-func TestAllocations(t *testing.T) { limittest.TestAllocations(t, build, 2) }
+// The one is the state, with the copy of the request that carries it.
+func TestAllocations(t *testing.T) { limittest.TestAllocations(t, build, 1) }
