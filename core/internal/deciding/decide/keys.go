@@ -72,7 +72,7 @@ func (req *Request) Value(p *rules.Policy, part key.Part) string {
 }
 
 func (d *Decider) warnOfMissing(req *Request, p *rules.Policy, part key.Part) {
-	clientsToLeaveOut := part.Kind == key.Header || part.Kind == key.Query || part.Kind == key.Host
+	clientsToLeaveOut := part.Kind.Traits().ClientChooses && part.Kind != key.Param // that is the route's to supply
 	loggedByMiddleware := part.Kind == key.Identity && req.Identified
 	if req.Message != nil && (clientsToLeaveOut || loggedByMiddleware) {
 		return

@@ -57,7 +57,7 @@ func (c *Compiler) policy(at place, spec api.Policy, id, name string) *Policy {
 		c.checkName(at.field("name"), spec.Name)
 	}
 	c.keyParts(p)
-	p.Stored = store.Policy{ID: key.Fingerprint(fmt.Sprintf("%q %q", id, p.Key)), Name: p.Name, Breadth: breadthOf(p)}
+	p.Stored = store.Policy{ID: key.Fingerprint(fmt.Sprintf("%q %q", id, p.Key)), Name: p.Name, Breadth: key.TraitsOf(p.Key).Breadth}
 	if strings.HasPrefix(id, "Take ") { // code can make up any number of rates
 		p.Stored = store.Policy{Name: "the rates given to Take"}
 	}
@@ -79,17 +79,6 @@ func (c *Compiler) policy(at place, spec api.Policy, id, name string) *Policy {
 	p.Plain = isPlain(p)
 	p.safetyNet = safetyNetOf(p)
 	return p
-}
-
-func breadthOf(p *Policy) store.Breadth {
-	switch {
-	case p.KeyedBy(key.IP, key.Identity, key.Header, key.Query, key.Param, key.Func):
-		return store.OneClient
-	case p.KeyedBy(key.Attr, key.Network, key.Host):
-		return store.Group
-	default:
-		return store.Everyone
-	}
 }
 
 func isPlain(p *Policy) bool {
@@ -157,7 +146,7 @@ func (c *Compiler) keyParts(p *Policy) {
 }
 
 func (c *Compiler) stage(p *Policy) {
-	needsIdentity := len(p.Spec.Plans) > 0 || p.Spec.Anchored || p.KeyedBy(key.Identity, key.Attr)
+	needsIdentity := len(p.Spec.Plans) > 0 || p.Spec.Anchored || key.TraitsOf(p.Key).NeedsIdentity
 	p.AfterAuth = needsIdentity || p.Spec.RateFunc != nil
 	if p.Spec.Stage == "" {
 		return

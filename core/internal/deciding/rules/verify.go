@@ -113,7 +113,7 @@ func warnOfList(ms *mistakes, at place, list []Binding) {
 	if len(enforced) > 0 && !slices.ContainsFunc(enforced, func(b Binding) bool { return !b.Policy.AfterAuth }) {
 		ms.add(at, "nothing is charged before authentication, so failed attempts are not limited; add a policy with key: ip")
 	}
-	chosen := func(b Binding) bool { return b.Policy.KeyedBy(key.Host, key.Header, key.Query, key.Param) }
+	chosen := func(b Binding) bool { return key.TraitsOf(b.Policy.Key).ClientChooses }
 	if slices.ContainsFunc(enforced, func(b Binding) bool { return b.Policy.KeyedBy(key.IP, key.Network) && !chosen(b) }) {
 		return
 	}

@@ -67,11 +67,7 @@ func (k *Key) addValue(req *decide.Request, p *rules.Policy, part key.Part) {
 		k.standIn = true
 		return
 	}
-	breadth := store.OneClient
-	if part.Kind == key.Attr || part.Kind == key.Host {
-		breadth = store.Group
-	}
-	k.add(fmt.Sprintf("%s=%.80q", part, value), breadth)
+	k.add(fmt.Sprintf("%s=%.80q", part, value), part.Kind.Traits().Breadth)
 }
 
 func addressOf(req *decide.Request) string {

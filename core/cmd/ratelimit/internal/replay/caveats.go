@@ -27,7 +27,7 @@ func leftOut(p *rules.Policy) string {
 		return "it is an own limiter"
 	case p.Concurrent:
 		return "a log does not show which requests ran at the same time"
-	case p.KeyedBy(key.Host, key.Header, key.Attr):
+	case key.TraitsOf(p.Key).NotInLogs:
 		return "a log does not show its key, " + strings.Join(p.Spec.Key, ", ")
 	case !slices.Contains(algorithm.Builtin(), p.Algorithm):
 		return "its algorithm is a custom one"
