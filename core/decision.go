@@ -21,10 +21,10 @@ type Decision struct {
 	// was, and if no wait can help.
 	RetryAfter time.Duration
 
-	details
+	details //nolint:unused // package opaque reaches it through its method
 }
 
-type details = opaque.ResultBox
+type details = opaque.ResultBox //nolint:unused // as above
 
 // Allowed reports whether the request may go on.
 func (d Decision) Allowed() bool { return d.Outcome == Allowed || d.Outcome == FailedOpen }

@@ -14,13 +14,13 @@ import (
 // Engine decides requests. It is safe for concurrent use, and one is enough for
 // a service: give it to every middleware. Make one with New or MustRate.
 type Engine struct {
-	internals
+	internals //nolint:unused // package opaque reaches it through its method
 
 	mu     sync.Mutex
 	config Config
 }
 
-type internals = opaque.EngineBox
+type internals = opaque.EngineBox //nolint:unused // as above
 
 // New checks a configuration and starts an engine on it. It connects to nothing.
 // A bad configuration gives Mistakes.

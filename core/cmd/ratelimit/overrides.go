@@ -154,7 +154,7 @@ func withEngine[T any](file policyFile, call func(context.Context, *core.Engine)
 	if err != nil {
 		return result, err
 	}
-	defer e.Close() //nolint:errcheck // the call has said whether it worked
+	defer e.Close()
 	ctx, cancel := context.WithTimeout(context.Background(), time.Minute)
 	defer cancel()
 	return call(ctx, e)

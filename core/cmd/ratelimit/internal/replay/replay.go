@@ -34,7 +34,7 @@ func Run(cfg core.Config, plan string, logs []accesslog.Source, format accesslog
 	if err != nil {
 		return nil, err
 	}
-	defer engine.Close() //nolint:errcheck // it is all in memory
+	defer engine.Close()
 	set := opaque.Engine(engine).Rules()
 
 	player := newPlayer(opaque.Engine(engine), clock, plan)
