@@ -12,7 +12,7 @@ import (
 	"github.com/ratelimit/ratelimit/core/internal/support/protect"
 )
 
-// This file says which limits each kind of stage has.
+// This file says which policies each kind of stage has.
 
 func (p *Pass) charge(rt *Route) error {
 	switch p.stage.kind {
@@ -28,28 +28,28 @@ func (p *Pass) charge(rt *Route) error {
 // chargeBeforeAuth charges the route's policies that need no identity. If no later
 // stage is going to charge the others, it charges those too.
 func (p *Pass) chargeBeforeAuth(rt *Route) error {
-	p.findLimits(rt)
-	limits := p.limits
+	p.findPolicies(rt)
+	policies := p.policies
 	switch {
-	case len(limits.After) == 0 || p.req.Identified:
-		return p.decide(limits.All, rt)
+	case len(policies.After) == 0 || p.req.Identified:
+		return p.decide(policies.All, rt)
 	case p.stage.engine.Mounts.AfterAuth.Load():
 		p.awaitsAuth = true
-		return p.decide(limits.UntilAuth, rt)
+		return p.decide(policies.UntilAuth, rt)
 	default:
-		logEach(p.stage.engine, slog.LevelWarn, limits.After,
+		logEach(p.stage.engine, slog.LevelWarn, policies.After,
 			"no after-auth middleware is mounted, so this policy counts by address; mount one behind your authentication")
-		return p.decide(limits.All, rt)
+		return p.decide(policies.All, rt)
 	}
 }
 
 // chargeAfterAuth charges the route's policies that need an identity. If no first
 // stage has run, it does that one's work first.
 func (p *Pass) chargeAfterAuth(rt *Route) error {
-	if p.limits == nil {
+	if p.policies == nil {
 		p.warnOfLostState()
-		p.findLimits(rt)
-		if err := p.decide(p.limits.Before, rt); err != nil || p.Rejected() {
+		p.findPolicies(rt)
+		if err := p.decide(p.policies.Before, rt); err != nil || p.Rejected() {
 			return err
 		}
 	}
@@ -58,16 +58,16 @@ func (p *Pass) chargeAfterAuth(rt *Route) error {
 		return err
 	}
 
-	limits := p.limitsAfterAuth(rt)
-	p.setEndpoint(limits.Endpoint)
+	policies := p.policiesAfterAuth(rt)
+	p.setEndpoint(policies.Endpoint)
 	if p.req.Identity.ID == "" {
-		p.warnOfEmptyID(limits.After)
+		p.warnOfEmptyID(policies.After)
 	}
 	if p.state != nil && !wasIdentified {
 		p.state.reachedAuth.Store(true)
-		p.withdrawProvisional(limits.After)
+		p.withdrawProvisional(policies.After)
 	}
-	return p.decide(limits.After, rt)
+	return p.decide(policies.After, rt)
 }
 
 // chargeLimit charges the list of a Limit.
@@ -80,10 +80,10 @@ func (p *Pass) chargeLimit(rt *Route) error {
 	if slices.ContainsFunc(bindings, func(b rules.Binding) bool { return b.Policy.Named }) {
 		p.warnOfLostState() // an inline rate is this stage's alone, and cannot be charged twice
 	}
-	if routed := rt.routedLimits(p.req.Rules, p.req.Message); routed == nil {
+	if routed := rt.routedPolicies(p.req.Rules, p.req.Message); routed == nil {
 		p.setEndpoint(list.Site)
-		if p.limits != nil {
-			p.req.Route = p.limits.Endpoint.Label
+		if p.policies != nil {
+			p.req.Route = p.policies.Endpoint.Label
 		}
 	} else if rt.takesAny() {
 		p.setEndpoint(routed.Endpoint.AllMethods)
@@ -96,7 +96,7 @@ func (p *Pass) chargeLimit(rt *Route) error {
 // decide takes a list to the decision layer.
 func (p *Pass) decide(bindings []rules.Binding, rt *Route) error {
 	e := p.stage.engine
-	sparedEvenIfBlocked := len(bindings) == 0 && (p.limits == nil || p.limits.Off)
+	sparedEvenIfBlocked := len(bindings) == 0 && (p.policies == nil || p.policies.Off)
 	if sparedEvenIfBlocked || e.Idle(bindings) {
 		return nil
 	}
@@ -114,28 +114,28 @@ func (p *Pass) decide(bindings []rules.Binding, rt *Route) error {
 	return e.Decide(&p.req, bindings, p.result())
 }
 
-// findLimits finds those of the request's route. Asking the router takes time, so that
-// is left out where every route has the same limits and nobody is told of routes.
-func (p *Pass) findLimits(rt *Route) {
+// findPolicies finds those of the request's route. Asking the router takes time, so that
+// is left out where every route has the same policies and nobody is told of routes.
+func (p *Pass) findPolicies(rt *Route) {
 	set := p.req.Rules
-	p.limits = set.Unmatched
+	p.policies = set.Unmatched
 	if set.NeedsRoute || p.stage.engine.Observed() {
-		p.limits = rt.limits(set, p.req.Message)
+		p.policies = rt.policies(set, p.req.Message)
 	}
-	p.setEndpoint(p.limits.Endpoint)
+	p.setEndpoint(p.policies.Endpoint)
 }
 
-// limitsAfterAuth returns the limits that the first stage found. But that may have stood
+// policiesAfterAuth returns the policies that the first stage found. But that may have stood
 // in front of a router which now names the route, and so tells the default's endpoints apart.
-func (p *Pass) limitsAfterAuth(rt *Route) *rules.RouteLimits {
-	if p.limits != p.req.Rules.Unmatched || len(p.limits.After) == 0 {
-		return p.limits
+func (p *Pass) policiesAfterAuth(rt *Route) *rules.RoutePolicies {
+	if p.policies != p.req.Rules.Unmatched || len(p.policies.After) == 0 {
+		return p.policies
 	}
-	routed := rt.routedLimits(p.req.Rules, p.req.Message)
+	routed := rt.routedPolicies(p.req.Rules, p.req.Message)
 	if hasOnlyTheDefault := routed != nil && len(routed.All) > 0 && routed.All[0].Rule == nil; hasOnlyTheDefault {
 		return routed
 	}
-	return p.limits
+	return p.policies
 }
 
 func (p *Pass) setEndpoint(e *rules.Endpoint) {

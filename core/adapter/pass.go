@@ -21,8 +21,8 @@ type Pass struct {
 	exchange Exchange
 	req      decide.Request
 	hasAddr  bool
-	// limits are those of the route, once a first or second stage has found them.
-	limits *rules.RouteLimits
+	// policies are those of the route, once a first or second stage has found them.
+	policies *rules.RoutePolicies
 	// awaitsAuth says that this first stage has left policies to the second.
 	awaitsAuth bool
 
@@ -131,14 +131,14 @@ func (p *Pass) needsState() bool {
 
 func (p *Pass) ending() *Ending {
 	receipt := p.result().Receipt
-	hasNets := p.awaitsAuth && len(p.limits.SafetyNets) > 0
+	hasNets := p.awaitsAuth && len(p.policies.SafetyNets) > 0
 	if receipt == nil && !hasNets {
 		return nil
 	}
 	ending := &Ending{ctx: p.req.Context, receipt: receipt}
 	ending.slotHolders.Store(1) // the handler
 	if hasNets {
-		ending.nets = &safetyNets{state: p.state, req: p.req, bindings: p.limits.SafetyNets}
+		ending.nets = &safetyNets{state: p.state, req: p.req, bindings: p.policies.SafetyNets}
 	}
 	return ending
 }
@@ -152,8 +152,8 @@ func (p *Pass) Leave() {
 		return
 	}
 	p.state.returned.Store(true)
-	if p.awaitsAuth && len(p.limits.SafetyNets) == 0 && !p.state.reachedAuth.Load() {
-		logEach(p.stage.engine, slog.LevelInfo, p.limits.After, "a request ended without reaching the after-auth middleware, so this policy skipped it; "+
+	if p.awaitsAuth && len(p.policies.SafetyNets) == 0 && !p.state.reachedAuth.Load() {
+		logEach(p.stage.engine, slog.LevelInfo, p.policies.After, "a request ended without reaching the after-auth middleware, so this policy skipped it; "+
 			"unless its route is public or its authentication failed, mount the middleware on the route")
 	}
 }

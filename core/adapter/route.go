@@ -26,36 +26,36 @@ type Route struct {
 	Identity func() core.Identity
 }
 
-// limits finds the request's limits: by the router's pattern, or else by the path.
-func (rt *Route) limits(set *rules.Set, m api.Message) *rules.RouteLimits {
+// policies finds the request's policies: by the router's pattern, or else by the path.
+func (rt *Route) policies(set *rules.Set, m api.Message) *rules.RoutePolicies {
 	method := route.MethodOf(m.Method())
 	if prefix := rt.prefix(); prefix != "" {
-		if limits := set.ByPath(method, prefix, m.URL(), ""); limits != set.Unmatched {
-			return limits
+		if policies := set.ByPath(method, prefix, m.URL(), ""); policies != set.Unmatched {
+			return policies
 		}
 	}
 	pattern := rt.Pattern()
-	if limits := set.ByPattern(method, pattern); limits != nil {
-		return rt.forItsMethods(limits)
+	if policies := set.ByPattern(method, pattern); policies != nil {
+		return rt.forItsMethods(policies)
 	}
 	return set.ByPath(method, "", m.URL(), pattern)
 }
 
-// routedLimits returns the limits of the route that the router names, or nil.
-func (rt *Route) routedLimits(set *rules.Set, m api.Message) *rules.RouteLimits {
-	limits := set.ByPattern(route.MethodOf(m.Method()), rt.Pattern())
-	if limits == nil || rt.prefix() != "" {
+// routedPolicies returns the policies of the route that the router names, or nil.
+func (rt *Route) routedPolicies(set *rules.Set, m api.Message) *rules.RoutePolicies {
+	policies := set.ByPattern(route.MethodOf(m.Method()), rt.Pattern())
+	if policies == nil || rt.prefix() != "" {
 		return nil
 	}
-	return rt.forItsMethods(limits)
+	return rt.forItsMethods(policies)
 }
 
 // forItsMethods gives all the methods of a route one quota, if the route takes any.
-func (rt *Route) forItsMethods(limits *rules.RouteLimits) *rules.RouteLimits {
-	if limits.OnAnyMethod != nil && rt.takesAny() {
-		return limits.OnAnyMethod
+func (rt *Route) forItsMethods(policies *rules.RoutePolicies) *rules.RoutePolicies {
+	if policies.OnAnyMethod != nil && rt.takesAny() {
+		return policies.OnAnyMethod
 	}
-	return limits
+	return policies
 }
 
 // param returns the value of a path parameter that a key names. rule may be nil.

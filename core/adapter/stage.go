@@ -1,7 +1,7 @@
 // Package adapter takes a request through the engine's stages, for the packages that
 // fit the engine to a framework. An application does not need it.
 //
-// It knows which limits each stage has, and what earlier stages have charged. It knows
+// It knows which policies each stage has, and what earlier stages have charged. It knows
 // no store, and writes no response: for HTTP, package httpadapter adds that.
 //
 // A middleware gets a [Stage] when it is mounted. For each request it calls
@@ -22,7 +22,7 @@ type stageKind uint8
 const (
 	beforeAuth stageKind = iota
 	afterAuth
-	limit
+	besideHandler // a Limit
 )
 
 // Stage is one middleware, in one place.
@@ -67,7 +67,7 @@ func Limit(engine *core.Engine, limits ...string) *Stage {
 	if err != nil {
 		panic("ratelimit: " + err.Error())
 	}
-	return mount(e, limit, list)
+	return mount(e, besideHandler, list)
 }
 
 // Again returns the stage for the same middleware in a further place. An adapter

@@ -31,8 +31,8 @@ type state struct {
 
 	// mu guards the rest. A middleware may run in a goroutine of its own, as under a timeout.
 	mu sync.Mutex
-	// limits are those of the route, once a first or second stage has found them.
-	limits   *rules.RouteLimits
+	// policies are those of the route, once a first or second stage has found them.
+	policies *rules.RoutePolicies
 	identity api.Identity
 	addr     netip.Addr
 	// identified says that the after-auth middleware has admitted the request.
@@ -120,7 +120,7 @@ func (s *state) resume(p *Pass, rt *Route) bool {
 	if s.identified {
 		p.req.Identify(s.identity)
 	}
-	p.limits = s.limits
+	p.policies = s.policies
 	p.result().Resume(s.checks)
 	return true
 }
@@ -136,7 +136,7 @@ func (s *state) enter(p *Pass) {
 		s.identity = p.req.Identity
 		s.identified = true
 	}
-	s.limits = p.limits
+	s.policies = p.policies
 	s.checks = p.result().AppendTo(s.checks[:0])
 	s.visits = append(s.visits, visit{stage: p.stage, exchange: p.exchange, receipt: p.result().Receipt})
 }

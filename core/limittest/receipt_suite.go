@@ -30,29 +30,25 @@ var receiptLimits = map[string]int64{"calls": 5, "tokens": 12, "slots": 2}
 
 // testReceiptsAddUp holds the engine to a ledger. The clock stands still, so under any
 // algorithm a counter has exactly what was charged and not given back.
-func testReceiptsAddUp(t *testing.T, a *algorithm.Algorithm, newStore NewStore) {
-	for seed := range uint64(receiptSeeds) {
-		c := newCaller(t, newStore(t), a, "week", seed)
-		for range receiptSteps {
-			c.step()
-			c.checkLedger()
-		}
+func testReceiptsAddUp(t *testing.T, a *algorithm.Algorithm, newStore NewStore, seed uint64) {
+	c := newCaller(t, newStore(t), a, "week", seed)
+	for range receiptSteps {
+		c.step()
+		c.checkLedger()
 	}
 }
 
 // testReceiptsAgree lets time pass too, and holds the store to the memory store's answers.
-func testReceiptsAgree(t *testing.T, a *algorithm.Algorithm, newStore NewStore) {
-	for seed := range uint64(receiptSeeds) {
-		got := newCaller(t, newStore(t), a, "minute", seed)
-		want := newCaller(t, memstore.Store{}, a, "minute", seed)
-		want.policies = got.policies
-		for range receiptSteps {
-			for _, c := range []*caller{want, got} {
-				c.letTimePass()
-				c.step()
-			}
-			require.Equal(t, want.history.String(), got.history.String(), "seed %d", seed)
+func testReceiptsAgree(t *testing.T, a *algorithm.Algorithm, newStore NewStore, seed uint64) {
+	got := newCaller(t, newStore(t), a, "minute", seed)
+	want := newCaller(t, memstore.Store{}, a, "minute", seed)
+	want.policies = got.policies
+	for range receiptSteps {
+		for _, c := range []*caller{want, got} {
+			c.letTimePass()
+			c.step()
 		}
+		require.Equal(t, want.history.String(), got.history.String())
 	}
 }
 

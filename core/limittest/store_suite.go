@@ -1,6 +1,7 @@
 package limittest
 
 import (
+	"fmt"
 	"net/http"
 	"slices"
 	"testing"
@@ -24,8 +25,10 @@ func TestStore(t *testing.T, newStore NewStore) {
 			t.Run("agrees with Go", func(t *testing.T) { TestAgreement(t, a, newStore(t), 2000) })
 			t.Run("peek and reset", func(t *testing.T) { testPeekAndReset(t, a, newStore) })
 			t.Run("a late refund", func(t *testing.T) { testLateRefund(t, a, newStore) })
-			t.Run("receipts add up", func(t *testing.T) { testReceiptsAddUp(t, a, newStore) })
-			t.Run("receipts agree with memory", func(t *testing.T) { testReceiptsAgree(t, a, newStore) })
+			for seed := range uint64(receiptSeeds) {
+				t.Run(fmt.Sprint("receipts add up, seed ", seed), func(t *testing.T) { testReceiptsAddUp(t, a, newStore, seed) })
+				t.Run(fmt.Sprint("receipts agree with memory, seed ", seed), func(t *testing.T) { testReceiptsAgree(t, a, newStore, seed) })
+			}
 		})
 	}
 	t.Run("periods", func(t *testing.T) { testPeriods(t, newStore) })

@@ -16,7 +16,7 @@ const (
 	cacheSize   = 1 << 14
 )
 
-// rejections answers a blocked client's repeated requests without Redis.
+// rejections answers a rejected client's repeated requests without Redis.
 //
 // A rejection is remembered under a hash of all that decided it, which includes a
 // version of each of its counters. Whatever this process does to a counter raises
@@ -71,7 +71,7 @@ func (r *rejections) identify(ops []store.Op) uint64 {
 func (r *rejections) forgetAll() { r.era.Add(1) }
 
 // forget drops the rejections that a call has made untrue. A Take of a counter that
-// clients share is left out: others' traffic would send every blocked client to Redis.
+// clients share is left out: others' traffic would send every rejected client to Redis.
 func (r *rejections) forget(verb store.Verb, ops []store.Op) {
 	for i := range ops {
 		op := &ops[i]

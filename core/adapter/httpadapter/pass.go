@@ -14,8 +14,8 @@ import (
 	"github.com/ratelimit/ratelimit/core/internal/opaque"
 )
 
-// Pass is one HTTP request's way through one middleware. The zero value is ready for
-// Begin, and belongs on the middleware's stack.
+// Pass wraps an [adapter.Pass] for an HTTP request, and adds the quota headers. The zero
+// value is ready for Begin, and belongs on the middleware's stack.
 type Pass struct {
 	// Request is the one to go on with: it may carry state for later stages.
 	Request *http.Request

@@ -8,6 +8,8 @@
 //	migration    carries over what the first release counted under other names
 //	leasing      keeps what this process holds in step with the store
 //	failover     calls the store, and follows onStoreFailure where that fails
+//
+// Every call to a store goes through package guard, which follows its health.
 package counting
 
 import (

@@ -3,7 +3,8 @@
 //
 // A key is banned at its first rejection after an admitted request. So a ban, once
 // started, disarms the counter, and the next admitted request arms it again. A client
-// that only keeps knocking at a used-up window earns no second ban.
+// that only keeps knocking at a used-up window earns no second ban. The counter also
+// arms itself, a day after both the ban and that window are over.
 //
 // In the record, Time is the ban's end and Count the number of bans in a row. Extra
 // is zero while the counter is armed, and else the time at which it arms itself.

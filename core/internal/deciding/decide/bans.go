@@ -53,7 +53,7 @@ func (s *stage) startBans() {
 }
 
 // breached reports whether the limit's own counter has rejected the request for good,
-// after admitting one since the key's last ban.
+// and the ban is armed. Package ban says when it is.
 func (l *limit) breached() bool {
 	byItsCounter := l.verdict == rejected && !l.Banned && l.Source != FromEngine
 	return byItsCounter && !l.Pending && l.ban.Answered() && ban.Armed(&l.ban.Outcome, l.ban.Now)
@@ -61,7 +61,7 @@ func (l *limit) breached() bool {
 
 func (s *stage) startBan(l *limit) {
 	lengths := l.Tier.Policy.Spec.Ban
-	earlierBans := int(l.ban.Outcome.Stamp)
+	earlierBans := int(l.ban.Outcome.Stamp) // a ban's counter has no windows, and stamps its bans instead
 	length := lengths[min(earlierBans, len(lengths)-1)].Microseconds()
 
 	start := s.Counters.ChargeOf(l.ban).Change(length)

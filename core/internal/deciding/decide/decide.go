@@ -8,7 +8,8 @@
 //	terms     terms.go      each policy gets a rate, a cost and a key, and so becomes a limit
 //	waiting   wait.go       a request that may wait does so in turn
 //	counting  stage.go      the limits go to the counters in one call
-//	result    stage.go      a rejection starts bans; an admission gets its receipt
+//	result    stage.go      a rejection starts bans; an admission gets its receipt, and
+//	                        is put to the application's own limiters (limiters.go)
 //	events    events.go     the observer, the log and the admin page are told
 //
 // The package knows no transport and no store.
@@ -54,9 +55,9 @@ type Decider struct {
 // of the request's earlier stages. An error is a bug; an outage shows in the result.
 func (d *Decider) Decide(req *Request, bindings []rules.Binding, result *Result) error {
 	result.beginStage(req.Rules)
-	err := d.check(req, bindings, result)
+	err := d.try(req, bindings, result)
 	for err != nil && errors.Is(err, errTermsChanged) {
-		err = d.check(req, bindings, result)
+		err = d.try(req, bindings, result)
 	}
 	if err == nil && !req.Peek {
 		d.report(req, result)
@@ -64,8 +65,8 @@ func (d *Decider) Decide(req *Request, bindings []rules.Binding, result *Result)
 	return err
 }
 
-// check takes all the steps before the events.
-func (d *Decider) check(req *Request, bindings []rules.Binding, result *Result) error {
+// try takes all the steps before the events. It is repeated only if the terms change during a wait.
+func (d *Decider) try(req *Request, bindings []rules.Binding, result *Result) error {
 	req.overrides = d.OverridesOf(req)
 	if req.overrides != nil && d.rejectBlocked(req, result) {
 		return nil

@@ -72,9 +72,9 @@ func (req *Request) Value(p *rules.Policy, part key.Part) string {
 }
 
 func (d *Decider) warnOfMissing(req *Request, p *rules.Policy, part key.Part) {
-	clientsToLeaveOut := part.Kind.Traits().ClientChooses && part.Kind != key.Param // that is the route's to supply
+	clientMayOmit := part.Kind.Traits().ClientChooses && part.Kind != key.Param // that is the route's to supply
 	loggedByMiddleware := part.Kind == key.Identity && req.Identified
-	if req.Message != nil && (clientsToLeaveOut || loggedByMiddleware) {
+	if req.Message != nil && (clientMayOmit || loggedByMiddleware) {
 		return
 	}
 	d.Log.Once(slog.LevelWarn, p.Name,

@@ -67,7 +67,8 @@ func (s *stage) count(peek bool) (err error) {
 func (s *stage) cannotPass() bool {
 	for i := range s.limits {
 		l := &s.limits[i]
-		if l.NeverFits() && l.Violated() || l.Tier.Policy.SafetyNet {
+		usedUpNet := l.Tier.Policy.SafetyNet // addSafetyNet adds no other
+		if usedUpNet || l.NeverFits() && l.Violated() {
 			return true
 		}
 	}

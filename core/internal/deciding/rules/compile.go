@@ -128,7 +128,7 @@ func (c *Compiler) Policies(policies map[string]api.Policy, allShadows bool) {
 func (c *Compiler) Routes(defaults api.List, routes map[string]api.List) {
 	c.hasDefault = len(defaults) > 0
 	c.defaults = c.list(defaults, site{at: place{"default"}, id: "default"})
-	c.Unmatched = c.limitsOf(NewEndpoint(Unmatched), nil)
+	c.Unmatched = c.policiesOf(NewEndpoint(Unmatched), nil)
 	for _, text := range slices.Sorted(maps.Keys(routes)) {
 		c.addRule(text, routes[text])
 	}
@@ -163,7 +163,7 @@ func (c *Compiler) addRule(text string, list api.List) {
 	}
 	r.list = c.list(list, site{at: at, id: "route " + pattern.Shape(), rule: r, perEndpoint: true})
 	r.Additive = len(r.list) > 0 && !slices.ContainsFunc(r.list, func(b Binding) bool { return !b.Policy.Spec.Shadow })
-	r.Limits = c.limitsOf(EndpointOf(pattern), []*RouteRule{r})
+	r.Policies = c.policiesOf(EndpointOf(pattern), []*RouteRule{r})
 	c.Rules = append(c.Rules, r)
 }
 

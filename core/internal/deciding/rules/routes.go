@@ -10,29 +10,29 @@ import (
 	"github.com/ratelimit/ratelimit/core/internal/deciding/route"
 )
 
-// This file finds a request's limits. Where the router names the route, its pattern
+// This file finds a request's policies. Where the router names the route, its pattern
 // selects the rules, once for all its requests. Elsewhere only the path can, and we
 // cannot know how the handler will read that, so the rules of every reading apply.
 
-// patternLimits holds the limits of one router pattern, made as methods are seen.
-type patternLimits struct {
+// patternPolicies holds the policies of one router pattern, made as methods are seen.
+type patternPolicies struct {
 	pattern route.Pattern
 	// root is the path at which a catch-all starts.
 	root     string
-	byMethod [route.Methods]atomic.Pointer[RouteLimits]
+	byMethod [route.Methods]atomic.Pointer[RoutePolicies]
 }
 
-func (s *Set) patternOf(text string) *patternLimits {
+func (s *Set) patternOf(text string) *patternPolicies {
 	if known, ok := s.byPattern.Get(text); ok {
 		return known
 	}
 	pattern := route.Parse(route.AnyMethod, text)
-	return s.byPattern.Put(text, &patternLimits{pattern: pattern, root: strings.TrimSuffix(pattern.Path(), "*")})
+	return s.byPattern.Put(text, &patternPolicies{pattern: pattern, root: strings.TrimSuffix(pattern.Path(), "*")})
 }
 
-// ByPattern returns the limits of a router's route, or nil if the router gave no
+// ByPattern returns the policies of a router's route, or nil if the router gave no
 // pattern or a catch-all.
-func (s *Set) ByPattern(method route.Method, pattern string) *RouteLimits {
+func (s *Set) ByPattern(method route.Method, pattern string) *RoutePolicies {
 	if pattern == "" {
 		return nil
 	}
@@ -40,32 +40,32 @@ func (s *Set) ByPattern(method route.Method, pattern string) *RouteLimits {
 	if known.pattern.Prefix {
 		return nil
 	}
-	limits := known.byMethod[method].Load()
-	if limits == nil {
-		limits = s.ByRoute(method, known.pattern)
-		known.byMethod[method].Store(limits)
+	policies := known.byMethod[method].Load()
+	if policies == nil {
+		policies = s.ByRoute(method, known.pattern)
+		known.byMethod[method].Store(policies)
 	}
-	return limits
+	return policies
 }
 
 // ByRoute is ByPattern for a pattern that has been read, without the cache.
-func (s *Set) ByRoute(method route.Method, pattern route.Pattern) *RouteLimits {
+func (s *Set) ByRoute(method route.Method, pattern route.Pattern) *RoutePolicies {
 	pattern.Method = method
-	limits := s.limitsOf(routedEndpoint(pattern), s.Match(method, pattern.Path()))
+	policies := s.policiesOf(routedEndpoint(pattern), s.Match(method, pattern.Path()))
 
 	// Where the route takes any method, only a rule that names one tells them apart.
-	list := slices.Clone(limits.All)
+	list := slices.Clone(policies.All)
 	differs := false
 	for i, b := range list {
 		if b.Policy.ByEndpoint() && !b.InOwnRule() {
-			list[i].Endpoint = limits.Endpoint.AllMethods
+			list[i].Endpoint = policies.Endpoint.AllMethods
 			differs = true
 		}
 	}
 	if differs {
-		limits.OnAnyMethod = newRouteLimits(limits.Endpoint, list)
+		policies.OnAnyMethod = newRoutePolicies(policies.Endpoint, list)
 	}
-	return limits
+	return policies
 }
 
 // EndpointFor returns the endpoint at which a route's own rule counts.
@@ -93,7 +93,7 @@ func (s *Set) EndpointNamed(text string) (*Endpoint, error) {
 // ByPath applies the rules of every spelling of a path, since we cannot know
 // which of them the handler will go by. prefix is what was stripped from it, and
 // catchAll the router's pattern, if it gave one.
-func (s *Set) ByPath(method route.Method, prefix string, u *url.URL, catchAll string) (merged *RouteLimits) {
+func (s *Set) ByPath(method route.Method, prefix string, u *url.URL, catchAll string) (merged *RoutePolicies) {
 	if len(s.Rules) == 0 {
 		return s.Unmatched
 	}
@@ -111,9 +111,9 @@ func (s *Set) ByPath(method route.Method, prefix string, u *url.URL, catchAll st
 				best = subtree
 			}
 		}
-		merged = merge(merged, s.limitsByRule(best, method, path))
+		merged = merge(merged, s.policiesByRule(best, method, path))
 		for _, r := range also {
-			merged = merge(merged, r.Limits)
+			merged = merge(merged, r.Policies)
 		}
 	}
 	return merged
@@ -124,15 +124,15 @@ func outranks(subtree, best *RouteRule) bool {
 	return best == nil || best.Pattern.Prefix && len(best.Pattern.Segments) < len(subtree.Pattern.Segments)
 }
 
-// merge returns the limits of two readings of a path. It is off only if both are.
-func merge(a, b *RouteLimits) *RouteLimits {
+// merge returns the policies of two readings of a path. It is off only if both are.
+func merge(a, b *RoutePolicies) *RoutePolicies {
 	switch {
 	case a == nil:
 		return b
 	case a == b || len(b.All) == 0 && (b.Off || !a.Off):
 		return a
 	default:
-		return newRouteLimits(a.Endpoint, union(a.All, b.All))
+		return newRoutePolicies(a.Endpoint, union(a.All, b.All))
 	}
 }
 
@@ -168,17 +168,17 @@ func (s *Set) subtreeRule(method route.Method, catchAll string) *RouteRule {
 	return nil
 }
 
-func (s *Set) limitsByRule(best *RouteRule, method route.Method, path string) *RouteLimits {
+func (s *Set) policiesByRule(best *RouteRule, method route.Method, path string) *RoutePolicies {
 	if best == nil {
 		return s.Unmatched
 	}
 	if best.Additive {
 		// Shadows on top of a rule must not move its endpoint.
 		if matched := s.Match(method, path); len(matched) > 1 {
-			return s.limitsOf(matched[len(matched)-1].Limits.Endpoint, matched)
+			return s.policiesOf(matched[len(matched)-1].Policies.Endpoint, matched)
 		}
 	}
-	return best.Limits
+	return best.Policies
 }
 
 // Match returns the most specific rule, and while that has only shadows, the next.
@@ -200,8 +200,8 @@ func (s *Set) NextMatch(method route.Method, path string, except []*RouteRule) *
 	return s.table.Match(method, path, except)
 }
 
-// limitsOf joins the lists of the rules that Match returned.
-func (s *Set) limitsOf(e *Endpoint, rules []*RouteRule) *RouteLimits {
+// policiesOf joins the lists of the rules that Match returned.
+func (s *Set) policiesOf(e *Endpoint, rules []*RouteRule) *RoutePolicies {
 	var list []Binding
 	if len(rules) == 0 || rules[len(rules)-1].Additive {
 		list = slices.Clone(s.defaults)
@@ -222,7 +222,7 @@ func (s *Set) limitsOf(e *Endpoint, rules []*RouteRule) *RouteLimits {
 			}
 		}
 	}
-	limits := newRouteLimits(e, list)
-	limits.Off = len(list) == 0 && (len(rules) > 0 || s.hasDefault)
-	return limits
+	policies := newRoutePolicies(e, list)
+	policies.Off = len(list) == 0 && (len(rules) > 0 || s.hasDefault)
+	return policies
 }

@@ -2,7 +2,7 @@
 // limits a route has. It holds no counter and sees no traffic.
 //
 // A [Set] has policies. Each [Policy] has a [Tier] for each of its rates, and a
-// [Binding] wherever a list names it. [RouteLimits] are the bindings of one endpoint.
+// [Binding] wherever a list names it. [RoutePolicies] are the bindings of one endpoint.
 // The files named compile build all that, and check it.
 package rules
 
@@ -29,9 +29,9 @@ import (
 type Set struct {
 	Named map[string]*Policy
 	Rules []*RouteRule
-	// Unmatched is the limits of requests that match no route or rule.
-	Unmatched *RouteLimits
-	// NeedsRoute is false when the limits are the same on every route.
+	// Unmatched is the policies of requests that match no route or rule.
+	Unmatched *RoutePolicies
+	// NeedsRoute is false when the policies are the same on every route.
 	NeedsRoute bool
 	// HasParamKeys says that some policy counts by a path parameter.
 	HasParamKeys bool
@@ -64,7 +64,7 @@ type Set struct {
 	lowerCase   route.Table[*RouteRule]
 	hasCapitals bool
 
-	byPattern memo.Map[string, *patternLimits]
+	byPattern memo.Map[string, *patternPolicies]
 	takeLists memo.Map[string, []Binding]
 }
 
@@ -74,15 +74,15 @@ type RouteRule struct {
 	Pattern route.Pattern
 	// Additive says that the rule has only shadows, and so replaces nothing.
 	Additive bool
-	// Limits serves the requests that reach the rule by their path.
-	Limits *RouteLimits
+	// Policies serves the requests that reach the rule by their path.
+	Policies *RoutePolicies
 
 	list []Binding
 }
 
 // Unlimited returns rules that limit nothing.
 func Unlimited() *Set {
-	return &Set{Unlimited: true, Headers: api.HeadersIETF, Unmatched: &RouteLimits{Endpoint: NewEndpoint(Unmatched), Off: true}}
+	return &Set{Unlimited: true, Headers: api.HeadersIETF, Unmatched: &RoutePolicies{Endpoint: NewEndpoint(Unmatched), Off: true}}
 }
 
 // HasLimiters reports whether any list can have an own limiter.

@@ -40,7 +40,7 @@ func candidates(set *rules.Set, given *rules.Endpoint) (all []candidate) {
 	}
 	add(set.Unmatched.All, true)
 	for _, r := range set.Rules {
-		add(r.Limits.All, r.Pattern.Prefix)
+		add(r.Policies.All, r.Pattern.Prefix)
 		if r.Pattern.Method == route.AnyMethod && !r.Pattern.Prefix {
 			for method := range route.AnyMethod {
 				add(set.ByRoute(method, r.Pattern).All, true)

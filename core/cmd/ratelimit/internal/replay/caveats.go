@@ -56,7 +56,7 @@ func caveatsOf(set *rules.Set) (caveats []Caveat) {
 		add(set.Named[name], "", false)
 	}
 	for _, r := range set.Rules {
-		for _, b := range r.Limits.All {
+		for _, b := range r.Policies.All {
 			if b.InOwnRule() {
 				add(b.Policy, r.Text, r.Pattern.Prefix)
 			}

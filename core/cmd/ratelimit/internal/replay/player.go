@@ -37,7 +37,7 @@ type player struct {
 	// request is filled in anew for each entry.
 	request http.Request
 	// judged has, for a route's limits, the part that a log can judge.
-	judged map[*rules.RouteLimits]stages
+	judged map[*rules.RoutePolicies]stages
 	doubts doubts
 }
 
@@ -49,7 +49,7 @@ func newPlayer(e *engine.Engine, clock *logClock, plan string) *player {
 		clock:   clock,
 		plan:    plan,
 		request: http.Request{URL: &url.URL{}, Header: http.Header{}},
-		judged:  map[*rules.RouteLimits]stages{},
+		judged:  map[*rules.RoutePolicies]stages{},
 	}
 }
 
@@ -121,7 +121,7 @@ func (p *player) stage(req *decide.Request, bindings []rules.Binding, result *de
 	return p.engine.Decide(req, bindings, result)
 }
 
-func (p *player) stagesOf(limits *rules.RouteLimits) stages {
+func (p *player) stagesOf(limits *rules.RoutePolicies) stages {
 	if s, known := p.judged[limits]; known {
 		return s
 	}

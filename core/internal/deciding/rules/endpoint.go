@@ -58,8 +58,8 @@ func routedEndpoint(p route.Pattern) *Endpoint {
 	return e
 }
 
-// RouteLimits is what the middlewares charge for the requests of one endpoint.
-type RouteLimits struct {
+// RoutePolicies is what the middlewares charge for the requests of one endpoint.
+type RoutePolicies struct {
 	Endpoint *Endpoint
 	// All is Before and After together, in the order listed.
 	All, Before, After []Binding
@@ -68,12 +68,12 @@ type RouteLimits struct {
 	SafetyNets, UntilAuth []Binding
 	// Off says that the configuration spares the endpoint, and has not just left it out.
 	Off bool
-	// OnAnyMethod is the limits if the route takes any method, or nil if they are the same.
-	OnAnyMethod *RouteLimits
+	// OnAnyMethod is the policies if the route takes any method, or nil if they are the same.
+	OnAnyMethod *RoutePolicies
 }
 
-func newRouteLimits(e *Endpoint, list []Binding) *RouteLimits {
-	l := &RouteLimits{Endpoint: e, All: list}
+func newRoutePolicies(e *Endpoint, list []Binding) *RoutePolicies {
+	l := &RoutePolicies{Endpoint: e, All: list}
 	for _, b := range list {
 		if !b.Policy.AfterAuth {
 			l.Before = append(l.Before, b)
