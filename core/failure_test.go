@@ -161,3 +161,81 @@ func TestAShadowsBugIsLogged(t *testing.T) {
 	assert.Equal(t, 200, get(before(e, ok), "/").Code)
 	assert.Equal(t, 1, log.Count("a stage with a shadow policy failed"))
 }
+
+// frugalStore has only fixed windows, and answers with no more than the contract asks for.
+type frugalStore struct{ hookedStore }
+
+type frugalCounters struct{ store.Counters }
+
+func (frugalStore) Check(a *algorithm.Algorithm) error {
+	if a != algorithm.FixedWindow {
+		return errors.New("only fixed windows")
+	}
+	return nil
+}
+
+func (s frugalStore) Open(env store.Env) (store.Counters, error) {
+	counters, err := s.hookedStore.Open(env)
+	return frugalCounters{counters}, err
+}
+
+func (c frugalCounters) Apply(ctx context.Context, verb store.Verb, ops []store.Op) error {
+	err := c.Counters.Apply(ctx, verb, ops)
+	for i := range ops {
+		ops[i].Outcome = algorithm.Outcome{Result: ops[i].Outcome.Result, Debt: ops[i].Outcome.Debt}
+	}
+	return err
+}
+
+func TestOverageOutlastsTheOutageOfAStoreThatSendsNoState(t *testing.T) {
+	var outage error
+	cfg := parse(t, "policies: {p: {rate: 5/hour, soft: true}}")
+	cfg.Logger = slog.New(slog.DiscardHandler)
+	cfg.Store = frugalStore{hookedStore{hook: func(context.Context, store.Verb, []store.Op) error { return outage }}}
+	e := start(t, cfg)
+	_, err := e.Take(t.Context(), core.Subject{Cost: 20}, "p")
+	require.NoError(t, err)
+	outage = errors.New("down")
+	d, err := e.Take(t.Context(), core.Subject{}, "p")
+	require.NoError(t, err)
+	assert.EqualValues(t, 21, quotas(d)[0].Used)
+}
+
+func TestAStoreIsSentNoAlgorithmThatItRefuses(t *testing.T) {
+	cfg := parse(t, "{default: 100/hour, onStoreFailure: deny}")
+	cfg.Store = frugalStore{hookedStore{hook: func(_ context.Context, _ store.Verb, ops []store.Op) error {
+		for _, op := range ops {
+			assert.Equal(t, "fixed-window", op.Rule.Algorithm.Name)
+		}
+		return nil
+	}}}
+	e := start(t, cfg)
+	mux := http.NewServeMux()
+	mux.Handle("GET /one", limit(e, mux, ok, "1/hour"))
+	mux.Handle("/any", limit(e, mux, ok, "1/hour"))
+	assert.Equal(t, []int{200, 429}, codes(mux, 2, "/one"))
+	assert.Equal(t, []int{200, 429}, codes(mux, 2, "/any"))
+}
+
+func TestABanThatAFullStoreRefusesDoesNotBeginUnseen(t *testing.T) {
+	var outage error
+	clock := clockwork.NewFakeClock()
+	cfg := parse(t, "policies: {p: {rate: 1/second, ban: 1h}}")
+	cfg.Clock = clock
+	cfg.Logger = slog.New(slog.DiscardHandler)
+	cfg.Store = hookedStore{hook: func(_ context.Context, verb store.Verb, _ []store.Op) error {
+		if verb == store.Adjust {
+			return store.ErrFull
+		}
+		return outage
+	}}
+	e := start(t, cfg)
+	_, _ = e.Take(t.Context(), everyone, "p")
+	d, _ := e.Take(t.Context(), everyone, "p")
+	require.Equal(t, time.Second, d.RetryAfter)
+
+	outage = errors.New("down")
+	clock.Advance(d.RetryAfter)
+	d, _ = e.Take(t.Context(), everyone, "p")
+	assert.True(t, d.Allowed(), "the wait was true")
+}

@@ -101,7 +101,7 @@ type Op struct {
 
 	// Loaded is the stored state, set by the store for Compute.
 	Loaded algorithm.State
-	// Outcome is the answer; the engine reads its Result.
+	// Outcome is the answer; the engine reads its Result and its Debt.
 	Outcome algorithm.Outcome
 	// Now is the time at which the store answered, on the clock that it used.
 	Now int64

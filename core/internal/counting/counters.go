@@ -95,7 +95,7 @@ func Open(s store.Store, o Options) (*Counters, error) {
 	default:
 		base := newFailover(guarded, o)
 		c.backend = newLeasing(base, o)
-		c.backend = newMigration(c.backend, base)
+		c.backend = newMigration(c.backend, base, s.Check(algorithm.ElasticWindow) == nil)
 		c.backend = newPrefetching(c.backend, base, o)
 	}
 	c.close = sync.OnceValue(c.backend.close)

@@ -159,7 +159,7 @@ func (f *failover) adjust(ctx context.Context, ops []*Op) error {
 	// After a failed extra charge the next request is counted locally, and should meet this debt.
 	var debts []*Op
 	for _, op := range remote {
-		if op.Err != nil && op.Cost > 0 {
+		if op.Err != nil && op.Cost > 0 && op.OnFailure != "" {
 			debts = append(debts, &Op{Op: op.Op, OnFailure: op.OnFailure})
 		}
 	}

@@ -33,6 +33,9 @@ var markSalt = key.Fingerprint("endpoint")
 // one at its first request there, and then at most once a day.
 type endpointMarks struct {
 	store *failover
+	// kept is false for a store without elastic windows. There no endpoint has a mark,
+	// and each process goes by the time of its own first request.
+	kept  bool
 	known memo.Map[uint64, *mark]
 }
 
@@ -73,6 +76,10 @@ func (marks *endpointMarks) renew(ctx context.Context, op *Op) {
 	if !ok {
 		m = marks.known.Put(markCounter(op.Endpoint), new(mark))
 	}
+	if !marks.kept {
+		m.since.CompareAndSwap(0, op.Now)
+		return
+	}
 	// One request renews. If it fails, another tries a second later.
 	due := m.renewAt.Load()
 	if op.Now < due || !m.renewAt.CompareAndSwap(due, op.Now+second) {
@@ -94,6 +101,9 @@ func (marks *endpointMarks) outlivedOldCounters(op *Op) bool {
 
 // lacksMark reports whether the store says that an op's endpoint has no mark.
 func (marks *endpointMarks) lacksMark(ctx context.Context, op *Op) bool {
+	if !marks.kept {
+		return true
+	}
 	m := markOf(op, 0)
 	return marks.store.read(ctx, []*Op{m}) == nil && m.Used() == 0
 }

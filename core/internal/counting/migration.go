@@ -35,8 +35,8 @@ type migration struct {
 	marks endpointMarks
 }
 
-func newMigration(next backend, base *failover) *migration {
-	return &migration{backend: next, store: base, marks: endpointMarks{store: base}}
+func newMigration(next backend, base *failover, keepsMarks bool) *migration {
+	return &migration{backend: next, store: base, marks: endpointMarks{store: base, kept: keepsMarks}}
 }
 
 // oldUse is what the first release has counted for one client.

@@ -15,7 +15,8 @@ import (
 // Op is a store's op, with what counting has to know beyond that.
 type Op struct {
 	store.Op
-	// OnFailure is what happens to the op while the store is down.
+	// OnFailure is what happens to the op while the store is down. An Adjust without
+	// one just fails.
 	OnFailure api.FailureMode
 	// Endpoint is set for a counter that migration has to see.
 	Endpoint *Endpoint

@@ -154,7 +154,11 @@ func freeAfter(out *algorithm.Outcome) int64 { return out.Remaining - out.Debt }
 // as the answer allows.
 func StateOf(op *store.Op, now int64) algorithm.Outcome {
 	out, r := op.Outcome, op.Rule
-	switch used := r.Capacity - out.Remaining; {
+	used := r.Capacity - out.Remaining
+	if r.Soft { // no other rule would admit more than its capacity in one go
+		used += out.Debt
+	}
+	switch {
 	case used <= 0:
 		out = algorithm.Outcome{}
 	case out.Expires == 0 || r.Algorithm.KeepsLog:
