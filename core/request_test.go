@@ -2,14 +2,17 @@ package core_test
 
 import (
 	"errors"
+	"fmt"
 	"net/http"
 	"net/http/httptest"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 
 	"github.com/ratelimit/ratelimit/core"
 	"github.com/ratelimit/ratelimit/core/adapter"
+	"github.com/ratelimit/ratelimit/core/adapter/httpadapter"
 	"github.com/ratelimit/ratelimit/core/config"
 	"github.com/ratelimit/ratelimit/core/internal/testsupport/refadapter"
 	"github.com/ratelimit/ratelimit/core/internal/testsupport/testlog"
@@ -89,4 +92,59 @@ func TestTheSecondStageTakesTheRoutersEndpoint(t *testing.T) {
 	h := before(e, refadapter.Wrap(adapter.AfterAuth(e, true), mux, func(*http.Request) core.Identity { return core.Identity{ID: "ann"} }, mux))
 	assert.Equal(t, []int{200, 429}, codes(h, 2, "/a"))
 	assert.Equal(t, []int{200, 429}, codes(h, 2, "/b"))
+}
+
+func TestSubRequestsToOtherLimitsAreCharged(t *testing.T) {
+	for name, c := range map[string]struct {
+		subRequest func(r *http.Request, n int) *http.Request
+		want       []int
+	}{
+		"another query": {want: []int{200, 200, 429, 429}, subRequest: func(r *http.Request, n int) *http.Request {
+			return httptest.NewRequestWithContext(r.Context(), http.MethodGet, fmt.Sprint("/batch?item=", n), http.NoBody)
+		}},
+		// The first of these is the request itself, rewritten in place.
+		"a shared URL": {want: []int{200, 200, 200, 429}, subRequest: func(r *http.Request, n int) *http.Request {
+			r.URL.Path = fmt.Sprint("/item/", n)
+			return r.WithContext(r.Context())
+		}},
+	} {
+		e := start(t, parse(t, "{policies: {p: 3/hour}, default: p}"))
+		var items []http.Handler
+		for range c.want {
+			items = append(items, limit(e, nil, ok, "p"))
+		}
+		var got []int
+		get(before(e, http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) {
+			for n, item := range items {
+				w := httptest.NewRecorder()
+				item.ServeHTTP(w, c.subRequest(r, n))
+				got = append(got, w.Code)
+			}
+		})), "/batch")
+		assert.Equal(t, c.want, got, name)
+	}
+}
+
+func TestACopyWithoutItsQueryIsTheSameRequest(t *testing.T) {
+	e := start(t, parse(t, "default: [3/hour, {rate: 9/hour, key: identity}]"))
+	second := after(e, ok)
+	handler := before(e, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		r = r.Clone(r.Context())
+		r.URL.RawQuery = ""
+		second.ServeHTTP(w, r)
+	}))
+	assert.Equal(t, []int{200, 200, 200, 429}, codes(handler, 4, "/?token=secret", "User: ann"))
+}
+
+func TestAHandlerMayLengthenItsOwnRejectionsWait(t *testing.T) {
+	s := serve(t, parse(t, "{policies: {own: {rate: 1/minute, key: global}}, default: 1/second}"))
+	s.Exhaust(everyone, "own")
+	reject := http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		d, _ := s.Engine.Take(r.Context(), everyone, "own")
+		d.RetryAfter += 17 * time.Second
+		httpadapter.Respond(w, r, d, nil)
+	})
+	s.handle(reject)
+	assert.Equal(t, "77", get(reject, "/").Header().Get("Retry-After"))
+	assert.Equal(t, "77", get(s, "/").Header().Get("Retry-After"), "behind a middleware")
 }

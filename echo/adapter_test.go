@@ -7,7 +7,9 @@ import (
 	"net/http/httptest"
 	"net/netip"
 	"strings"
+	"sync"
 	"testing"
+	"time"
 
 	"github.com/labstack/echo/v4"
 	"github.com/stretchr/testify/assert"
@@ -164,4 +166,27 @@ func TestMountedTwiceAroundOtherMiddlewareChargesOnce(t *testing.T) {
 // ownContext gives handlers a Context of the application's own, as Echo's guide shows.
 func ownContext(next echo.HandlerFunc) echo.HandlerFunc {
 	return func(c echo.Context) error { return next(struct{ echo.Context }{c}) }
+}
+
+// The sub-request overlaps with the end of the first, whose Context then goes back to Echo's pool.
+func TestABackgroundSubRequestIsChargedWithoutARace(t *testing.T) {
+	e := echo.New()
+	e.Use(ratelimit.Echo(core.MustRate("1000/hour")))
+	var background sync.WaitGroup
+	e.GET("/", func(c echo.Context) error {
+		if c.Request().Header.Get("Refresh") != "" {
+			return nil
+		}
+		refresh := httptest.NewRequestWithContext(context.WithoutCancel(c.Request().Context()), http.MethodGet, "/", http.NoBody)
+		refresh.Header.Set("Refresh", "yes")
+		background.Go(func() { e.ServeHTTP(httptest.NewRecorder(), refresh) })
+		time.Sleep(100 * time.Microsecond)
+		return nil
+	})
+	for range 200 {
+		get(e, "/")
+	}
+	background.Wait()
+	assert.Contains(t, get(e, "/").Header().Get("RateLimit"), ";r=599;")
+	background.Wait()
 }

@@ -16,7 +16,8 @@ import (
 )
 
 // Echo charges the policies that need no identity. Mount it with Use, before
-// authentication.
+// authentication. If it has to be in Pre, put it last there: it hands on a copy of the
+// request, and Echo does not route by what later middleware does to that.
 func Echo(engine *core.Engine, opts ...Option) echo.MiddlewareFunc {
 	return middleware(adapter.BeforeAuth(engine), nil, opts)
 }

@@ -120,3 +120,18 @@ func TestBugReachesTheErrorMiddleware(t *testing.T) {
 	}).Engine))
 	assert.Equal(t, []int{500}, get(r, "/"))
 }
+
+func TestHandleContextFromAFallbackChargesTheFirstStageOnce(t *testing.T) {
+	engine := limittest.FromConfig(t, core.Config{Default: core.Use("2/minute")}).Engine
+	r := gin.New()
+	r.Use(ratelimit.Gin(engine), func(c *gin.Context) {
+		c.Next()
+		if c.FullPath() == "/old" {
+			c.Request.URL.Path = "/new"
+			r.HandleContext(c)
+		}
+	})
+	r.GET("/old", ratelimit.Limit(engine, "9/hour"), func(*gin.Context) {})
+	r.GET("/new", ratelimit.Limit(engine, "9/day"), func(*gin.Context) {})
+	assert.Equal(t, []int{200, 200, 429}, get(r, "/old", "/old", "/old"))
+}

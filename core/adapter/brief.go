@@ -3,7 +3,7 @@ package adapter
 import (
 	"context"
 	"net/http"
-	"sync/atomic"
+	"sync"
 
 	"github.com/ratelimit/ratelimit/core/api"
 	"github.com/ratelimit/ratelimit/core/internal/deciding/decide"
@@ -26,8 +26,9 @@ type briefState struct {
 	// request is the copy that carries this context. Here it needs no allocation of its own.
 	request http.Request
 
-	returned atomic.Bool
-	whole    atomic.Pointer[state]
+	mu    sync.Mutex
+	left  bool
+	whole *state
 }
 
 // fitsBriefState reports whether a briefState can say all that a pass has done.
@@ -56,20 +57,30 @@ func (b *briefState) Value(key any) any {
 }
 
 func (b *briefState) state() *state {
-	if whole := b.whole.Load(); whole != nil {
-		return whole
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if b.whole != nil {
+		return b.whole
 	}
-	whole := &state{
-		outer:    stateIn(b.Context),
-		engine:   b.stage.engine,
-		rules:    b.rules,
-		message:  b.message(),
-		returned: &b.returned,
-		visits:   []visit{{stage: b.stage, exchange: b.exchange}},
+	b.whole = &state{
+		outer:   stateIn(b.Context),
+		engine:  b.stage.engine,
+		rules:   b.rules,
+		message: b.message(),
+		visits:  []visit{{stage: b.stage, exchange: b.exchange, left: b.left}},
 	}
 	if b.charged != nil {
-		whole.checks = []decide.Check{{Tier: b.charged}}
+		b.whole.checks = []decide.Check{{Tier: b.charged}}
 	}
-	b.whole.CompareAndSwap(nil, whole) // of two at once, both go on with the first's
-	return b.whole.Load()
+	return b.whole
+}
+
+// leave notes that the middleware has returned.
+func (b *briefState) leave() {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.left = true
+	if b.whole != nil {
+		b.whole.leave(0)
+	}
 }

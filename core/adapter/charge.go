@@ -172,7 +172,7 @@ func (p *Pass) warnOfLostState() {
 	e := p.stage.engine
 	if p.inContext.of(e) == nil && e.Mounts.BeforeAuth.Load() {
 		e.Log.Once(slog.LevelError, "", "a later middleware cannot see what the first has charged, so it charges that too; "+
-			"if the first is in front of it, let each middleware in between derive its context from the request's, not from context.Background")
+			"if the first is in front of it, let each middleware in between derive its context from the request's, not from context.Background or a gin.Context")
 	}
 }
 

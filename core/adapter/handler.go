@@ -56,19 +56,22 @@ func ClientIP(engine *core.Engine, m api.Message) netip.Addr {
 // way, as the wait has to cover that too. A middleware's rejection has it already.
 func AddEarlier(ctx context.Context, d *core.Decision) {
 	result := opaque.Result(d)
-	if !result.HasEarlier && result.Len() > 0 {
-		addEarlier(d, stateIn(ctx), nil)
+	own := result.Len()
+	if result.HasEarlier || own == 0 {
+		return
+	}
+	addEarlier(result, stateIn(ctx), nil)
+	if result.Len() > own {
+		d.RetryAfter = max(d.RetryAfter, result.RetryAfter()) // the handler may have lengthened it
 	}
 }
 
-// addEarlier adds the checks of every engine but one, and sets the wait.
-func addEarlier(d *core.Decision, inContext *state, except *engine.Engine) {
-	result := opaque.Result(d)
+// addEarlier adds the checks of every engine but one.
+func addEarlier(result *decide.Result, inContext *state, except *engine.Engine) {
 	for s := range inContext.perEngine() {
 		if s.engine != except {
 			result.Prepend(s.appendChecks(nil), s.rules == result.Rules)
 		}
 	}
 	result.HasEarlier = true
-	d.RetryAfter = result.RetryAfter()
 }

@@ -28,9 +28,10 @@ type Pass struct {
 
 	// inContext is the innermost state that the request came with, or nil.
 	inContext *state
-	// state is this request's own, or nil. entered says that this middleware is among its visits.
+	// state is this request's own, or nil. If entered, visit is this middleware's there.
 	state   *state
 	entered bool
+	visit   int
 	// brief stands in for state, or is nil.
 	brief *briefState
 }
@@ -61,7 +62,8 @@ func (p *Pass) Begin(s *Stage, m api.Message, exchange Exchange, rt *Route) erro
 	p.Decision.Outcome = p.result().Outcome()
 	if p.Rejected() {
 		p.abandon(p.Decision.Status())
-		addEarlier(&p.Decision, p.inContext, s.engine)
+		addEarlier(p.result(), p.inContext, s.engine)
+		p.Decision.RetryAfter = p.result().RetryAfter()
 	}
 	return nil
 }
@@ -110,7 +112,7 @@ func (p *Pass) Admit() (api.Message, *Ending) {
 		next = p.brief.message()
 	}
 	if p.state != nil {
-		p.state.enter(p)
+		p.visit = p.state.enter(p)
 		p.entered = true
 	}
 	return next, p.ending()
@@ -146,12 +148,12 @@ func (p *Pass) ending() *Ending {
 // Leave has to be called when the middleware returns or panics.
 func (p *Pass) Leave() {
 	if p.brief != nil {
-		p.brief.returned.Store(true)
+		p.brief.leave()
 	}
 	if !p.entered {
 		return
 	}
-	p.state.returned.Store(true)
+	p.state.leave(p.visit)
 	if p.awaitsAuth && len(p.policies.SafetyNets) == 0 && !p.state.reachedAuth.Load() {
 		logEach(p.stage.engine, slog.LevelInfo, p.policies.After, "a request ended without reaching the after-auth middleware, so this policy skipped it; "+
 			"unless its route is public or its authentication failed, mount the middleware on the route")

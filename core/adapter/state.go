@@ -26,13 +26,13 @@ type state struct {
 
 	// reachedAuth says that the after-auth middleware was reached, whatever it said.
 	reachedAuth atomic.Bool
-	// returned says that one of the middlewares has returned, and so the handler has run.
-	returned *atomic.Bool
 
 	// mu guards the rest. A middleware may run in a goroutine of its own, as under a timeout.
 	mu sync.Mutex
 	// policies are those of the route, once a first or second stage has found them.
 	policies *rules.RoutePolicies
+	// path is the request's at its latest visit.
+	path     string
 	identity api.Identity
 	addr     netip.Addr
 	// identified says that the after-auth middleware has admitted the request.
@@ -48,6 +48,8 @@ type visit struct {
 	stage    *Stage
 	exchange Exchange
 	receipt  *decide.Receipt
+	// left says that the middleware has returned.
+	left bool
 }
 
 type stateKey struct{}
@@ -58,14 +60,12 @@ func newState(m api.Message, outer *state, e *engine.Engine, set *rules.Set) *st
 		state
 		twoChecks [2]decide.Check
 		twoVisits [2]visit
-		flag      atomic.Bool
 	})
 	s := &room.state
 	s.Context = m.Context()
 	s.outer = outer
 	s.engine = e
 	s.rules = set
-	s.returned = &room.flag
 	s.checks = room.twoChecks[:0]
 	s.visits = room.twoVisits[:0]
 	s.message = m.WithContext(s)
@@ -125,8 +125,8 @@ func (s *state) resume(p *Pass, rt *Route) bool {
 	return true
 }
 
-// enter notes that a pass has admitted the request.
-func (s *state) enter(p *Pass) {
+// enter notes that a pass has admitted the request, and returns the index of its visit.
+func (s *state) enter(p *Pass) int {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.addr = p.req.Addr
@@ -137,8 +137,17 @@ func (s *state) enter(p *Pass) {
 		s.identified = true
 	}
 	s.policies = p.policies
+	s.path = p.req.Message.URL().Path
 	s.checks = p.result().AppendTo(s.checks[:0])
 	s.visits = append(s.visits, visit{stage: p.stage, exchange: p.exchange, receipt: p.result().Receipt})
+	return len(s.visits) - 1
+}
+
+// leave notes that a visit's middleware has returned.
+func (s *state) leave(visit int) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.visits[visit].left = true
 }
 
 // appendReceipts appends those of the request's stages so far.
@@ -172,9 +181,9 @@ func (s *state) awaitsHandler(stage *Stage, m api.Message) bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for _, v := range s.visits {
-		if v.stage == stage {
+		if v.stage == stage || v.left {
 			return false
 		}
 	}
-	return !s.returned.Load() && sameTarget(s.message, m)
+	return sameTarget(s.message, m)
 }
