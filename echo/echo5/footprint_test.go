@@ -8,5 +8,5 @@ import (
 	"github.com/ratelimit/ratelimit/core/limittest"
 )
 
-// The one is the state, with the copy of the request that carries it.
-func TestAllocations(t *testing.T) { limittest.TestAllocations(t, build, 1) }
+// The two are the state with the copy of the request that carries it, and Echo 5.0's own for any middleware.
+func TestAllocations(t *testing.T) { limittest.TestAllocations(t, build, 2) }
