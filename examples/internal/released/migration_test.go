@@ -2,6 +2,8 @@ package released
 
 import (
 	"context"
+	"crypto/sha256"
+	"encoding/binary"
 	"fmt"
 	"net/http"
 	"net/http/httptest"
@@ -81,4 +83,19 @@ func TestARestartDoesNotLookForOldCountersAgain(t *testing.T) {
 		}
 		assert.EqualValues(t, 10, restarted.storeCalls.Load(), name)
 	}
+}
+
+// The key is worked out as the manual's stored format says.
+func TestAMarkHasItsDocumentedKey(t *testing.T) {
+	hash := func(text string) uint64 {
+		sum := sha256.Sum256([]byte(text))
+		return binary.BigEndian.Uint64(sum[:])
+	}
+	client := sha256.Sum256([]byte("g"))
+	counter := hash(`"default" "fixed-window" 3600000000 0 ["ip" "endpoint"]`) ^ hash("POST /login") ^ hash("endpoint")
+
+	stores := emptyStores(t)
+	startLoginServer(t, stores.redis, clockwork.NewFakeClockAt(written)).send(1, "POST")
+	want := fmt.Sprintf("ratelimit:v1:{%x}:%016x", client[:16], counter)
+	assert.Contains(t, stores.client.Keys(t.Context(), "*").Val(), want)
 }
