@@ -147,6 +147,7 @@ func TestUsageFollowsRateFunc(t *testing.T) {
 		require.NoError(t, err)
 		require.Len(t, usage, 1)
 		assert.Equal(t, core.Rejected, usage[0].Outcome)
+		assert.Equal(t, int64(1), usage[0].Used)
 	}
 	assert.True(t, s.take(t, user("ann"), "p").Allowed())
 }

@@ -71,6 +71,11 @@ type heldDecision struct {
 	line *ledgerLine
 }
 
+func (d heldDecision) release(ctx context.Context) {
+	d.Release(ctx)
+	delete(d.line.units, "slots")
+}
+
 // ledgerLine has the units that a decision stands charged with, by policy.
 type ledgerLine struct {
 	units     map[string]int64
@@ -188,14 +193,12 @@ func (c *caller) settle(d heldDecision) {
 
 func (c *caller) release(d heldDecision) {
 	c.note("Release", fmt.Sprint(d.line.units))
-	d.Release(c.t.Context())
-	delete(d.line.units, "slots")
+	d.release(c.t.Context())
 }
 
 func (c *caller) releaseAll() {
 	for _, d := range c.held {
-		d.Release(c.t.Context())
-		delete(d.line.units, "slots")
+		d.release(c.t.Context())
 	}
 }
 

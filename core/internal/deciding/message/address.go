@@ -86,16 +86,14 @@ func warnOfProxies(m api.Message, set *rules.Set, found clientip.Client, log *lo
 
 // isNearby reports whether a peer is likely to be the service's own proxy.
 func isNearby(peer netip.Addr) bool {
-	if !peer.Is4() {
-		return !peer.IsValid() || peer.IsLoopback() || peer.IsPrivate() || peer.IsLinkLocalUnicast()
+	// Every request comes here, so the first byte of the ranges below rules out most.
+	if peer.Is4() {
+		switch peer.As4()[0] {
+		case 10, 100, 127, 169, 172, 192:
+		default:
+			return false
+		}
 	}
-	// Every request comes here, so the first byte rules out most.
-	switch peer.As4()[0] {
-	case 10, 127:
-		return true
-	case 100, 169, 172, 192:
-		return peer.IsPrivate() || peer.IsLinkLocalUnicast() || carrierRange.Contains(peer)
-	default:
-		return false
-	}
+	onThisHost := !peer.IsValid() || peer.IsLoopback()
+	return onThisHost || peer.IsPrivate() || peer.IsLinkLocalUnicast() || carrierRange.Contains(peer)
 }

@@ -28,17 +28,18 @@ type Key struct {
 func DescribeKey(req *decide.Request, b *rules.Binding) Key {
 	k := Key{Breadth: store.Everyone}
 	for _, part := range b.Policy.Key {
+		breadth := part.Kind.Traits().Breadth
 		switch part.Kind {
 		case key.Global:
-			k.add("global", store.Everyone)
+			k.add("global", breadth)
 		case key.Endpoint: // it comes last, below
-		case key.Func:
+		case key.Func: // its value is not known here, so it may be anybody's
 			k.add("function", store.Everyone)
 			k.unknown = true
 		case key.Network:
-			k.addAddress("network="+key.NetworkOf(req.Addr, req.Rules.IPv6Prefix).String(), store.Group, req.Addr)
+			k.addAddress("network="+key.NetworkOf(req.Addr, req.Rules.IPv6Prefix).String(), breadth, req.Addr)
 		case key.IP:
-			k.addAddress("ip="+addressOf(req), store.OneClient, req.Addr)
+			k.addAddress("ip="+addressOf(req), breadth, req.Addr)
 		default:
 			k.addValue(req, b.Policy, part)
 		}
