@@ -11,10 +11,11 @@ import (
 	"github.com/ratelimit/ratelimit/core/internal/deciding/rules"
 )
 
-// briefState is the state of a request that needs one only in case it comes to its one
-// middleware again, as it can on Gin and Echo. Few do, and a whole state would slow the
-// others down by a fifth. So this has just who admitted it and which policy was charged,
-// and makes the state from that if anybody asks.
+// briefState stands in for a request's state in a service with one middleware.
+//
+// On Gin and Echo a request can come to that middleware twice, and must be charged once.
+// Few do, and a whole state would slow the others down by a fifth. So this notes only
+// who admitted the request and which policy was charged, and makes a state if asked.
 type briefState struct {
 	context.Context
 	stage    *Stage

@@ -20,7 +20,7 @@ type Route struct {
 	// Prefix returns what was stripped from the URL's path. It may be nil.
 	Prefix func() string
 	// SameExchange reports whether an earlier Exchange, still under way, is this request's.
-	// If it is nil, that is so where the two are equal.
+	// If it is nil, the two are compared with ==.
 	SameExchange func(earlier Exchange) bool
 	// Identity is called by the after-auth stage.
 	Identity func() core.Identity

@@ -63,7 +63,8 @@ type counters struct {
 	now    func() int64
 	shards int
 	groups memo.Map[uint64, *group]
-	// firstGroups spares most policies the map: each place has the first whose ID led there.
+	// firstGroups is a cache in front of groups, by the low byte of a policy's ID. A
+	// later policy with the same byte is only in the map.
 	firstGroups [256]atomic.Pointer[group]
 	// others has the counters of ops that name no policy.
 	others *group

@@ -49,8 +49,8 @@ func (m *memory) close() error { return m.store.Close() }
 func (c *Counters) HasShortcut() bool { return c.memory != nil && !c.Store.Closed() }
 
 // TakeKnown is the shortcut: a Take of one counter that exists, by a built-in algorithm
-// without a log. It fills in a. For any other counter it reports false, with
-// nothing changed.
+// without a log. It writes the counter's answer to a. For any other counter it reports
+// false, with nothing changed.
 func (c *Counters) TakeKnown(p *store.Policy, hash uint64, rule *algorithm.Rule, cost int64, a *Answer) (known bool) {
 	var began int64
 	if c.Store.Timed() {

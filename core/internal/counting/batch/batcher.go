@@ -137,7 +137,8 @@ func (q *Batcher[Load]) land(b *Batch[Load], answered bool) {
 	}
 }
 
-// measureTrip learns how far away the server is. A large batch's time says more of its size.
+// measureTrip learns how far away the server is. It prefers batches of one request,
+// as a large one also takes the server longer.
 func (q *Batcher[Load]) measureTrip(b *Batch[Load]) {
 	written := b.writtenAt.Load()
 	unmeasured := q.trip == 0

@@ -72,7 +72,7 @@ func (req *Request) Value(p *rules.Policy, part key.Part) string {
 }
 
 func (d *Decider) warnOfMissing(req *Request, p *rules.Policy, part key.Part) {
-	clientMayOmit := part.Kind.Traits().ClientChooses && part.Kind != key.Param // that is the route's to supply
+	clientMayOmit := part.Kind.Traits().ClientChooses && part.Kind != key.Param // a missing parameter is the route's fault
 	loggedByMiddleware := part.Kind == key.Identity && req.Identified
 	if req.Message != nil && (clientMayOmit || loggedByMiddleware) {
 		return

@@ -45,7 +45,7 @@ func (d *Decider) shortcut(req *Request, b *rules.Binding, result *Result) bool 
 
 	switch {
 	case !answer.Allowed || !needsReceipt(req, p):
-	case req.MayCancel && !p.Concurrent && !d.observesChanges(): // only Cancel can ever ask for it
+	case req.MayCancel && !p.Concurrent && !d.observesChanges(): // there is no slot to release, so only Cancel can follow
 		result.stub = stub{decider: d, rule: rule, stamp: answer.Stamp, redeemed: new(atomic.Bool)}
 	default:
 		d.keep(req, result, entryOf(tier, chargeInMemory(ch, rule, answer.Stamp), cost))

@@ -67,7 +67,7 @@ func (s *stage) count(peek bool) (err error) {
 func (s *stage) cannotPass() bool {
 	for i := range s.limits {
 		l := &s.limits[i]
-		usedUpNet := l.Tier.Policy.SafetyNet // addSafetyNet adds no other
+		usedUpNet := l.Tier.Policy.SafetyNet // a net joins the stage only once it is used up
 		if usedUpNet || l.NeverFits() && l.Violated() {
 			return true
 		}
