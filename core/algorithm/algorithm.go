@@ -81,6 +81,11 @@ type Rule struct {
 	// Holder names the process that asks, for a counter in which each process
 	// keeps a lease of its own. It is zero for every other counter.
 	Holder int64
+	// UsedUntil, if it is not zero, backdates an Adjust. The delta is then use that a
+	// server counted by itself in an outage, at the stamp, and UsedUntil is the Expires of
+	// that count. Once it has passed, the store gives the step a delta of zero. A step
+	// that ignores it takes the use for an extra charge.
+	UsedUntil int64
 }
 
 // Excess says why a token bucket can lack more tokens than it holds. After a move

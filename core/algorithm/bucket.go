@@ -37,14 +37,32 @@ func bucketAdjust(r *Rule, s State, now, stamp, delta int64) (out Outcome) {
 	if chargeIsOver {
 		out.Stamp = b.Time
 	}
-	if out.Write {
+	switch {
+	case r.UsedUntil != 0 && delta > 0:
+		b = addBackdated(r, b, stamp, delta)
+	case out.Write:
 		b.Count = addCount(b.Count, delta)
-		if b.Count == 0 {
-			b.Extra = 0
-		}
+	}
+	if b.Count == 0 {
+		b.Extra = 0
 	}
 	out.endBucket(r, b, now, 0)
 	return out
+}
+
+// addBackdated takes tokens that were used from another copy of the bucket, which is
+// full again at r.UsedUntil. It takes no more than that copy still lacks, and goes into
+// debt only as far as that copy is.
+func addBackdated(r *Rule, b Record, stamp, used int64) Record {
+	lastInstant := max(r.UsedUntil-1-max(b.Time, stamp), 0)
+	whole, parts := mulDiv(lastInstant, r.Limit, r.Interval)
+	lacking := whole + 1
+	if b.Count == 0 { // a full bucket has no progress of its own
+		b.Extra = max(r.Interval-parts-r.Limit, 0)
+	}
+	most := max(r.Capacity, lacking, b.Count)
+	b.Count = min(addCount(b.Count, min(used, lacking)), most)
+	return b
 }
 
 // mark notes in a state how much of it is debt, for ExcessIsMarked. A record has no

@@ -69,16 +69,27 @@ local function step(r, b, now, cost)
   return finish(r, b, now, cost, allowed, allowed and cost > 0, b.time)
 end
 
+local function addBackdated(r, b, stamp, used)
+  local lastInstant = max(r.usedUntil - 1 - max(b.time, stamp), 0)
+  local whole, parts = mulDiv(lastInstant, r.limit, r.interval)
+  local lacking = whole + 1
+  if b.count == 0 then b.extra = max(r.interval - parts - r.limit, 0) end
+  local most = max(r.capacity, lacking, b.count)
+  b.count = min(addCount(b.count, min(used, lacking)), most)
+end
+
 local function adjust(r, b, now, stamp, delta)
   refill(r, b, now)
   local refilled = mulDiv(max(b.time - stamp, 0), r.limit, r.interval)
   local chargeIsOver = refilled >= r.capacity
   local write = delta > 0 or not chargeIsOver
   if chargeIsOver then stamp = b.time end
-  if write then
+  if r.usedUntil ~= 0 and delta > 0 then
+    addBackdated(r, b, stamp, delta)
+  elseif write then
     b.count = addCount(b.count, delta)
-    if b.count == 0 then b.extra = 0 end
   end
+  if b.count == 0 then b.extra = 0 end
   return finish(r, b, now, 0, true, write, stamp)
 end
 

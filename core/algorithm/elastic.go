@@ -27,6 +27,9 @@ func elasticStep(r *Rule, s State, now, cost int64) (out Outcome) {
 
 func elasticAdjust(r *Rule, s State, now, stamp, delta int64) (out Outcome) {
 	w := elasticWindow(r, s.Record, now)
+	if r.UsedUntil > now && w.Count == 0 {
+		w = Record{Time: r.UsedUntil, Extra: stamp} // backdated use opens the window that it was counted in
+	}
 	out.Write = delta > 0 || w.Extra == stamp // a refund counts only in its own window
 	if out.Write {
 		w.Count = addCount(w.Count, delta)

@@ -28,6 +28,10 @@ end
 
 local function adjust(r, w, now, stamp, delta)
   open(r, w, now)
+  if r.usedUntil > now and w.count == 0 then
+    w.time = r.usedUntil
+    w.extra = stamp
+  end
   local write = delta > 0 or w.extra == stamp
   if write then w.count = addCount(w.count, delta) end
   return finish(r, w, now, 0, true, write)

@@ -30,6 +30,9 @@ func fixedStep(r *Rule, s State, now, cost int64) (out Outcome) {
 
 func fixedAdjust(r *Rule, s State, now, stamp, delta int64) (out Outcome) {
 	w := fixedWindow(r, s.Record, now)
+	if r.UsedUntil > now && w.Count == 0 {
+		w.Time = r.UsedUntil // backdated use opens the window that it was counted in
+	}
 	out.Write = delta > 0 || w.Time == stamp // a refund counts only in its own window
 	if out.Write {
 		w.Count = addCount(w.Count, delta)

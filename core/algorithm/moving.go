@@ -1,6 +1,9 @@
 package algorithm
 
-import "sort"
+import (
+	"slices"
+	"sort"
+)
 
 // MovingWindow keeps an exact log of the last interval, one record per request.
 // Time is when it was admitted, Count its cost, and Extra the running total of
@@ -49,6 +52,13 @@ func movingAdjust(r *Rule, s State, now, stamp, delta int64) (out Outcome) {
 		if delta == 0 {
 			break
 		}
+	}
+	if r.UsedUntil != 0 && delta > 0 && stamp < at { // backdated use goes where it belongs
+		if now < stamp+r.Interval {
+			log = slices.Insert(log, i, Record{Time: stamp, Count: min(delta, maxEntry)})
+			out.Write = true
+		}
+		delta = 0
 	}
 	log = logRecount(log, i)
 	if delta > 0 {

@@ -43,6 +43,15 @@ local function append(log, at, cost)
   log.append({time = at, count = cost, extra = total})
 end
 
+-- insertAfter is the one step that walks the log: it writes the later records again.
+local function insertAfter(log, i, at, cost)
+  local later = {}
+  for n = i + 1, log.length do later[#later + 1] = log.get(n) end
+  log.keep(i)
+  append(log, at, cost)
+  for _, record in ipairs(later) do append(log, record.time, record.count) end
+end
+
 local function freeAt(r, log, n)
   local total = log.get(log.length).extra
   -- n units are free once the records up to i have left the window.
@@ -84,6 +93,13 @@ local function adjust(r, log, now, stamp, delta)
     delta = min(delta - change, 0) -- only a refund goes on to the record before
     if delta == 0 then break end
     i = i - 1
+  end
+  if r.usedUntil ~= 0 and delta > 0 and stamp < at then
+    if now < stamp + r.interval then
+      insertAfter(log, i, stamp, min(delta, MAX_ENTRY))
+      out.write = true
+    end
+    delta = 0
   end
   if delta > 0 then
     append(log, at, min(delta, MAX_ENTRY))

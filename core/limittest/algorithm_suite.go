@@ -1,6 +1,7 @@
 package limittest
 
 import (
+	"cmp"
 	"log/slog"
 	"slices"
 	"sync/atomic"
@@ -142,9 +143,21 @@ func (m *mirror) runEpisode(a *algorithm.Algorithm, seed uint64) {
 				ops[i].Cost *= random.Pick(-1, -1, 1)
 				ops[i].Stamp = c.stamps[max(len(c.stamps)-1-random.IntN(4), 0)]
 			}
+			ops[i].Rule = c.rule
+			if verb == store.Adjust && ops[i].Cost > 0 && random.IntN(2) == 0 {
+				m.backdate(&ops[i], random.Int64N(interval)/grain*grain, random.Int64N(2*interval)/grain*grain)
+			}
 		}
 		m.apply(seed, verb, all, ops)
 	}
+}
+
+// backdate makes an Adjust's delta use that was counted some time ago, and lasted for a while.
+func (m *mirror) backdate(op *store.Op, ago, lasts int64) {
+	rule := *op.Rule
+	op.Stamp = m.now.Load() - ago
+	rule.UsedUntil = op.Stamp + lasts
+	op.Rule = &rule
 }
 
 // resetExpired comes before the clock goes back. A store may or may not have dropped
@@ -165,7 +178,7 @@ func (m *mirror) apply(seed uint64, verb store.Verb, counters []*mirrored, ops [
 	for i, c := range counters {
 		ops[i].Counter = c.id
 		ops[i].Key = []byte("key")
-		ops[i].Rule = c.rule
+		ops[i].Rule = cmp.Or(ops[i].Rule, c.rule)
 		ops[i].Refundable = true
 	}
 	want := slices.Clone(ops)
@@ -176,6 +189,7 @@ func (m *mirror) apply(seed uint64, verb store.Verb, counters []*mirrored, ops [
 	require.NoError(m.t, m.counters.Apply(m.t.Context(), verb, ops))
 
 	for i, c := range counters {
+		require.NoError(m.t, ops[i].Err)
 		out := want[i].Outcome
 		agrees := out.Result == ops[i].Outcome.Result && out.Debt == ops[i].Outcome.Debt && want[i].Now == ops[i].Now
 		if verb != store.Reset && !agrees {

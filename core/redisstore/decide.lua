@@ -19,13 +19,19 @@ local function load(op)
   return op.state
 end
 
+-- deltaOf returns an Adjust's delta, which for backdated use that is over is zero.
+local function deltaOf(op)
+  if op.rule.usedUntil ~= 0 and now >= op.rule.usedUntil then return 0 end
+  return op.cost
+end
+
 local function outcomeOf(verb, op)
   local rule = op.rule
   if not rule.step then
     rule.keepsLog, rule.step, rule.adjust = algorithms(rule.algorithm)
   end
   if verb == RESET then return {write = true, expires = 0} end
-  if verb == ADJUST then return rule.adjust(rule, load(op), now, op.stamp, op.cost) end
+  if verb == ADJUST then return rule.adjust(rule, load(op), now, op.stamp, deltaOf(op)) end
   return rule.step(rule, load(op), now, op.cost)
 end
 

@@ -16,6 +16,7 @@ import (
 
 	"github.com/ratelimit/ratelimit/core"
 	"github.com/ratelimit/ratelimit/core/adapter"
+	"github.com/ratelimit/ratelimit/core/internal/counting/ban"
 	"github.com/ratelimit/ratelimit/core/internal/counting/lease"
 	"github.com/ratelimit/ratelimit/core/internal/testsupport/redistest"
 	"github.com/ratelimit/ratelimit/core/internal/testsupport/refadapter"
@@ -30,6 +31,11 @@ func slots(n int, length string) string {
 func TestLeasesAgreeWithGo(t *testing.T) {
 	t.Parallel()
 	limittest.TestAgreement(t, lease.Holders, redisstore.Store{URL: redistest.Start(t).URL(), Timeout: patient}, 2000)
+}
+
+func TestBansAgreeWithGo(t *testing.T) {
+	t.Parallel()
+	limittest.TestAgreement(t, ban.Algorithm, redisstore.Store{URL: redistest.Start(t).URL(), Timeout: patient}, 2000)
 }
 
 func TestLoginsOnTwoServers(t *testing.T) {

@@ -19,12 +19,12 @@ import (
 //	run   verb 1, ops per request 2, requests 2, and then its ops
 //	op    the shortcut's terms 24, cost 8, stamp 8, rule 2, shadow 1
 //	rule  algorithm 2, align 1, excess 1, soft 1, limit 8, interval 8, capacity 8,
-//	      maxLockout 8, holder 8, and if aligned to a month or otherwise three ends 24
+//	      maxLockout 8, holder 8, usedUntil 8, and if aligned to a month or otherwise three ends 24
 //
 // A run is requests in a row that differ only in their keys. reply.go has the reply.
 const (
 	headSize = 14
-	ruleSize = 45
+	ruleSize = 53
 	// Offsets in a run.
 	runRequestsAt = 3
 	runOpsAt      = 5
@@ -49,6 +49,8 @@ type call struct {
 	argument []byte
 	// writing is asked as the argument is written, and says whether it still should be.
 	writing func() bool
+	// written says that the latest attempt has carried the requests to Redis.
+	written bool
 
 	reply string
 	// answers has where each op's answer starts in reply.
@@ -172,7 +174,7 @@ func appendRule(b []byte, s *script, r *algorithm.Rule, now int64) []byte {
 	}
 	b = binary.BigEndian.AppendUint16(b, uint16(slices.Index(s.algorithms, r.Algorithm)))
 	b = append(b, byte(align), byte(r.Excess), byteOf(r.Soft))
-	b = appendNumbers(b, r.Limit, r.Interval, r.Capacity, r.MaxLockout, r.Holder)
+	b = appendNumbers(b, r.Limit, r.Interval, r.Capacity, r.MaxLockout, r.Holder, r.UsedUntil)
 	if align >= algorithm.AlignMonth {
 		b = appendNumbers(b, ends[:]...)
 	}
@@ -183,7 +185,8 @@ func appendRule(b []byte, s *script, r *algorithm.Rule, now int64) []byte {
 // connection. Once the requests have stopped waiting it is empty, and the script
 // does nothing: they have been counted elsewhere.
 func (c *call) MarshalBinary() ([]byte, error) {
-	if !c.writing() {
+	c.written = c.writing()
+	if !c.written {
 		return nil, nil
 	}
 	return c.argument, nil

@@ -15,7 +15,7 @@ func Compute(verb Verb, ops []Op, now int64) {
 			op.Outcome = op.Rule.Algorithm.Step(op.Rule, op.Loaded, now, op.Cost)
 			commit = commit && (op.Outcome.Allowed || op.Shadow)
 		case Adjust:
-			op.Outcome = op.Rule.Algorithm.Adjust(op.Rule, op.Loaded, now, op.Stamp, op.Cost)
+			op.Outcome = op.Rule.Algorithm.Adjust(op.Rule, op.Loaded, now, op.Stamp, op.deltaAt(now))
 		case Reset:
 			op.Outcome = algorithm.Outcome{Write: true}
 		}
@@ -29,6 +29,14 @@ func Compute(verb Verb, ops []Op, now int64) {
 			op.withdraw(now)
 		}
 	}
+}
+
+// deltaAt returns an Adjust's delta, which for backdated use that is over is zero.
+func (op *Op) deltaAt(now int64) int64 {
+	if op.Rule.UsedUntil != 0 && now >= op.Rule.UsedUntil {
+		return 0
+	}
+	return op.Cost
 }
 
 // withdraw keeps an op's verdict but reports the counter as it stands.

@@ -49,11 +49,18 @@ func check(_ *algorithm.Rule, s algorithm.State, now, cost int64) algorithm.Outc
 }
 
 func start(r *algorithm.Rule, s algorithm.State, now, earlierBans, length int64) algorithm.Outcome {
+	ends := now + length
 	starts := length > 0 && now >= s.Time && now >= s.Extra
+	if r.UsedUntil != 0 {
+		// A ban that began in an outage holds whether or not this counter is armed.
+		// Sending it twice changes nothing.
+		ends = r.UsedUntil
+		starts = length > 0 && ends > s.Time
+	}
 	if starts {
-		s.Time = now + length
+		s.Time = ends
 		s.Count = earlierBans + 1
-		s.Extra = now + max(length, r.Interval) + day
+		s.Extra = max(ends, now+r.Interval) + day
 	}
 	return answer(s, now, starts)
 }

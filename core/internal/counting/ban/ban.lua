@@ -19,11 +19,16 @@ local function check(_, s, now, cost)
 end
 
 local function start(r, s, now, earlierBans, length)
+  local ends = now + length
   local starts = length > 0 and now >= s.time and now >= s.extra
+  if r.usedUntil ~= 0 then
+    ends = r.usedUntil
+    starts = length > 0 and ends > s.time
+  end
   if starts then
-    s.time = now + length
+    s.time = ends
     s.count = earlierBans + 1
-    s.extra = now + math.max(length, r.interval) + DAY
+    s.extra = math.max(ends, now + r.interval) + DAY
   end
   return answer(s, now, starts)
 end

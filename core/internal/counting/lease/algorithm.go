@@ -79,7 +79,9 @@ func holdersStep(r *algorithm.Rule, s algorithm.State, now, cost int64) algorith
 	others, own, held := liveLeases(r, s.Log, now)
 	allowed := fits(r, held, cost)
 	if !allowed || cost == 0 {
-		return answer(r, held, allowed, false)
+		out := answer(r, held, allowed, false)
+		out.Stamp = own
+		return out
 	}
 	return renewed(r, others, own+cost, held+cost, now)
 }

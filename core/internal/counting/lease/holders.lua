@@ -50,7 +50,11 @@ end
 local function step(r, log, now, cost)
   local others, own, held = liveLeases(r, log, now)
   local allowed = cost == 0 or r.soft or held + cost <= r.limit
-  if not allowed or cost == 0 then return answer(r, held, allowed, false) end
+  if not allowed or cost == 0 then
+    local out = answer(r, held, allowed, false)
+    out.stamp = own
+    return out
+  end
   return renewed(r, log, others, own + cost, held + cost, now)
 end
 
