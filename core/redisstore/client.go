@@ -51,7 +51,6 @@ func (s Store) connector() (func() redis.UniversalClient, error) {
 		}
 		tune(&o.DialTimeout, &o.ReadTimeout, &o.WriteTimeout, &o.DialerRetries, &o.Protocol, &o.PoolSize, &o.DisableIdentity)
 		o.Dialer = tlsDialer(o.TLSConfig, o.DialTimeout)
-		o.ContextTimeoutEnabled = true
 		return func() redis.UniversalClient { return redis.NewClient(o) }, nil
 	case Sentinel:
 		o, err := readURL(s.URL, redis.ParseFailoverURL, "redis://sentinel1:26379?master_name=name&addr=sentinel2:26379&password=password")
@@ -73,7 +72,7 @@ func (s Store) connector() (func() redis.UniversalClient, error) {
 		}
 		tune(&o.DialTimeout, &o.ReadTimeout, &o.WriteTimeout, &o.DialerRetries, &o.Protocol, &o.PoolSize, &o.DisableIdentity)
 		o.Dialer = tlsDialer(o.TLSConfig, o.DialTimeout)
-		return func() redis.UniversalClient { return redis.NewClusterClient(o) }, nil
+		return func() redis.UniversalClient { return newClusterClient(o, s.timeout()) }, nil
 	default:
 		return nil, fmt.Errorf("unknown mode %.80q; use single, sentinel or cluster", s.Mode)
 	}

@@ -26,17 +26,20 @@ type part struct {
 	indexes []int
 	breadth store.Breadth
 	verb    store.Verb
-	err     error
 }
+
+// failed goes by the first op, as a part's ops fail together.
+func (p *part) failed() bool { return p.ops[0].Err != nil }
 
 // acrossHashSlots applies a verb that no one script call can cover. It reports
 // whether it charged something that it then had to refund.
-func (t *trips) acrossHashSlots(verb store.Verb, keys []string, stage []store.Op) (refunded bool, err error) {
+func (t *trips) acrossHashSlots(verb store.Verb, keys []string, stage []store.Op) (refunded bool) {
 	parts := split(keys, stage)
 	if verb != store.Take {
 		setVerb(parts, verb)
 		t.together(parts)
-		return false, publish(stage, parts)
+		publish(stage, parts)
+		return false
 	}
 
 	setVerb(parts, store.Peek)
@@ -46,17 +49,17 @@ func (t *trips) acrossHashSlots(verb store.Verb, keys []string, stage []store.Op
 		charged = 1
 	}
 	t.together(parts)
-	err = publish(stage, parts)
-	if err == nil && !rejects(stage) {
+	answered := publish(stage, parts)
+	if answered && !rejects(stage) {
 		return t.chargeRest(parts, charged, stage)
 	}
 
 	t.usedUp.note(parts[1:], t.began)
 	refunded = t.refund(parts[:charged], stage)
-	if err == nil {
+	if answered {
 		t.penalise(parts[charged:], stage)
 	}
-	return refunded, err
+	return refunded
 }
 
 // mayChargeWhileReading reports whether the narrowest part can be charged in the
@@ -69,17 +72,17 @@ func (t *trips) mayChargeWhileReading(parts []*part) bool {
 
 // chargeRest charges the parts after the first few. Those near their limits go one
 // after another, so that two requests cannot each take the last unit that the other needs.
-func (t *trips) chargeRest(parts []*part, charged int, stage []store.Op) (refunded bool, err error) {
+func (t *trips) chargeRest(parts []*part, charged int, stage []store.Op) (refunded bool) {
 	for charged < len(parts) {
 		next := beforeSecondTight(parts[charged:])
 		setVerb(next, store.Take)
 		t.together(next)
 		charged += len(next)
-		if err := publish(stage, next); err != nil || rejects(stage) {
-			return t.refund(parts[:charged], stage), err
+		if answered := publish(stage, next); !answered || rejects(stage) {
+			return t.refund(parts[:charged], stage)
 		}
 	}
-	return false, nil
+	return false
 }
 
 // beforeSecondTight returns the leading parts, of which at most one is tight.
@@ -122,7 +125,7 @@ func (t *trips) penalise(parts []*part, stage []store.Op) {
 	t.together(parts)
 	for _, p := range parts {
 		for i, index := range p.indexes {
-			if p.err == nil && !p.ops[i].Outcome.Allowed { // one that fits by now was not charged, and must not admit
+			if !p.failed() && !p.ops[i].Outcome.Allowed { // one that fits by now was not charged, and must not admit
 				stage[index] = p.ops[i]
 			}
 		}
@@ -130,11 +133,11 @@ func (t *trips) penalise(parts []*part, stage []store.Op) {
 }
 
 // refund takes back the parts that were charged, and reports whether there were any.
-// A failed refund only counts too much, so the error is ignored.
+// Where a refund fails, so does the op, and the engine makes up for it later.
 func (t *trips) refund(parts []*part, stage []store.Op) bool {
 	var charged []*part
 	for _, p := range parts {
-		if p.err == nil && !rejects(p.ops) && p.refundable() {
+		if !p.failed() && !rejects(p.ops) && p.refundable() {
 			charged = append(charged, p)
 			p.reverse()
 		}
@@ -142,8 +145,12 @@ func (t *trips) refund(parts []*part, stage []store.Op) bool {
 	t.together(charged)
 	for _, p := range charged {
 		for i, index := range p.indexes {
-			if p.err == nil && stage[index].Outcome.Allowed {
-				stage[index].Outcome = p.ops[i].Outcome
+			switch op := &stage[index]; {
+			case !op.Outcome.Allowed: // a shadow that was not charged
+			case p.failed():
+				op.Err = stillCharged(op.Outcome.Stamp, p.ops[i].Err)
+			default:
+				op.Outcome = p.ops[i].Outcome
 			}
 		}
 	}
@@ -184,18 +191,14 @@ func split(keys []string, ops []store.Op) []*part {
 	})
 }
 
-// publish copies the answers and errors of parts into the stage.
-func publish(stage []store.Op, parts []*part) (err error) {
+// publish copies the parts' ops into the stage, and reports whether all have an answer.
+func publish(stage []store.Op, parts []*part) (answered bool) {
 	for _, p := range parts {
 		for i, index := range p.indexes {
 			stage[index] = p.ops[i]
-			if p.err != nil {
-				stage[index].Err = p.err
-				err = errSomeFailed
-			}
 		}
 	}
-	return err
+	return !slices.ContainsFunc(parts, (*part).failed)
 }
 
 // usedUp remembers for a second which hash tags have rejected a request. Reading
@@ -208,7 +211,7 @@ func (u *usedUp) of(p *part) *atomic.Int64 {
 
 func (u *usedUp) note(parts []*part, now time.Time) {
 	for _, p := range parts {
-		if p.err != nil || rejects(p.ops) {
+		if p.failed() || rejects(p.ops) {
 			u.of(p).Store(now.UnixMilli())
 		}
 	}

@@ -26,6 +26,9 @@ var errNoAnswer = fmt.Errorf("the server did not answer: %w", os.ErrDeadlineExce
 // overridesKey is part of the stored format.
 func (c *counters) overridesKey() string { return c.prefix + ":v1:overrides" }
 
+// ShardOfOverrides returns the part of a Cluster that has their list.
+func (c *counters) ShardOfOverrides() int { return c.servers.of(c.overridesKey()).id }
+
 // ReadOverrides implements store.OverrideLog. While nothing changes it runs no script.
 func (c *counters) ReadOverrides(ctx context.Context, from int64) (page store.OverridePage, err error) {
 	last, err := c.do(ctx, 1, "lindex", c.overridesKey(), -1)
@@ -76,7 +79,11 @@ func (c *counters) do(ctx context.Context, keyAt int8, args ...any) (*redis.Cmd,
 	cmd.SetFirstKeyPos(keyAt)
 	go func() {
 		defer c.hanging.Add(-1)
-		done <- c.servers.client.Process(c.servers.ctx, command{cmd})
+		err := c.servers.mapCluster() // so that ShardOfOverrides is right, should the command hang
+		if err == nil {
+			err = c.servers.client.Process(c.servers.ctx, command{cmd})
+		}
+		done <- err
 	}()
 	patience := time.NewTimer(4 * c.servers.timeout)
 	defer patience.Stop()

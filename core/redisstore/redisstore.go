@@ -104,6 +104,7 @@ type counters struct {
 }
 
 func (c *counters) Apply(_ context.Context, verb store.Verb, ops []store.Op) error {
+	fail(ops, nil)
 	var request uint64
 	sent := c.now()
 	if verb == store.Take {
@@ -119,8 +120,9 @@ func (c *counters) Apply(_ context.Context, verb store.Verb, ops []store.Op) err
 		keys = append(keys, keyOf(c.prefix, &ops[i]))
 	}
 	t := trips{servers: c.servers}
-	refunded, err := t.apply(verb, keys, ops)
+	refunded := t.apply(verb, keys, ops)
 
+	err := failureOf(ops)
 	rejected := err == nil && verb == store.Take && rejects(ops) && !penalises(ops)
 	switch {
 	case err != nil && !errors.Is(err, store.ErrBusy):
@@ -132,11 +134,11 @@ func (c *counters) Apply(_ context.Context, verb store.Verb, ops []store.Op) err
 	case !rejected && verb != store.Peek:
 		c.rejections.forget(verb, ops)
 	}
-	if errors.Is(err, errSomeFailed) {
-		return nil // each op that failed has its Err
-	}
-	return err
+	return nil // each op that failed has its Err
 }
+
+// Timeout implements store.Timed.
+func (c *counters) Timeout() time.Duration { return c.servers.timeout }
 
 // ShardOf tells a Cluster's primaries apart.
 func (c *counters) ShardOf(op *store.Op) int { return c.servers.of(keyOf(c.prefix, op)).id }

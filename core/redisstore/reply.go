@@ -2,7 +2,10 @@ package redisstore
 
 import (
 	"encoding/binary"
+	"errors"
 	"slices"
+
+	"github.com/redis/go-redis/v9"
 
 	"github.com/ratelimit/ratelimit/core/algorithm"
 	"github.com/ratelimit/ratelimit/core/store"
@@ -61,7 +64,7 @@ func sizeOf(text string) int {
 // penalty sets Outcome.Write.
 func (c *call) read(first int, ops []store.Op) error {
 	if c.err != nil {
-		return classify(c.err)
+		return c.failure()
 	}
 	now := numberAt(c.reply, 0)
 	for i := range ops {
@@ -72,12 +75,22 @@ func (c *call) read(first int, ops []store.Op) error {
 		case formRecord:
 			op.Outcome = shortcutOutcome(answer, op)
 		case formFailed:
-			return scriptFailure(answer[failedHeadSize:sizeOf(answer)])
+			return notRun(scriptFailure(answer[failedHeadSize:sizeOf(answer)]))
 		default:
 			op.Outcome = longOutcome(answer)
 		}
 	}
 	return nil
+}
+
+// failure explains a call that has no answers. It may have run only if it went out,
+// and then the connection failed.
+func (c *call) failure() error {
+	_, refused := errors.AsType[redis.Error](c.err)
+	if refused || !c.written || errors.Is(c.err, errRegroup) {
+		return notRun(classify(c.err))
+	}
+	return classify(c.err)
 }
 
 // shortcutOutcome repeats in Go the step that led to the record.

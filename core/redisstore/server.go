@@ -1,6 +1,7 @@
 package redisstore
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"log/slog"
@@ -12,12 +13,8 @@ import (
 	"github.com/ratelimit/ratelimit/core/internal/counting/batch"
 )
 
-const (
-	// migrationPause is the wait before a call is repeated whose hash slot is moving.
-	migrationPause = 10 * time.Millisecond
-	// A connection that has been idle for this long may have been closed.
-	idleFrom = 200 * time.Millisecond
-)
+// A connection that has been idle for this long may have been closed.
+const idleFrom = 200 * time.Millisecond
 
 // server sends batches to one Redis.
 type server struct {
@@ -61,11 +58,11 @@ func (l *load) callFor(tag string) *call {
 }
 
 // send runs a batch's calls and sets their replies. It repeats one only where
-// Redis says that it did not run it.
+// Redis says that it lacks the script.
 func (s *server) send(b *batch.Batch[load]) (answered bool) {
 	calls := b.Load.calls
 	if s.cluster != nil && !s.mapped.Load() {
-		return s.mapCluster(calls)
+		return s.sendBackToBeSorted(calls)
 	}
 	if s.pingsFirst {
 		defer s.sending.Add(-1)
@@ -78,15 +75,9 @@ func (s *server) send(b *batch.Batch[load]) (answered bool) {
 	for _, c := range calls {
 		c.seal(s.script, now, b.Writing)
 	}
-	ctx := s.ctx
-	if deadline, ok := b.Deadline(); ok {
-		var cancel context.CancelFunc
-		ctx, cancel = context.WithDeadline(context.Background(), deadline) // closing the client ends it too
-		defer cancel()
-	}
 	answered = true
 	for len(calls) > 0 && !b.GivenUp() {
-		s.attempt(ctx, calls)
+		s.attempt(calls)
 		var reached bool
 		calls, reached = s.toRepeat(calls)
 		answered = answered && reached
@@ -94,18 +85,13 @@ func (s *server) send(b *batch.Batch[load]) (answered bool) {
 	return answered
 }
 
-// mapCluster has the client load the Cluster's hash slots, and sends the calls back to
-// be sorted by primary.
-func (s *server) mapCluster(calls []*call) (answered bool) {
-	_, err := s.cluster.MasterForKey(s.ctx, "")
-	if err == nil {
-		s.mapped.Store(true)
-		err = errRegroup
-	}
+// sendBackToBeSorted learns the Cluster's primaries, so that the calls' requests can go to theirs.
+func (s *server) sendBackToBeSorted(calls []*call) (answered bool) {
+	err := s.mapCluster()
 	for _, c := range calls {
-		c.err = err
+		c.err = cmp.Or(err, errRegroup)
 	}
-	return s.mapped.Load()
+	return err == nil
 }
 
 // dropDeadConnections pings until one answers, if the connection that the next
@@ -132,11 +118,11 @@ func (s *server) dropDeadConnections(othersSending int64, pipelined bool) {
 	}
 }
 
-func (s *server) attempt(ctx context.Context, calls []*call) {
+func (s *server) attempt(calls []*call) {
 	withSource := func(i int) bool { return lacksScript(calls[i]) || i == 0 && !s.hasScript.Load() }
 	if len(calls) == 1 {
-		cmd := s.script.command(ctx, calls[0], withSource(0))
-		_ = s.client.Process(ctx, cmd) // cmd has the error too
+		cmd := s.script.command(s.ctx, calls[0], withSource(0))
+		_ = s.client.Process(s.ctx, cmd) // cmd has the error too
 		calls[0].setReply(cmd.Text())
 		return
 	}
@@ -153,7 +139,6 @@ func (s *server) attempt(ctx context.Context, calls []*call) {
 
 // toRepeat returns the calls to repeat, and whether the server answered all.
 func (s *server) toRepeat(calls []*call) (again []*call, reached bool) {
-	moving := false
 	reached = true
 	for _, c := range calls {
 		_, refused := errors.AsType[redis.Error](c.err)
@@ -165,8 +150,7 @@ func (s *server) toRepeat(calls []*call) (again []*call, reached bool) {
 		case lacksScript(c):
 			again = append(again, c)
 		case redis.IsTryAgainError(c.err):
-			again = append(again, c)
-			moving = true
+			c.err = errMoving // its requests wait for that by themselves, and hold up no others
 		case redis.HasErrorPrefix(c.err, "CROSSSLOT") && c.spansHashSlots():
 			s.hasHashSlots.Store(true)
 			c.err = errRegroup
@@ -176,9 +160,6 @@ func (s *server) toRepeat(calls []*call) (again []*call, reached bool) {
 	}
 	if !reached && s.cluster != nil {
 		s.cluster.ReloadState(s.ctx) // without retries, go-redis would look for a new primary after a minute
-	}
-	if moving {
-		time.Sleep(migrationPause)
 	}
 	return again, reached
 }

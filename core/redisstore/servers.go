@@ -29,10 +29,8 @@ type servers struct {
 	// pingsFirst says that the client may hold connections that are dead without
 	// knowing it: it is the application's, and may use TLS.
 	pingsFirst bool
-	// keepsDeadlines says that the client is ours, for one server.
-	keepsDeadlines bool
-	timeout        time.Duration
-	script         *script
+	timeout    time.Duration
+	script     *script
 	// clock is nil if the script reads Redis's own.
 	clock func() int64
 	log   *slog.Logger
@@ -68,9 +66,6 @@ func newServers(client redis.UniversalClient, own bool, timeout time.Duration, e
 		all.clock = env.Now
 	}
 	all.ctx, all.stop = context.WithCancel(context.Background())
-	if single, ok := client.(*redis.Client); ok && own {
-		all.keepsDeadlines = single.Options().ContextTimeoutEnabled
-	}
 	all.cluster, _ = client.(clusterClient)
 	all.hasHashSlots.Store(all.cluster != nil)
 	all.first = all.add(client)
@@ -86,6 +81,18 @@ func mayUseTLS(client redis.UniversalClient) bool {
 	default:
 		return true
 	}
+}
+
+// mapCluster has a Cluster's client load the hash slots, unless it has.
+func (all *servers) mapCluster() error {
+	if all.cluster == nil || all.mapped.Load() {
+		return nil
+	}
+	_, err := all.cluster.MasterForKey(all.ctx, "")
+	if err == nil {
+		all.mapped.Store(true)
+	}
+	return err
 }
 
 // of returns a key's server. It does no I/O.
@@ -109,7 +116,7 @@ func (all *servers) add(direct redis.UniversalClient) *server {
 	all.mu.Lock()
 	defer all.mu.Unlock()
 	s := &server{servers: all, id: len(all.all), direct: direct}
-	s.batcher = batch.Batcher[load]{Send: s.send, Timeout: all.timeout, MaxSize: store.MaxOps, KeepsDeadlines: all.keepsDeadlines}
+	s.batcher = batch.Batcher[load]{Send: s.send, Timeout: all.timeout, MaxSize: store.MaxOps}
 	all.all = append(all.all, s)
 	if all.ctx.Err() != nil {
 		s.batcher.Close()

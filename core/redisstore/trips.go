@@ -2,6 +2,7 @@ package redisstore
 
 import (
 	"errors"
+	"fmt"
 	"slices"
 	"time"
 
@@ -9,12 +10,15 @@ import (
 	"github.com/ratelimit/ratelimit/core/store"
 )
 
+// migrationPause is the wait before a request is repeated whose hash slot is moving.
+const migrationPause = 10 * time.Millisecond
+
+// Calls that did not run, and whose requests try again.
 var (
-	// errRegroup says that a call did not run, and that its requests have to be
-	// sorted by hash slot or by primary first.
+	// errRegroup says that they have to be sorted by hash slot or by primary first.
 	errRegroup = errors.New("redis refuses the keys of one call together")
-	// errSomeFailed says that the ops of some hash slots have an Err.
-	errSomeFailed = errors.New("some ops failed")
+	// errMoving is no outage, as the primary's other hash slots are well.
+	errMoving = fmt.Errorf("%w: their hash slot is moving to another primary", store.ErrBusy)
 )
 
 // trips is one request's way to Redis and back: a single trip, unless its keys
@@ -31,71 +35,104 @@ type ticket struct {
 	batch *batch.Batch[load]
 	call  *call
 	first int
+	verb  store.Verb
 }
 
-// apply reports whether it charged something that it then had to refund.
-func (t *trips) apply(verb store.Verb, keys []string, ops []store.Op) (refunded bool, err error) {
+// apply gives each op its answer or its Err. It reports whether it charged something
+// that it then had to refund.
+func (t *trips) apply(verb store.Verb, keys []string, ops []store.Op) (refunded bool) {
 	t.began = time.Now()
-	for range 3 { // to learn of the hash slots, and of the primaries
+	for {
 		if t.hasHashSlots.Load() && spansHashSlots(keys) {
 			return t.acrossHashSlots(verb, keys, ops)
 		}
-		var ticket ticket
-		if ticket, err = t.submit(verb, keys, ops); err == nil {
-			err = t.wait(ticket, ops)
-		}
+		t.wait(t.submit(verb, keys, ops), ops)
 		t.made = true
-		if !errors.Is(err, errRegroup) {
-			break
+		if !t.mayRepeat(ops) {
+			return false
 		}
+		t.pauseIfMoving(ops)
 	}
-	return false, err
 }
 
-func (t *trips) submit(verb store.Verb, keys []string, ops []store.Op) (ticket ticket, err error) {
+// submit returns a ticket without a batch if the ops have failed already.
+func (t *trips) submit(verb store.Verb, keys []string, ops []store.Op) (ticket ticket) {
 	var tag string
 	if t.hasHashSlots.Load() {
 		tag = tagOf(keys[0])
 	}
+	var err error
+	ticket.verb = verb
 	ticket.batch, err = t.of(keys[0]).batcher.Add(len(ops), func(l *load) {
 		ticket.call = l.callFor(tag)
 		ticket.first = ticket.call.add(verb, keys, ops)
 	})
-	return ticket, err
+	fail(ops, notRun(err))
+	return ticket
 }
 
-// wait copies a request's answers into its ops.
-func (t *trips) wait(ticket ticket, ops []store.Op) (err error) {
-	if t.made {
+// wait copies a request's answers into its ops, or else fails them all.
+func (t *trips) wait(ticket ticket, ops []store.Op) {
+	var err error
+	switch {
+	case ticket.batch == nil:
+		return
+	case t.made:
 		err = ticket.batch.WaitSince(t.began, t.timeout)
-	} else {
+	default:
 		err = ticket.batch.Wait()
 	}
 	if err != nil {
-		return err
+		ticket.giveUp(err, ops)
+		return
 	}
-	return ticket.call.read(ticket.first, ops)
+	fail(ops, ticket.call.read(ticket.first, ops))
 }
 
 // together sends the parts of a stage side by side.
 func (t *trips) together(parts []*part) {
 	tickets := make([]ticket, len(parts))
 	for i, p := range parts {
-		tickets[i], p.err = t.submit(p.verb, p.keys, p.ops)
+		tickets[i] = t.submit(p.verb, p.keys, p.ops)
 	}
 	var unsent []*part
 	for i, p := range parts {
-		if p.err == nil {
-			p.err = t.wait(tickets[i], p.ops)
-		}
-		if errors.Is(p.err, errRegroup) {
+		t.wait(tickets[i], p.ops)
+		if t.mayRepeat(p.ops) {
 			unsent = append(unsent, p)
 		}
 	}
 	t.made = true
 	if len(unsent) > 0 {
+		t.pauseIfMoving(unsent[0].ops)
 		t.together(unsent)
 	}
+}
+
+// mayRepeat reports whether the ops of one call should be sent again. A hash slot
+// usually moves in milliseconds, so one timeout is long enough to wait for it.
+func (t *trips) mayRepeat(ops []store.Op) bool {
+	err := ops[0].Err
+	if err == nil {
+		return false
+	}
+	return errors.Is(err, errRegroup) || errors.Is(err, errMoving) && time.Since(t.began) < t.timeout
+}
+
+func (t *trips) pauseIfMoving(ops []store.Op) {
+	if errors.Is(ops[0].Err, errMoving) {
+		time.Sleep(migrationPause)
+	}
+}
+
+// failureOf returns the first Err among the ops.
+func failureOf(ops []store.Op) error {
+	for i := range ops {
+		if ops[i].Err != nil {
+			return ops[i].Err
+		}
+	}
+	return nil
 }
 
 func spansHashSlots(keys []string) bool {

@@ -15,6 +15,12 @@ type Sharded interface {
 	ShardOf(op *Op) int
 }
 
+// Timed is for Counters that have a timeout. The engine goes by it to call the store
+// slow, and to bound a request's wait for the backlog. Without it, it takes a second.
+type Timed interface {
+	Timeout() time.Duration
+}
+
 // Reporter is for Counters that know how much they hold.
 type Reporter interface {
 	Stats() Stats

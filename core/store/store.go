@@ -7,7 +7,6 @@ package store
 
 import (
 	"context"
-	"errors"
 	"log/slog"
 
 	"github.com/ratelimit/ratelimit/core/algorithm"
@@ -43,26 +42,12 @@ type Counters interface {
 	// ctx carries the request's values but is never cancelled, so that a client
 	// cannot escape by hanging up. The store bounds its own time, as only it can
 	// tell a queue from an outage. An error is an outage, unless it wraps ErrBug,
-	// ErrBusy or ErrFull. It fails every op; to fail only some, see Op.Err.
+	// ErrBusy or ErrFull; failure.go has those. It fails every op; to fail only some,
+	// see Op.Err.
 	Apply(ctx context.Context, verb Verb, ops []Op) error
 	// Close releases what Open and Apply acquired.
 	Close() error
 }
-
-// Errors that are not outages, and so never let a request through uncounted.
-var (
-	// ErrBug marks a fault in code. The request gets a 500.
-	ErrBug = errors.New("bug")
-	// ErrBusy says that too many requests are waiting. The request is counted in
-	// memory, or under deny gets a 503.
-	ErrBusy = errors.New("too many requests are waiting for the store")
-	// ErrFull says that there is no room. The request is counted in memory.
-	ErrFull = errors.New("the store is full")
-)
-
-// ErrSetup marks an outage that will not end by itself, such as a wrong password.
-// The engine logs it as an error every minute, so its text should name the fix.
-var ErrSetup = errors.New("the store's set-up is wrong")
 
 // Verb is what a call does to its counters.
 type Verb uint8

@@ -9,10 +9,12 @@
 // Workers send, so that nothing which a client library does can hold up a
 // caller. A worker whose batch is given up goes on waiting in the background: a
 // connection that is slow to open, or a server that stalls for a moment, costs a
-// few requests their answer, but never the connection.
+// few requests their answer, but never the connection. When such a batch lands at
+// last, its reply is there for whoever still wants it.
 package batch
 
 import (
+	"context"
 	"errors"
 	"sync/atomic"
 	"time"
@@ -40,16 +42,12 @@ type Batch[Load any] struct {
 	ticks       int
 	seenWritten bool
 
-	// sender is set if the batch's one request sends it itself, by the deadline.
-	sender   *Batcher[Load]
-	deadline time.Time
-
+	// done is closed when the requests stop waiting, and err says why they had to.
 	done chan struct{}
 	err  error
+	// landed is closed when Send returns. Only a batch that is given up in flight has one.
+	landed chan struct{}
 }
-
-// Deadline returns the time by which Send has to return, if there is one.
-func (b *Batch[Load]) Deadline() (time.Time, bool) { return b.deadline, b.sender != nil }
 
 // Writing is for the sender to call as the batch goes out on an open connection.
 // It reports false if nobody waits for it any more.
@@ -64,9 +62,6 @@ func (b *Batch[Load]) GivenUp() bool { return b.givenUp.Load() }
 
 // Wait returns nil once the batch has been sent and its Load may be read.
 func (b *Batch[Load]) Wait() error {
-	if b.sender != nil {
-		b.sender.sendAlone(b)
-	}
 	<-b.done
 	return b.err
 }
@@ -74,9 +69,6 @@ func (b *Batch[Load]) Wait() error {
 // WaitSince is Wait for a request that has been waiting for other batches since
 // some time, which counts towards its limit.
 func (b *Batch[Load]) WaitSince(began time.Time, timeout time.Duration) error {
-	if b.sender != nil {
-		return b.Wait()
-	}
 	limit := time.NewTimer(time.Until(began.Add(timeoutsPerRequest * timeout)))
 	defer limit.Stop()
 	select {
@@ -87,10 +79,36 @@ func (b *Batch[Load]) WaitSince(began time.Time, timeout time.Duration) error {
 	}
 }
 
+// NeverWritten reports whether the batch was given up before it went out. It then never will.
+func (b *Batch[Load]) NeverWritten() bool { return b.GivenUp() && b.writtenAt.Load() == nil }
+
+// AwaitLanding is for a request whose wait has failed. It returns nil once the Load may be
+// read after all: Send has returned, or will never be called.
+func (b *Batch[Load]) AwaitLanding(ctx context.Context) error {
+	if err := await(ctx, b.done); err != nil || b.landed == nil {
+		return err
+	}
+	return await(ctx, b.landed)
+}
+
+func await(ctx context.Context, closed <-chan struct{}) error {
+	select {
+	case <-closed:
+		return nil
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
+
 func (b *Batch[Load]) add(size int, fill func(*Load)) {
 	b.requests++
 	b.size += size
 	fill(&b.Load)
+}
+
+func (b *Batch[Load]) giveUpInFlight(err error) {
+	b.landed = make(chan struct{})
+	b.giveUp(err)
 }
 
 func (b *Batch[Load]) giveUp(err error) {

@@ -28,8 +28,6 @@ type Batcher[Load any] struct {
 	Timeout time.Duration
 	// MaxSize bounds the sum of the sizes in a batch.
 	MaxSize int
-	// KeepsDeadlines says that Send does, so that a lone request can call it itself.
-	KeepsDeadlines bool
 
 	mu     sync.Mutex
 	closed bool
@@ -45,7 +43,6 @@ type Batcher[Load any] struct {
 	// idle has the inbox of each worker that has nothing to send.
 	idle    []chan *Batch[Load]
 	workers int
-	streak  streak
 
 	// answers counts the batches that the server has answered.
 	answers int
@@ -69,18 +66,12 @@ func (q *Batcher[Load]) Add(size int, fill func(*Load)) (*Batch[Load], error) {
 	}
 	if b := q.gathering; b != nil && q.hasRoom(b, size) && !b.GivenUp() {
 		b.add(size, fill)
-		q.streak.end()
 		return b, nil
 	}
 
 	b := q.lastWithRoom(size)
 	b.add(size, fill)
 	q.waiting++
-	if q.maySendItself(b) {
-		b.sender = q
-		b.deadline = b.opened.Add(q.Timeout * 3 / 2)
-		q.takeOff()
-	}
 	q.launch()
 	if q.watchdog == nil {
 		q.watchdog = time.AfterFunc(q.Timeout/ticksPerTimeout, q.tick)
@@ -123,10 +114,9 @@ func (q *Batcher[Load]) land(b *Batch[Load], answered bool) {
 	if answered {
 		q.stalled = false
 		q.answers++
-	} else {
-		q.streak.end()
 	}
 	if b.GivenUp() {
+		close(b.landed)
 		return
 	}
 	q.flying = slices.DeleteFunc(q.flying, func(other *Batch[Load]) bool { return other == b })
@@ -158,7 +148,10 @@ func (q *Batcher[Load]) Close() {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	q.closed = true
-	for _, b := range slices.Concat(q.flying, q.queue) {
+	for _, b := range q.flying {
+		b.giveUpInFlight(ErrClosed)
+	}
+	for _, b := range q.queue {
 		b.giveUp(ErrClosed)
 	}
 	q.flying = nil

@@ -52,7 +52,7 @@ func (q *Batcher[Load]) giveUpFlying(cutoff time.Time) (outage error) {
 			q.stalled = true
 			outage = err
 		}
-		b.giveUp(err)
+		b.giveUpInFlight(err)
 		return true
 	})
 	return outage
