@@ -98,8 +98,9 @@ func (e *Engine) putInForce(cfg Config) error {
 }
 
 // Ping runs the store's real work on throwaway counters, and returns what keeps it
-// from working, such as a wrong password or a missing permission. It is for
-// start-up and readiness checks.
+// from working, such as a wrong password or a missing permission. Once it has
+// succeeded, the engine knows the blocks. So call it at start-up, or in a check that
+// has to pass once before the server gets requests.
 func (e *Engine) Ping(ctx context.Context) error {
 	inner := opaque.Engine(e)
 	if err := inner.Counters.Store.Ping(ctx, inner.Rules().AlgorithmsInUse()); err != nil {
@@ -108,6 +109,7 @@ func (e *Engine) Ping(ctx context.Context) error {
 	if err := inner.Overrides.Sync(ctx); err != nil { // so that the first request need not wait for them
 		return fmt.Errorf("ratelimit: the store's overrides: %w", err)
 	}
+	inner.Overrides.Follow()
 	return nil
 }
 
@@ -119,7 +121,8 @@ func (e *Engine) Stats() (stats store.Stats, ok bool) {
 	return stats, false
 }
 
-// Close frees the slots that are held, and releases the store's connections, files
-// and goroutines. A Redis client that the application supplied stays open. Afterwards
-// a request gets a 503, and Take an error.
+// Close refuses new requests: they get a 503, and Take an error. It then frees the slots
+// that are held, and delivers what an outage has kept from the store, for up to five
+// seconds. Last it releases the store's connections, files and goroutines. A Redis
+// client that the application supplied stays open.
 func (e *Engine) Close() error { return opaque.Engine(e).Close() }

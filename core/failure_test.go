@@ -7,6 +7,7 @@ import (
 	"log/slog"
 	"net/http"
 	"net/http/httptest"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -217,25 +218,32 @@ func TestAStoreIsSentNoAlgorithmThatItRefuses(t *testing.T) {
 	assert.Equal(t, []int{200, 429}, codes(mux, 2, "/any"))
 }
 
-func TestABanThatAFullStoreRefusesDoesNotBeginUnseen(t *testing.T) {
-	var outage error
+func TestABanThatAFullStoreRefusesBeginsLocally(t *testing.T) {
+	var full atomic.Bool
+	full.Store(true)
 	clock := clockwork.NewFakeClock()
 	cfg := parse(t, "policies: {p: {rate: 1/second, ban: 1h}}")
 	cfg.Clock = clock
 	cfg.Logger = slog.New(slog.DiscardHandler)
 	cfg.Store = hookedStore{hook: func(_ context.Context, verb store.Verb, _ []store.Op) error {
-		if verb == store.Adjust {
+		if verb == store.Adjust && full.Load() {
 			return store.ErrFull
 		}
-		return outage
+		return nil
 	}}
 	e := start(t, cfg)
-	_, _ = e.Take(t.Context(), everyone, "p")
-	d, _ := e.Take(t.Context(), everyone, "p")
-	require.Equal(t, time.Second, d.RetryAfter)
+	retryAfter := func() time.Duration {
+		d, err := e.Take(t.Context(), everyone, "p")
+		require.NoError(t, err)
+		return d.RetryAfter
+	}
+	require.Zero(t, retryAfter())
+	require.Equal(t, time.Hour, retryAfter())
 
-	outage = errors.New("down")
-	clock.Advance(d.RetryAfter)
-	d, _ = e.Take(t.Context(), everyone, "p")
-	assert.True(t, d.Allowed(), "the wait was true")
+	clock.Advance(time.Minute)
+	assert.Equal(t, 59*time.Minute, retryAfter())
+	full.Store(false)
+	assert.Equal(t, 59*time.Minute, retryAfter())
+	clock.Advance(59 * time.Minute)
+	assert.Zero(t, retryAfter(), "the wait was true")
 }

@@ -3,6 +3,7 @@ package core_test
 import (
 	"context"
 	"fmt"
+	"sync/atomic"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -65,16 +66,17 @@ func TestLogsAreBoundedInBytes(t *testing.T) {
 }
 
 func TestAStoreThatComesAndGoesRenewsNoQuota(t *testing.T) {
-	var down bool
+	var down atomic.Bool
 	cfg := parse(t, "default: 100/hour")
 	cfg.Logger, cfg.Store = new(testlog.Log).Logger(), hookedStore{hook: func(context.Context, store.Verb, []store.Op) error {
-		return map[bool]error{true: store.ErrBusy}[down]
+		return map[bool]error{true: store.ErrBusy}[down.Load()]
 	}}
 	h, passed := before(start(t, cfg), ok), 0
 	for i := range 10_000 {
-		if down = i%50 > 0; get(h, "/").Code == 200 {
+		down.Store(i%50 > 0)
+		if get(h, "/").Code == 200 {
 			passed++
 		}
 	}
-	assert.LessOrEqual(t, passed, 200, "the store's limit, and this process's own")
+	assert.Equal(t, 100, passed)
 }

@@ -3,11 +3,13 @@ package core_test
 import (
 	"context"
 	"errors"
+	"log/slog"
 	"net/http"
 	"sync/atomic"
 	"testing"
 	"time"
 
+	"github.com/jonboulle/clockwork"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
@@ -53,7 +55,7 @@ func TestSettleCountsLocallyWhenTheStoreFailsMidRequest(t *testing.T) {
 	s := serve(t, parse(t, "{onStoreFailure: local, default: [{rate: 100/hour, settle: true}]}"))
 	s.handle(http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) {
 		s.FailStore()
-		assert.Error(t, adapter.Settle(r.Context(), 500))
+		assert.NoError(t, adapter.Settle(r.Context(), 500))
 	}))
 	assert.Equal(t, []int{200, 429}, codes(s, 2, "/"))
 }
@@ -109,33 +111,30 @@ default: [failures, trial, 1/hour]`))
 	assert.EqualValues(t, 0, left(t, s.Engine, everyone, "trial"))
 }
 
-func TestAFailedAdjustment(t *testing.T) {
-	for _, c := range []struct {
-		mode         core.FailureMode
-		cause        error
-		total, local int64
-	}{
-		{core.FailLocal, errors.New("down"), 30, 20},
-		{core.FailLocal, errors.New("down"), 0, 0},
-		{core.FailAllow, errors.New("down"), 30, 0},
-		{core.FailAllow, store.ErrFull, 30, 20},
-	} {
-		var failure atomic.Pointer[error] // open charges are released in the background
-		failure.Store(new(error))
-		var log testlog.Log
-		cfg := parse(t, "{policies: {p: {rate: 100/hour, key: global, cost: 10, settle: true, countStatus: 401}}, default: p}")
-		cfg.OnStoreFailure, cfg.Logger = c.mode, log.Logger()
-		cfg.Store = hookedStore{hook: func(context.Context, store.Verb, []store.Op) error { return *failure.Load() }}
-		e := start(t, cfg)
-		get(before(e, http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) {
-			failure.Store(&c.cause)
-			assert.Error(t, adapter.Settle(r.Context(), c.total))
-		})), "/")
-		assert.Equal(t, c.total > 0, log.Count("a refund failed") == 1)
-		failure.Store(&store.ErrFull)
-		assert.Equal(t, 90-c.local, left(t, e, everyone, "p"), "%+v", c)
-		failure.Store(new(error))
-		assert.EqualValues(t, 90, left(t, e, everyone, "p"), "the estimate stands")
+func TestASettlementThatMeetsAnOutageIsDeliveredLater(t *testing.T) {
+	for _, mode := range []core.FailureMode{core.FailLocal, core.FailAllow, core.FailDeny} {
+		for _, cause := range []error{errors.New("down"), store.ErrNotRun, store.ErrFull, store.ErrBusy} {
+			for _, total := range []int64{0, 30} {
+				var failure atomic.Pointer[error]
+				failure.Store(new(error))
+				cfg := parse(t, "{policies: {p: {rate: 100/hour, key: global, cost: 10, settle: true}}, default: p}")
+				clock := clockwork.NewFakeClock()
+				cfg.OnStoreFailure, cfg.Logger, cfg.Clock = mode, slog.New(slog.DiscardHandler), clock
+				cfg.Store = hookedStore{hook: func(context.Context, store.Verb, []store.Op) error { return *failure.Load() }}
+				e := start(t, cfg)
+				get(before(e, http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) {
+					failure.Store(&cause)
+					assert.NoError(t, adapter.Settle(r.Context(), total))
+				})), "/")
+
+				failure.Store(new(error))
+				assert.Eventually(t, func() bool {
+					clock.Advance(time.Second)
+					usage, err := e.Usage(t.Context(), everyone)
+					return err == nil && usage[0].Used == total
+				}, 20*time.Second, time.Millisecond, "%s, %v, %d", mode, cause, total)
+			}
+		}
 	}
 }
 
@@ -199,13 +198,15 @@ func TestACodeIsNoClass(t *testing.T) {
 	}
 }
 
-func TestAFailedRefundDoesNotFreeTheLocalCount(t *testing.T) {
+func TestARefundInAnOutageFreesOnlyItsOwnUnits(t *testing.T) {
 	s := serve(t, parse(t, "{onStoreFailure: local, policies: {p: {rate: 100/hour, key: global, cost: 10, settle: true}}, default: p}"))
 	s.handle(http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) {
 		s.FailStore()
 		s.take(t, core.Subject{Cost: 50}, "p")
-		assert.Error(t, adapter.Settle(r.Context(), 0))
+		assert.NoError(t, adapter.Settle(r.Context(), 0))
 	}))
 	get(s, "/")
-	assert.EqualValues(t, 40, left(t, s.Engine, everyone, "p"))
+	assert.EqualValues(t, 50, left(t, s.Engine, everyone, "p"))
+	s.RestoreStore()
+	assert.EqualValues(t, 50, left(t, s.Engine, everyone, "p"))
 }

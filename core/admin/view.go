@@ -44,6 +44,12 @@ type process struct {
 	StoreUp  bool      `json:"storeUp"`
 	Down     time.Time `json:"downSince,omitzero"`
 	Cause    string    `json:"cause,omitempty"`
+	// StoreFull says that the store is not up only for lack of room.
+	StoreFull bool `json:"storeFull,omitempty"`
+	// SlowCalls is how long the calls to a slow store take.
+	SlowCalls time.Duration `json:"slowCalls,omitempty"`
+	// Backlog is the number of counters on which the store is behind this process.
+	Backlog int `json:"backlog"`
 	journal.Summary
 }
 
@@ -77,15 +83,18 @@ func (h *handler) view(ctx context.Context, query url.Values, who string, access
 
 func (h *handler) process() process {
 	p := process{
-		PID:      os.Getpid(),
-		Since:    h.journal.Started,
-		InMemory: h.engine.Counters.InProcess,
-		StoreUp:  true,
-		Summary:  h.journal.Summary(shownClients),
+		PID:       os.Getpid(),
+		Since:     h.journal.Started,
+		InMemory:  h.engine.Counters.InProcess,
+		StoreUp:   true,
+		SlowCalls: h.engine.Counters.Store.Slowness().Round(time.Millisecond),
+		Backlog:   h.engine.Counters.Backlog(),
+		Summary:   h.journal.Summary(shownClients),
 	}
 	p.Host, _ = os.Hostname() // the page does without
 	if outage := h.engine.Counters.Store.Outage(); outage != nil {
 		p.StoreUp = false
+		p.StoreFull = outage.Full
 		p.Down = outage.Since
 		p.Cause = message(outage.Cause)
 	}

@@ -13,15 +13,16 @@ type Observer struct {
 	// Decision is called for each policy that a request or Take was checked against.
 	Decision func(Event)
 	// Settlement is called when a charge changes: it is settled, refunded or cancelled.
-	// Cost is the difference, below zero for what came back, and Charged says that the store took it.
+	// Cost is the difference, below zero for what came back, and Charged says that it was
+	// counted: in the store, or if Local in this process until the store is back.
 	Settlement func(Event)
 	// Threshold is called from the one charge or settlement, among all servers, that
 	// takes a counter up to a share in its policy's NotifyAt.
 	Threshold func(Event)
 	// StoreCall is called with the duration of each call to the store.
 	StoreCall func(time.Duration)
-	// StoreState is called with the cause when the store goes down, and with nil
-	// when it is back.
+	// StoreState is called with the cause when the store goes down or is full, and with
+	// nil when it is back. It may be called from a goroutine of the engine's.
 	StoreState func(error)
 }
 
@@ -35,8 +36,6 @@ type Event struct {
 	Cost int64
 	// Charged says that the units were spent: the whole stage admitted the request.
 	Charged bool
-	// Local says that the count was in this process, as the store could not take it.
-	Local bool
 	// Percent is, for Threshold, the share that was reached.
 	Percent int
 	// Context is the request's. It may have ended.

@@ -43,4 +43,7 @@ type Quota struct {
 	Wait time.Duration
 	// Hidden says that the policy is hidden or a shadow: not for clients' eyes.
 	Hidden bool
+	// Local says that the numbers are this process's own, as the store was down or full.
+	// They lack what other servers have counted, which for a new client is everything.
+	Local bool
 }

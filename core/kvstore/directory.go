@@ -89,6 +89,18 @@ func (d *directory) Set(_ context.Context, key string, value []byte, _ time.Time
 	return fullOr(denied(err))
 }
 
+// remove deletes a counter's file.
+func (d *directory) remove(key string) error {
+	err := os.Remove(filepath.Join(d.path, key))
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil
+	}
+	if err == nil {
+		d.count.Add(-1)
+	}
+	return denied(err)
+}
+
 func fullOr(err error) error {
 	if errors.Is(err, syscall.ENOSPC) || errors.Is(err, syscall.EDQUOT) {
 		return fmt.Errorf("%w: %w", store.ErrFull, err)

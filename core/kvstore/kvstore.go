@@ -134,6 +134,9 @@ func (c *counters) Apply(ctx context.Context, verb store.Verb, ops []store.Op) (
 	return nil
 }
 
+// Timeout implements store.Timed.
+func (*counters) Timeout() time.Duration { return maxWait }
+
 // ShardOf returns the op's stripe of the locks.
 func (c *counters) ShardOf(op *store.Op) int { return stripeOf(keyOf(op)) }
 
@@ -141,7 +144,7 @@ func (c *counters) ShardOf(op *store.Op) int { return stripeOf(keyOf(op)) }
 func (c *counters) attempt(ctx context.Context, verb store.Verb, keys []string, ops []store.Op) error {
 	held, err := c.locks.acquire(keys...)
 	if err != nil {
-		return err
+		return notRun(err)
 	}
 	defer held.release()
 	ctx, cancel := context.WithTimeout(ctx, maxWait)
@@ -151,7 +154,7 @@ func (c *counters) attempt(ctx context.Context, verb store.Verb, keys []string, 
 	for i, key := range keys {
 		value, err := c.cache.Get(ctx, key)
 		if err != nil {
-			return err
+			return notRun(err)
 		}
 		before[i] = decode(value, ops[i].Rule.Algorithm.KeepsLog)
 		ops[i].Loaded = before[i].state
@@ -159,10 +162,12 @@ func (c *counters) attempt(ctx context.Context, verb store.Verb, keys []string, 
 	now := c.now()
 	store.Compute(verb, ops, now)
 	if !held.intact() {
-		return errLockLost
+		return notRun(errLockLost)
 	}
 	return c.save(ctx, keys, ops, before, now)
 }
+
+func notRun(cause error) error { return fmt.Errorf("%w: %w", store.ErrNotRun, cause) }
 
 // save writes all the outcomes, or puts back what it can.
 func (c *counters) save(ctx context.Context, keys []string, ops []store.Op, before []entry, now int64) error {
@@ -184,10 +189,13 @@ func (c *counters) save(ctx context.Context, keys []string, ops []store.Op, befo
 	return nil
 }
 
-// set stores an empty entry in place of one that is over, as a Cache cannot delete.
+// set deletes an entry that is over. A Cache cannot, and gets an empty one.
 func (c *counters) set(ctx context.Context, key string, e entry, now int64) error {
 	const grace = time.Minute // for a cache whose clock is coarse, or ahead
 	if e.expires <= now {
+		if files, ok := c.cache.(*directory); ok {
+			return files.remove(key)
+		}
 		e = entry{}
 	}
 	left := time.Duration(max(e.expires-now, 0)) * time.Microsecond

@@ -36,8 +36,8 @@ type overrideFile struct {
 }
 
 // bookmark spares a poll reading the file again. For as long as the file starts at
-// position first, the line at position next starts at offset.
-type bookmark struct{ first, next, offset int64 }
+// position first, the line at position next starts at offset, and the one before it at previous.
+type bookmark struct{ first, next, offset, previous int64 }
 
 // ReadOverrides implements store.OverrideLog.
 func (f *overrideFile) ReadOverrides(_ context.Context, from int64) (page store.OverridePage, err error) {
@@ -69,6 +69,10 @@ func (f *overrideFile) read(from int64, most int) (page store.OverridePage, err 
 	if replaced || from < f.next {
 		f.bookmark = bookmark{first: page.First, next: page.First}
 	}
+	if f.offset > f.previous { // the last line is read again, as it may be another by now
+		f.offset = f.previous
+		f.next--
+	}
 
 	lines := bufio.NewReader(io.NewSectionReader(file, f.offset, 1<<62))
 	for {
@@ -82,10 +86,13 @@ func (f *overrideFile) read(from int64, most int) (page store.OverridePage, err 
 			page.End++
 			return page, err
 		}
+		_, text, _ := strings.Cut(strings.TrimSpace(line), " ")
 		if wanted {
-			_, text, _ := strings.Cut(strings.TrimSpace(line), " ")
 			page.Lines = append(page.Lines, text)
+		} else {
+			page.Previous = text
 		}
+		f.previous = f.offset
 		f.offset += int64(len(line))
 		f.next++
 	}

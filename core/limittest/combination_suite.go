@@ -2,7 +2,6 @@ package limittest
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"log/slog"
 	"math/rand/v2"
@@ -87,7 +86,7 @@ func (c impatientClock) NewTimer(d time.Duration) clockwork.Timer {
 	return c.FakeClock.NewTimer(d)
 }
 
-// failing is a store that a world can switch off. Slots that are freed meanwhile would come back by expiry.
+// failing is a store that a world can switch off.
 type failing struct {
 	store.Store
 	store.Leaser
@@ -113,8 +112,8 @@ func (s failing) Open(env store.Env) (store.Counters, error) {
 }
 
 func (c failingCounters) Apply(ctx context.Context, verb store.Verb, ops []store.Op) error {
-	if c.world.down.Load() && verb != store.Adjust {
-		return errors.New("limittest: the store is switched off")
+	if c.world.down.Load() {
+		return errSwitchedOff
 	}
 	return c.Counters.Apply(ctx, verb, ops)
 }

@@ -2,12 +2,14 @@ package limittest
 
 import (
 	"context"
-	"errors"
+	"fmt"
 	"sync/atomic"
 
 	"github.com/ratelimit/ratelimit/core/memstore"
 	"github.com/ratelimit/ratelimit/core/store"
 )
+
+var errSwitchedOff = fmt.Errorf("%w: limittest: the store is switched off", store.ErrNotRun)
 
 // switchedStore is the memory store with a switch that makes it fail.
 type switchedStore struct {
@@ -27,7 +29,7 @@ type switchedCounters struct {
 
 func (c switchedCounters) Apply(ctx context.Context, verb store.Verb, ops []store.Op) error {
 	if c.down.Load() {
-		return errors.New("limittest: the store is switched off")
+		return errSwitchedOff
 	}
 	return c.Counters.Apply(ctx, verb, ops)
 }

@@ -13,6 +13,7 @@ import (
 
 	"github.com/ratelimit/ratelimit/core"
 	"github.com/ratelimit/ratelimit/core/algorithm"
+	"github.com/ratelimit/ratelimit/core/internal/testsupport/outagemodel"
 	"github.com/ratelimit/ratelimit/core/store"
 )
 
@@ -38,6 +39,7 @@ func TestStore(t *testing.T, newStore NewStore) {
 	t.Run("a ban and a longer window", func(t *testing.T) { testBanAndWindow(t, newStore) })
 	t.Run("overrides", func(t *testing.T) { testOverrides(t, newStore) })
 	t.Run("features combined", func(t *testing.T) { testCombinations(t, withLeases(newStore)) })
+	t.Run("two servers in outages", func(t *testing.T) { outagemodel.Run(t, withLeases(newStore)(t), 0) })
 	t.Run("parallel logins", func(t *testing.T) { testParallelLogins(t, withLeases(newStore)) })
 	t.Run("a refunded window", func(t *testing.T) { testRefundedWindow(t, newStore) })
 	t.Run("slots", func(t *testing.T) { testSlots(t, withLeases(newStore)) })

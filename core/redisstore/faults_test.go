@@ -83,7 +83,9 @@ func TestOutages(t *testing.T) {
 			for _, s := range services {
 				assert.Equal(t, twoThenRejected, s.outcomes(3, "after"))
 				assert.Equal(t, 2+s.log.Count("level=ERROR"), s.log.Count("\n"), s.log)
-				assert.Equal(t, name == "wrong password", s.log.Count("level=ERROR") == 1)
+				assert.Equal(t, name == "wrong password", s.log.Count("level=ERROR msg=\"ratelimit: the store will not work") == 1)
+				assert.Equal(t, fault.cold, s.log.Count("level=ERROR msg=\"ratelimit: this server has not been able to read the overrides") == 1)
+				assert.Equal(t, fault.cold, s.log.Count("level=ERROR") > 0)
 				assert.Contains(t, s.log.String(), fault.logged)
 				assert.NotContains(t, s.log.String(), "hunter2")
 			}
@@ -127,7 +129,7 @@ func TestOutOfMemoryCountsLocally(t *testing.T) {
 		assert.Equal(t, twoThenRejected, s.outcomes(3, "ann"))
 		assert.Equal(t, 1, s.log.Count("ratelimit: the store is full"), s.log)
 		server.Do("config set maxmemory 0")
-		assert.EqualValues(t, 2, s.left("ann", "p"))
+		assert.Zero(t, s.left("ann", "p"))
 	})
 }
 
@@ -164,7 +166,7 @@ func TestAKeyWithoutExpiryGetsOne(t *testing.T) {
 	})
 }
 
-func TestALostReplyIsChargedOnce(t *testing.T) {
+func TestALostReplyIsChargedOnceAtMost(t *testing.T) {
 	proxy := redistest.StartProxy(t, redistest.Start(t, "maxmemory-policy volatile-lru").Addr, 0)
 	retrying := redis.NewClient(&redis.Options{Addr: proxy.Addr, MaxRetries: 5, PoolSize: 1})
 	defer func() { require.NoError(t, retrying.Close()) }()
@@ -174,7 +176,8 @@ func TestALostReplyIsChargedOnce(t *testing.T) {
 		redistest.Await(t, "the warning that ends connecting", func() bool { return s.log.Count("may evict") == 1 })
 		proxy.LoseNextReply()
 		assert.Equal(t, duringOutage[mode][:1], s.outcomes(1, "ann"))
-		assert.EqualValues(t, 1, s.left("ann", "p"))
+		want := map[core.FailureMode]int64{core.FailLocal: 1, core.FailAllow: 2, core.FailDeny: 2}
+		assert.Equal(t, want[mode], s.left("ann", "p"), "what was not counted locally comes back")
 	})
 }
 

@@ -37,22 +37,24 @@ func (c *counters) ReadOverrides(ctx context.Context, from int64) (page store.Ov
 	} else if err != nil {
 		return page, err
 	}
-	if text, _ := last.Text(); strings.HasPrefix(text, strconv.FormatInt(from-1, 10)+" ") {
-		return store.OverridePage{From: from, End: from}, nil
+	text, _ := last.Text()
+	if previous, ok := strings.CutPrefix(text, strconv.FormatInt(from-1, 10)+" "); ok {
+		return store.OverridePage{From: from, End: from, Previous: previous}, nil
 	}
 	read, err := c.do(ctx, firstKey, "eval", overridesLua, 1, c.overridesKey(), "read", from)
 	if err != nil {
 		return page, err
 	}
 	lines, _ := read.StringSlice()
-	if len(lines) == 0 {
+	if len(lines) < 2 {
 		return page, classify(errForeignReply)
 	}
-	page.Lines = lines[:len(lines)-1]
+	_, page.Previous, _ = strings.Cut(lines[1], " ")
+	page.Lines = lines[2:]
 	for i, line := range page.Lines {
 		_, page.Lines[i], _ = strings.Cut(line, " ")
 	}
-	_, err = fmt.Sscan(lines[len(lines)-1], &page.First, &page.From, &page.End)
+	_, err = fmt.Sscan(lines[0], &page.First, &page.From, &page.End)
 	return page, err
 }
 

@@ -57,6 +57,9 @@ type OverridePage struct {
 	// The list has the positions from First to just before End. Lines start at From.
 	First, From, End int64
 	Lines            []string
+	// Previous is the line just before From, if the list has one. By that an engine notices
+	// a list that was rolled back, and has since grown again.
+	Previous string
 }
 
 // OverrideChange appends to an OverrideLog.

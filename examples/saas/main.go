@@ -98,6 +98,10 @@ func usage(engine *core.Engine, c *gin.Context) {
 	}
 	report := map[string]map[string]int64{}
 	for q := range d.Quotas() {
+		if q.Local { // this server's own count may lack all that the customer has used
+			c.Status(http.StatusServiceUnavailable)
+			return
+		}
 		report[q.Name] = map[string]int64{"limit": q.Limit, "used": q.Used, "resetSeconds": int64(q.Reset.Seconds())}
 	}
 	c.JSON(http.StatusOK, report)

@@ -2,6 +2,7 @@ package counting
 
 import (
 	"github.com/ratelimit/ratelimit/core/algorithm"
+	"github.com/ratelimit/ratelimit/core/internal/counting/backlog"
 	"github.com/ratelimit/ratelimit/core/internal/counting/keyhash"
 	"github.com/ratelimit/ratelimit/core/internal/counting/lease"
 	"github.com/ratelimit/ratelimit/core/store"
@@ -19,8 +20,9 @@ type Charge struct {
 	// Status is Stored or Local: where the units were counted.
 	Status Status
 
-	countsOpen bool
-	claim      *lease.Claim
+	countsOpen, mayHaveOpen bool
+	claim                   *lease.Claim
+	change                  *backlog.Change
 }
 
 // ChargeOf returns the charge of an op that has been admitted, for a caller to keep.
@@ -36,23 +38,45 @@ func (op *Op) charge() Charge { return op.chargeAt(op.Counter, string(op.Key)) }
 
 func (op *Op) chargeAt(counter uint64, key string) Charge {
 	return Charge{
-		Counter:    counter,
-		Key:        key,
-		Policy:     op.Policy,
-		Rule:       op.Rule,
-		Stamp:      op.Outcome.Stamp,
-		Status:     op.Status,
-		countsOpen: op.openOf != nil,
-		claim:      op.claim,
+		Counter:     counter,
+		Key:         key,
+		Policy:      op.Policy,
+		Rule:        op.Rule,
+		Stamp:       op.Outcome.Stamp,
+		Status:      op.Status,
+		countsOpen:  op.openOf != nil,
+		mayHaveOpen: op.mayHaveOpen,
+		claim:       op.claim,
+		change:      op.change,
 	}
 }
 
 // Change returns the op for Adjust that adds delta to the charge.
 func (c Charge) Change(delta int64) *Op {
 	return &Op{
-		Op:     store.Op{Counter: c.Counter, Key: []byte(c.Key), Policy: c.Policy, Rule: c.Rule, Stamp: c.Stamp, Cost: delta},
-		Status: c.Status,
+		Op:          store.Op{Counter: c.Counter, Key: []byte(c.Key), Policy: c.Policy, Rule: c.Rule, Stamp: c.Stamp, Cost: delta},
+		Status:      c.Status,
+		mayHaveOpen: c.mayHaveOpen,
+		change:      c.change,
 	}
+}
+
+// Follow takes in the answer to an op of Change. It reports whether the charge's window
+// was over, so that an extra charge has gone to a later one.
+func (c *Charge) Follow(op *Op) (moved bool) {
+	if !op.Answered() {
+		return false
+	}
+	moved = op.Outcome.Stamp != op.Stamp
+	c.Stamp = op.Outcome.Stamp
+	c.change = op.change
+	if op.Status == Stored {
+		c.Status = Stored
+	}
+	if op.Status == Stored || moved && op.Cost <= 0 {
+		c.change = nil
+	}
+	return moved
 }
 
 // waitedFor returns the hash of the counter whose waiters a release may let in.

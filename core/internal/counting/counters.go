@@ -9,7 +9,9 @@
 //	leasing      keeps what this process holds in step with the store
 //	failover     calls the store, and follows onStoreFailure where that fails
 //
-// Every call to a store goes through package guard, which follows its health.
+// What the store misses in an outage waits in package backlog. Package sender delivers
+// that, and renews and frees the leases. Every call to a store goes through package
+// guard, which follows its health.
 package counting
 
 import (
@@ -19,6 +21,8 @@ import (
 	"log/slog"
 	"slices"
 	"sync"
+	"sync/atomic"
+	"time"
 
 	"github.com/jonboulle/clockwork"
 
@@ -26,6 +30,7 @@ import (
 	"github.com/ratelimit/ratelimit/core/internal/counting/ban"
 	"github.com/ratelimit/ratelimit/core/internal/counting/guard"
 	"github.com/ratelimit/ratelimit/core/internal/counting/lease"
+	"github.com/ratelimit/ratelimit/core/internal/counting/sender"
 	"github.com/ratelimit/ratelimit/core/internal/support/logbook"
 	"github.com/ratelimit/ratelimit/core/store"
 )
@@ -38,8 +43,12 @@ type backend interface {
 	adjust(ctx context.Context, ops []*Op) error
 	release(charge Charge, units int64)
 	reset(ctx context.Context, ops []*Op) error
-	close() error
+	// close delivers what it can until the deadline.
+	close(deadline time.Time) error
 }
+
+// closeWithin is how long Close goes on delivering to a store that answers.
+const closeWithin = 5 * time.Second
 
 // Options are what Open needs beside the store.
 type Options struct {
@@ -67,11 +76,17 @@ type Counters struct {
 	backend backend
 	// memory is backend again, if that is the memory store.
 	memory *memory
+	// shared is the backend that calls the store, if other processes see that.
+	shared *failover
 	// holds says that the store can count what requests hold.
 	holds bool
 	freed func(hash uint64)
 	log   *logbook.Log
-	close func() error
+
+	closing atomic.Bool
+	// asking is read-locked by each Take and Peek on a shared store, for Close to wait for.
+	asking sync.RWMutex
+	close  func() error
 }
 
 // Open opens a store. This is the one place that asks what kind of store it is.
@@ -91,15 +106,23 @@ func Open(s store.Store, o Options) (*Counters, error) {
 		c.backend = c.memory
 	case Switched:
 		c.InProcess = true
-		c.backend = newSwitched(newFailover(guarded, o), opened, o)
+		guarded.WatchShared(algorithm.FixedWindow)
+		c.backend = newSwitched(newFailover(guarded, sender.NewOnDemand(guarded), o), opened, o)
 	default:
-		base := newFailover(guarded, o)
-		c.backend = newLeasing(base, o)
-		c.backend = newMigration(c.backend, base, s.Check(algorithm.ElasticWindow) == nil)
-		c.backend = newPrefetching(c.backend, base, o)
+		guarded.WatchShared(firstAccepted(s, o.Env.Algorithms))
+		c.shared = newFailover(guarded, sender.New(guarded), o)
+		c.backend = newLeasing(c.shared, o)
+		c.backend = newMigration(c.backend, c.shared, s.Check(algorithm.ElasticWindow) == nil)
+		c.backend = newPrefetching(c.backend, c.shared, o)
 	}
-	c.close = sync.OnceValue(c.backend.close)
+	c.close = sync.OnceValue(c.closeOnce)
 	return c, nil
+}
+
+// firstAccepted returns an algorithm that a store can run.
+func firstAccepted(s store.Store, algorithms []*algorithm.Algorithm) *algorithm.Algorithm {
+	i := slices.IndexFunc(algorithms, func(a *algorithm.Algorithm) bool { return s.Check(a) == nil })
+	return algorithms[max(i, 0)]
 }
 
 // Take charges all the ops, or none if one that is not a shadow rejects. An error is
@@ -113,7 +136,7 @@ func (c *Counters) ask(ctx context.Context, verb store.Verb, ops []*Op) error {
 	if len(ops) == 0 {
 		return nil
 	}
-	err := c.backend.ask(ctx, verb, ops)
+	err := c.askUnlessClosing(ctx, verb, ops)
 	switch {
 	case err == nil:
 		return nil
@@ -132,11 +155,25 @@ func (c *Counters) ask(ctx context.Context, verb store.Verb, ops []*Op) error {
 	}
 }
 
+func (c *Counters) askUnlessClosing(ctx context.Context, verb store.Verb, ops []*Op) error {
+	if c.Closed() {
+		return guard.ErrClosed
+	}
+	if c.shared != nil {
+		if !c.asking.TryRLock() {
+			return guard.ErrClosed
+		}
+		defer c.asking.RUnlock()
+	}
+	return c.backend.ask(ctx, verb, ops)
+}
+
 // Read is Peek for an operator. It asks the store itself, and so fails in an outage.
 func (c *Counters) Read(ctx context.Context, ops []*Op) error { return c.backend.read(ctx, ops) }
 
 // Adjust applies ops that Charge.Change has made, where each charge was counted.
-// Those that fail have an Err, and are not sent again: their outcome is unknown.
+// What the store does not take goes to the backlog, and has the status Local. An error
+// is a bug, or that the store is closed.
 func (c *Counters) Adjust(ctx context.Context, ops []*Op) error {
 	err := c.backend.adjust(ctx, ops)
 	for _, op := range ops {
@@ -163,5 +200,40 @@ func (c *Counters) Reset(ctx context.Context, ops []*Op) (err error) {
 	return err
 }
 
-// Close gives back what this process holds, and closes the store.
+// Backlog returns the number of counters on which a shared store is behind this process.
+func (c *Counters) Backlog() int {
+	if c.shared == nil {
+		return 0
+	}
+	return c.shared.backlog.Len()
+}
+
+// WatchStore has a shared store probed for as long as it is down or full. It is for
+// trouble that no call of the counters' has met.
+func (c *Counters) WatchStore() {
+	if c.shared != nil {
+		c.shared.sender.Watch()
+	}
+}
+
+// Closed reports whether Close has been called.
+func (c *Counters) Closed() bool { return c.closing.Load() }
+
+// Close refuses new requests, and waits for those that are being decided. It then gives
+// back what this process holds, delivers the backlog, and closes the store.
 func (c *Counters) Close() error { return c.close() }
+
+func (c *Counters) closeOnce() error {
+	deadline := time.Now().Add(closeWithin)
+	c.closing.Store(true)
+	decided := make(chan struct{})
+	go func() {
+		c.asking.Lock() // for good
+		close(decided)
+	}()
+	select {
+	case <-decided:
+	case <-time.After(time.Until(deadline)):
+	}
+	return c.backend.close(deadline)
+}

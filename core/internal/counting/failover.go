@@ -3,184 +3,178 @@ package counting
 import (
 	"context"
 	"errors"
+	"log/slog"
 	"slices"
+	"time"
 
-	"github.com/ratelimit/ratelimit/core/api"
+	"github.com/ratelimit/ratelimit/core/internal/counting/backlog"
 	"github.com/ratelimit/ratelimit/core/internal/counting/fallback"
 	"github.com/ratelimit/ratelimit/core/internal/counting/guard"
-	"github.com/ratelimit/ratelimit/core/internal/counting/lease"
+	"github.com/ratelimit/ratelimit/core/internal/counting/sender"
+	"github.com/ratelimit/ratelimit/core/internal/support/logbook"
 	"github.com/ratelimit/ratelimit/core/store"
 )
 
 // failover is the backend that calls a shared store, and the only one that knows
 // whether that is up.
 //
-// It keeps a local copy of each answer, and a local count of what this process holds.
-// When an op fails, by a timeout or because its shard is being left alone, its
-// OnFailure says what happens: it is counted in that local copy, passes, or fails its
-// request. A store may fail only in part, so a Take can end up with some ops in the
-// store and some in the local copy. It is still all or nothing.
+// It keeps a local copy of each answer. When an op fails, its OnFailure says what
+// happens: it is counted in that copy, passes, or fails its request (outage.go). What the
+// store has missed goes to the backlog, and a counter's backlog is delivered before the
+// store is asked about it again. What this process holds is always counted here too (held.go).
 type failover struct {
-	store *guard.Store
-	local *fallback.Counters
+	store   *guard.Store
+	local   *fallback.Counters
+	sender  *sender.Sender
+	backlog *backlog.Backlog
+	log     *logbook.Log
 }
 
-func newFailover(guarded *guard.Store, o Options) *failover {
-	return &failover{store: guarded, local: fallback.New(o.Env, o.Log)}
+func newFailover(guarded *guard.Store, s *sender.Sender, o Options) *failover {
+	local := fallback.New(o.Env, o.Log)
+	return &failover{store: guarded, local: local, sender: s, backlog: backlog.New(s, local, o.Log, o.Freed), log: o.Log}
 }
 
-// Apply calls the store, and keeps its answers for an outage.
-func (f *failover) Apply(ctx context.Context, verb store.Verb, ops []store.Op) (answered bool) {
+// toStore makes one call, and keeps its answers for an outage.
+func (f *failover) toStore(ctx context.Context, verb store.Verb, ops []*Op) error {
 	if ctx.Done() != nil {
 		ctx = context.WithoutCancel(ctx) // or a client could escape by hanging up
 	}
-	answered = f.store.Apply(ctx, verb, ops)
-	if answered && verb != store.Reset {
-		f.local.Remember(verb, ops)
+	failure := send(ctx, f.store, verb, ops, Stored)
+	if failure != nil {
+		f.sender.Watch()
 	}
-	return answered
+	if verb != store.Reset {
+		f.remember(verb, ops)
+	}
+	return failure
 }
 
-func (f *failover) toStore(ctx context.Context, verb store.Verb, ops []*Op) error {
-	return send(ctx, f, verb, ops, Stored)
+// remember leaves out what requests hold: other servers' slots would never be freed here.
+func (f *failover) remember(verb store.Verb, ops []*Op) {
+	for _, op := range ops {
+		if op.Status != Stored {
+			continue
+		}
+		f.local.FollowClock(op.Now)
+		if hash := op.Hash(); !op.Held && !f.backlog.Has(hash) {
+			f.local.Remember(verb, &op.Op, hash, othersOpenCharges(op, ops))
+		}
+	}
 }
 
-func (f *failover) toLocal(ctx context.Context, verb store.Verb, ops []*Op) error {
-	if len(ops) > 0 {
-		f.local.Using()
+// othersOpenCharges returns the units in an op's answer that other servers may still refund.
+func othersOpenCharges(op *Op, call []*Op) int64 {
+	if !op.mayHaveOpen {
+		return 0
 	}
-	return send(ctx, f.local, verb, ops, Local)
+	for _, other := range call {
+		if other.openOf == op {
+			return other.heldByOthers()
+		}
+	}
+	return fallback.Unknown
 }
+
+// askStore is toStore for ops that will be decided elsewhere if it fails.
+func (f *failover) askStore(ctx context.Context, verb store.Verb, ops []*Op) error {
+	failure := f.toStore(ctx, verb, ops)
+	if failure == nil || verb != store.Take {
+		return failure
+	}
+	for _, op := range ops {
+		if op.Held {
+			op.failure = op.Err // leasing sees to that
+		} else {
+			f.backlog.Undo(&op.Op)
+		}
+	}
+	return failure
+}
+
+// deliverBacklog returns an error, and gives some ops their Err, if the store cannot be asked about all of them.
+func (f *failover) deliverBacklog(ops []*Op) (failure error) {
+	if f.backlog.Len() == 0 || !slices.ContainsFunc(ops, f.inBacklog) {
+		return nil
+	}
+	asked := make([]*store.Op, len(ops))
+	for i, op := range ops {
+		op.Status = Unasked
+		asked[i] = &op.Op
+	}
+	f.backlog.Deliver(asked)
+
+	first := slices.IndexFunc(ops, hasFailed)
+	if first < 0 {
+		return nil
+	}
+	failure = ops[first].Err
+	for _, op := range ops {
+		// A shard that has just kept the request waiting must not do so again.
+		if op.Err == nil && f.store.ShardOf(&op.Op) == f.store.ShardOf(&ops[first].Op) && f.store.Down(&op.Op) {
+			op.Err = failure
+		}
+	}
+	return failure
+}
+
+func (f *failover) inBacklog(op *Op) bool { return f.backlog.Has(op.Hash()) }
 
 func (f *failover) ask(ctx context.Context, verb store.Verb, ops []*Op) error {
-	if failure := f.toStore(ctx, verb, ops); failure != nil {
+	for _, op := range ops {
+		op.failure = nil
+		op.takenBack = false
+		op.change = nil
+	}
+	failure := f.deliverBacklog(ops)
+	if failure == nil {
+		failure = f.askStore(ctx, verb, ops)
+	}
+	if failure != nil {
 		if err := f.askDuringOutage(ctx, verb, ops, failure); err != nil {
 			return err
 		}
 	}
-	if verb == store.Take && passed(ops) {
-		for _, op := range ops {
-			if op.Held && op.Status == Stored && op.admits() {
-				f.countHeld(op.charge(), op.Cost)
-			}
-		}
+	if slices.ContainsFunc(ops, isHeld) {
+		f.applyOwnCount(ctx, verb, ops)
+	}
+	if failure != nil && verb == store.Take && passed(ops) {
+		f.noteLocalUse(ops)
 	}
 	return nil
 }
 
-// askDuringOutage answers ops of which some have just failed. The store is asked
-// again for the rest, until it has answered all that are left to it.
-func (f *failover) askDuringOutage(ctx context.Context, verb store.Verb, ops []*Op, failure error) error {
-	var local []*Op
-	remote := ops
-	for failure != nil {
-		if errors.Is(failure, store.ErrBug) || errors.Is(failure, guard.ErrClosed) {
-			return failure
-		}
-		var failed []*Op
-		failed, remote = partition(remote, func(op *Op) bool { return op.Err != nil })
-		if slices.ContainsFunc(failed, denies) {
-			giveUp(ops, Unavailable)
-			return nil
-		}
-		local = append(local, f.moveToLocal(ctx, failed)...)
-
-		// The store must not be charged for a request that the local copy is going to reject.
-		if verb == store.Take && len(remote) > 0 && f.rejectsLocally(ctx, local) {
-			verb = store.Peek
-			local = nil // they have their answers
-		}
-		failure = f.toStore(ctx, verb, remote)
-	}
-
-	if anyRejects(remote) {
-		verb = store.Peek
-	}
-	err := f.toLocal(ctx, verb, local)
-	if verb == store.Take && (err != nil || anyRejects(local)) { // another request got there first
-		_ = f.toStore(ctx, store.Adjust, refunds(remote)) // a failed refund only counts too much
-	}
-	return err
-}
-
-// failureMode is an op's OnFailure, unless a client may have caused the failure:
-// that never lets a request through uncounted.
-func failureMode(op *Op) api.FailureMode {
-	switch {
-	case errors.Is(op.Err, store.ErrFull):
-		return api.FailLocal
-	case errors.Is(op.Err, store.ErrBusy) && op.OnFailure == api.FailAllow:
-		return api.FailLocal
-	default:
-		return op.OnFailure
-	}
-}
-
-func denies(op *Op) bool { return failureMode(op) == api.FailDeny && !op.Shadow }
-
-// moveToLocal returns the failed ops that are to be counted locally. The others pass.
-func (f *failover) moveToLocal(ctx context.Context, failed []*Op) []*Op {
-	local, waived := partition(failed, func(op *Op) bool { return failureMode(op) == api.FailLocal })
-	giveUp(waived, FailedOpen)
-
-	// A store that is full can still be read, which brings the local copy up to date.
-	var readable []*Op
-	for _, op := range local {
-		if errors.Is(op.Err, store.ErrFull) && !op.Held {
-			readable = append(readable, &Op{Op: op.Op})
-		}
-		op.Rule = lease.InProcess(op.Rule)
-	}
-	_ = f.toStore(ctx, store.Peek, readable) // if not, the last answer has to do
-	return local
-}
-
-// rejectsLocally reports whether the local copy rejects a Take. It charges nothing.
-func (f *failover) rejectsLocally(ctx context.Context, ops []*Op) bool {
-	if f.toLocal(ctx, store.Peek, ops) != nil || !anyRejects(ops) {
-		return false
-	}
-	// A real Take applies the penalties of a rejection. But there may be room by now.
-	if f.toLocal(ctx, store.Take, ops) == nil && anyRejects(ops) {
-		return true
-	}
-	_ = f.toLocal(ctx, store.Adjust, refunds(ops)) // a failed refund only counts too much
-	return false
-}
-
 func (f *failover) read(ctx context.Context, ops []*Op) error {
+	failure := f.deliverBacklog(ops)
+	if failure != nil && !errors.Is(failure, store.ErrFull) { // a full store can still be read
+		return failure
+	}
+	for _, op := range ops {
+		op.mayHaveOpen = op.Refundable // an operator does not ask for the open charges
+	}
 	return f.toStore(ctx, store.Peek, ops)
 }
 
-func (f *failover) adjust(ctx context.Context, ops []*Op) error {
-	local, remote := partition(ops, func(op *Op) bool { return op.Status == Local })
-	err := errors.Join(f.toStore(ctx, store.Adjust, remote), f.toLocal(ctx, store.Adjust, local))
-
-	// After a failed extra charge the next request is counted locally, and should meet this debt.
-	var debts []*Op
-	for _, op := range remote {
-		if op.Err != nil && op.Cost > 0 && op.OnFailure != "" {
-			debts = append(debts, &Op{Op: op.Op, OnFailure: op.OnFailure})
-		}
-	}
-	_ = f.toLocal(ctx, store.Adjust, f.moveToLocal(ctx, debts)) // err has the failure that matters
-	return err
-}
-
-// release leaves the store's part to the backend in front, which knows how it holds units there.
-func (f *failover) release(charge Charge, units int64) {
-	f.countHeld(charge, -units)
-}
-
-// countHeld changes the local count of what this process holds. An outage starts from that.
-func (f *failover) countHeld(charge Charge, delta int64) {
-	charge.Rule = lease.InProcess(charge.Rule)
-	_ = send(context.Background(), f.local, store.Adjust, []*Op{charge.Change(delta)}, Local) // counting slots in memory cannot fail
-}
-
+// reset forgets the local counts whatever the store does. If that fails, it learns later
+// of as much as they had.
 func (f *failover) reset(ctx context.Context, ops []*Op) error {
-	err := f.toStore(ctx, store.Reset, ops)
-	return errors.Join(err, send(ctx, f.local, store.Reset, ops, Local))
+	_ = f.deliverBacklog(ops) // so that none is on its way; what stays is forgotten below
+	failure := f.toStore(ctx, store.Reset, ops)
+	for _, op := range ops {
+		var stillStored int64
+		if op.Err != nil {
+			stillStored = f.local.Used(op.Op)
+		}
+		f.backlog.Forget(&op.Op, stillStored)
+	}
+	return errors.Join(failure, send(ctx, f.local, store.Reset, ops, Local))
 }
 
-func (f *failover) close() error { return f.store.Close() }
+func (f *failover) close(time.Time) error {
+	f.sender.Stop()
+	if lost := f.backlog.Len(); lost > 0 {
+		f.log.Warn("ratelimit: the engine is closing before the store has learned all that was counted in an outage; that is lost", slog.Int("counters", lost))
+	}
+	defer f.sender.Wait()
+	return f.store.Close()
+}

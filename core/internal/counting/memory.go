@@ -2,6 +2,7 @@ package counting
 
 import (
 	"context"
+	"time"
 
 	"github.com/ratelimit/ratelimit/core/algorithm"
 	"github.com/ratelimit/ratelimit/core/internal/counting/guard"
@@ -43,10 +44,10 @@ func (m *memory) reset(ctx context.Context, ops []*Op) error {
 	return send(ctx, m.store, store.Reset, ops, Stored)
 }
 
-func (m *memory) close() error { return m.store.Close() }
+func (m *memory) close(time.Time) error { return m.store.Close() }
 
 // HasShortcut reports whether TakeKnown may be called.
-func (c *Counters) HasShortcut() bool { return c.memory != nil && !c.Store.Closed() }
+func (c *Counters) HasShortcut() bool { return c.memory != nil && !c.Closed() }
 
 // TakeKnown is the shortcut: a Take of one counter that exists, by a built-in algorithm
 // without a log. It writes the counter's answer to a. For any other counter it reports

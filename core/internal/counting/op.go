@@ -1,10 +1,12 @@
 package counting
 
 import (
+	"cmp"
 	"slices"
 
 	"github.com/ratelimit/ratelimit/core/algorithm"
 	"github.com/ratelimit/ratelimit/core/api"
+	"github.com/ratelimit/ratelimit/core/internal/counting/backlog"
 	"github.com/ratelimit/ratelimit/core/internal/counting/fallback"
 	"github.com/ratelimit/ratelimit/core/internal/counting/key"
 	"github.com/ratelimit/ratelimit/core/internal/counting/keyhash"
@@ -15,8 +17,7 @@ import (
 // Op is a store's op, with what counting has to know beyond that.
 type Op struct {
 	store.Op
-	// OnFailure is what happens to the op while the store is down. An Adjust without
-	// one just fails.
+	// OnFailure is what happens to a Take or a Peek while the store is down.
 	OnFailure api.FailureMode
 	// Endpoint is set for a counter that migration has to see.
 	Endpoint *Endpoint
@@ -27,10 +28,24 @@ type Op struct {
 
 	// Status says who has answered. Op.Outcome holds only if somebody has.
 	Status Status
+	// Unsettled says, for an op of OpenCharges, that there may be more of them than it
+	// shows: the store is only just back, and other servers may still owe it refunds.
+	Unsettled bool
 
+	// mayHaveOpen says that the counter's units may include open charges.
+	mayHaveOpen bool
+	// takenBack says that the store has a held op's units, although its Take has failed.
+	takenBack bool
 	// openOf is, for an op of OpenCharges, the op whose charges it counts.
 	openOf *Op
 	claim  *lease.Claim
+	// failure is the store's, for a held op's Take.
+	failure error
+
+	// change is where the backlog has a charge that was counted locally, or nil.
+	change *backlog.Change
+	// localStamp is, for an Adjust of such a charge, its stamp in the local copy.
+	localStamp int64
 }
 
 // Status is what became of an op.
@@ -80,6 +95,21 @@ func (op *Op) admits() bool { return op.Answered() && op.Outcome.Allowed }
 // rejects reports whether the op keeps the others of its Take from being charged.
 func (op *Op) rejects() bool { return op.Answered() && !op.Outcome.Allowed && !op.Shadow }
 
+// limiting returns the op whose limit a held op's units count against.
+func (op *Op) limiting() *Op { return cmp.Or(op.openOf, op) }
+
+// heldByOthers returns, of a held op that the store has answered, the units of other processes.
+func (op *Op) heldByOthers() int64 {
+	if op.Rule.Algorithm != lease.Holders {
+		return 0
+	}
+	return op.Used() - op.Outcome.Stamp
+}
+
+func isHeld(op *Op) bool { return op.Held }
+
+func hasFailed(op *Op) bool { return op.Err != nil }
+
 func isShadow(op *Op) bool { return op.Shadow }
 
 func anyRejects(ops []*Op) bool { return slices.ContainsFunc(ops, (*Op).rejects) }
@@ -123,6 +153,7 @@ func (c *Counters) OpenCharges(of *Op) *Op {
 	if !c.holds {
 		return nil
 	}
+	of.mayHaveOpen = true
 	op := &Op{Op: of.Op, OnFailure: of.OnFailure, Held: true, openOf: of}
 	op.Counter ^= openSalt
 	op.Rule = openRule

@@ -3,6 +3,7 @@ package counting
 import (
 	"context"
 	"slices"
+	"time"
 
 	"github.com/ratelimit/ratelimit/core/internal/counting/prefetch"
 	"github.com/ratelimit/ratelimit/core/store"
@@ -16,7 +17,26 @@ type prefetching struct {
 }
 
 func newPrefetching(next backend, base *failover, o Options) *prefetching {
-	return &prefetching{backend: next, advances: prefetch.NewTable(base.Apply, o.Env.Now)}
+	return &prefetching{backend: next, advances: prefetch.NewTable(base.applyToAdvances, o.Env.Now)}
+}
+
+// applyToAdvances is a prefetch.Apply. No advance is counted locally, but what the store
+// has charged in vain, or has not taken back, goes to the backlog like any other.
+func (f *failover) applyToAdvances(ctx context.Context, verb store.Verb, raw []store.Op) (answered bool) {
+	ops := make([]*Op, len(raw))
+	for i := range raw {
+		ops[i] = &Op{Op: raw[i], Status: Stored}
+	}
+	var err error
+	if verb == store.Adjust {
+		err = f.adjust(ctx, ops)
+	} else if err = f.deliverBacklog(ops); err == nil {
+		err = f.askStore(ctx, verb, ops)
+	}
+	for i, op := range ops {
+		raw[i] = op.Op
+	}
+	return err == nil
 }
 
 func prefetchable(op *Op) bool { return op.Prefetch && op.Cost > 0 && !op.Rule.Soft }
@@ -71,7 +91,7 @@ func (p *prefetching) reset(ctx context.Context, ops []*Op) error {
 	return nil
 }
 
-func (p *prefetching) close() error {
+func (p *prefetching) close(deadline time.Time) error {
 	p.advances.Close()
-	return p.backend.close()
+	return p.backend.close(deadline)
 }

@@ -1,6 +1,8 @@
 package counting
 
 import (
+	"time"
+
 	"github.com/ratelimit/ratelimit/core/internal/counting/guard"
 )
 
@@ -16,6 +18,8 @@ func newSwitched(base *failover, counters Switched, o Options) *switched {
 	unswitched := guard.New(counters.Unswitched(), o.Env.Now, o.Log, guard.Observer{})
 	return &switched{failover: base, unswitched: memory{store: unswitched, freed: o.Freed}}
 }
+
+func (s *switched) close(time.Time) error { return s.store.Close() }
 
 func (s *switched) release(charge Charge, units int64) {
 	s.failover.release(charge, units)

@@ -71,7 +71,7 @@ func (e *Engine) Start(set *rules.Set, o Options) (err error) {
 	}
 
 	stored, _ := e.Counters.Store.Counters.(store.OverrideLog)
-	e.Overrides = overrides.NewTable(stored, e.Now, e.overridesFailed)
+	e.Overrides = overrides.NewTable(stored, e.Now, overrides.Observer{Failed: e.overridesFailed, Lost: e.overridesLost})
 	e.close = sync.OnceValue(func() error {
 		defer close(e.Closing)
 		e.Overrides.Close()
@@ -80,14 +80,30 @@ func (e *Engine) Start(set *rules.Set, o Options) (err error) {
 	return nil
 }
 
-// overridesFailed is told that the overrides cannot be read, at the start or later.
-func (e *Engine) overridesFailed(err error, atStart bool) {
+// overridesFailed is told of each poll of the overrides that fails.
+func (e *Engine) overridesFailed(err error, inARow int, everRead bool) {
+	const quietFailures = 4
+	guarded, cause := e.Counters.Store, slog.Any("error", err)
 	switch {
-	case atStart && errors.Is(err, os.ErrDeadlineExceeded):
-		e.Counters.Store.Pause(err)
-	case !atStart && e.Counters.Store.Healthy(): // an outage has been logged already
-		e.Log.Seldom(slog.LevelWarn, "", "the overrides cannot be read; those known stay in force, and new ones are not seen", slog.Any("error", err))
+	case inARow > 1:
+		guarded.ProbeOverridesShard()
+	case !everRead && errors.Is(err, os.ErrDeadlineExceeded):
+		guarded.PauseOverridesShard(err)
 	}
+	e.Counters.WatchStore()
+
+	switch {
+	case !everRead:
+		e.Log.Seldom(slog.LevelError, "", "this server has not been able to read the overrides, so it enforces no block until it can; "+
+			"call Ping at start-up to keep such a server out of service", cause)
+	case inARow > quietFailures && guarded.Healthy(): // an outage has been logged already
+		e.Log.Seldom(slog.LevelWarn, "", "the overrides cannot be read or written back; those known stay in force, and new ones are not seen", cause)
+	}
+}
+
+func (e *Engine) overridesLost(n int) {
+	e.Log.Error("ratelimit: the store has lost changes to the overrides, so this server writes back what it knows; "+
+		"it may have lost counters too, so check its persistence and that it evicts nothing", slog.Int("overrides", n))
 }
 
 // Rules returns the rules in force. A request keeps them throughout.
@@ -97,7 +113,7 @@ func (e *Engine) Rules() *rules.Set { return e.rules.Load() }
 func (e *Engine) Time() time.Time { return time.UnixMicro(e.Now()) }
 
 // Closed reports whether Close has been called.
-func (e *Engine) Closed() bool { return e.Counters.Store.Closed() }
+func (e *Engine) Closed() bool { return e.Counters.Closed() }
 
 // Close frees what is held, and closes the store.
 func (e *Engine) Close() error { return e.close() }

@@ -3,10 +3,11 @@
 package breaker
 
 import (
-	"maps"
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"github.com/ratelimit/ratelimit/core/store"
 )
 
 const (
@@ -14,29 +15,64 @@ const (
 	PauseAfter = 3
 	// ProbeEvery is how often a paused shard is tried.
 	ProbeEvery = time.Second
-	// forgetAfter drops a failing shard that no call has asked for, as a
-	// failover may have replaced it.
-	forgetAfter = 10 * time.Second
 )
+
+// Condition is how a shard is, or the worst of them.
+type Condition uint8
+
+// The conditions, from the best.
+const (
+	Up   Condition = iota
+	Full           // it answers, but has refused to store more
+	Down           // its latest call has failed
+)
+
+// Change is the store's new condition.
+type Change struct {
+	Condition Condition
+	// Cause is nil for Up.
+	Cause error
+}
 
 // Breaker is safe for concurrent use.
 type Breaker struct {
 	now     func() int64
-	changed func(cause error)
+	changed func(Change)
 
-	anyFailing atomic.Bool
+	anyTroubled atomic.Bool
 
-	mu      sync.Mutex
-	failing map[int]*shard
+	mu sync.Mutex
+	// troubled has the shards that are not Up.
+	troubled map[int]*shard
+	worst    Condition
 	// untold is the changes that have yet to be told, in order.
-	untold  []error
+	untold  []Change
 	telling bool
 }
 
 type shard struct {
 	failures int // in a row
-	// tried is the latest call to it, and asked the latest that was wanted.
-	tried, asked moment
+	// down is the latest of those failures.
+	down error
+	// full stays until Clear, as a full store still takes some calls.
+	full error
+	// tried is the latest call to it.
+	tried moment
+	// sample is an op that has failed there.
+	sample store.Op
+}
+
+func (s *shard) condition() (Condition, error) {
+	switch {
+	case s == nil:
+		return Up, nil
+	case s.down != nil:
+		return Down, s.down
+	case s.full != nil:
+		return Full, s.full
+	default:
+		return Up, nil
+	}
 }
 
 // moment is a time on the system's clock and on the engine's, which a test may
@@ -50,14 +86,22 @@ func (m moment) since(earlier moment) time.Duration {
 	return max(m.system.Sub(earlier.system), time.Duration(m.engine-earlier.engine)*time.Microsecond)
 }
 
-// New returns a Breaker of healthy shards. It calls changed with the cause when
-// the first shard fails, and with nil when the last is back: in order, and under no lock.
-func New(now func() int64, changed func(cause error)) *Breaker {
-	return &Breaker{now: now, changed: changed, failing: map[int]*shard{}}
+// New returns a Breaker of healthy shards. It calls changed whenever the worst
+// condition among them changes: in order, and under no lock.
+func New(now func() int64, changed func(Change)) *Breaker {
+	return &Breaker{now: now, changed: changed, troubled: map[int]*shard{}}
 }
 
-// Healthy reports whether every shard's latest call succeeded.
-func (b *Breaker) Healthy() bool { return !b.anyFailing.Load() }
+// Healthy reports whether every shard is Up.
+func (b *Breaker) Healthy() bool { return !b.anyTroubled.Load() }
+
+// ConditionOf returns that of one shard.
+func (b *Breaker) ConditionOf(id int) Condition {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	condition, _ := b.troubled[id].condition()
+	return condition
+}
 
 // Paused returns those of a call's shards that are to be left alone. If it
 // returns none, the call has to be made, as it may be a probe.
@@ -66,41 +110,98 @@ func (b *Breaker) Paused(shards []int) (paused []int) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	for _, id := range shards {
-		if s := b.failing[id]; s != nil {
-			s.asked = now
-			if s.failures >= PauseAfter && now.since(s.tried) < ProbeEvery {
-				paused = append(paused, id)
-			}
+		if s := b.troubled[id]; s != nil && s.failures >= PauseAfter && now.since(s.tried) < ProbeEvery {
+			paused = append(paused, id)
 		}
 	}
 	for _, id := range shards {
-		if s := b.failing[id]; s != nil && paused == nil {
+		if s := b.troubled[id]; s != nil && s.down != nil && paused == nil {
 			s.tried = now
 		}
 	}
 	return paused
 }
 
-// Report notes how a call to a shard ended.
-func (b *Breaker) Report(id int, failure error) {
+// Untried returns the troubled shards that have had no call for some time, each with an
+// op that has failed there. The caller has to try them.
+func (b *Breaker) Untried(atLeast time.Duration) map[int]store.Op {
 	now := b.moment()
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	if failure == nil {
-		delete(b.failing, id)
-		maps.DeleteFunc(b.failing, func(_ int, s *shard) bool { return now.since(s.asked) > forgetAfter })
-	} else {
-		failures := 1
-		if s := b.failing[id]; s != nil {
-			failures += s.failures
+	untried := map[int]store.Op{}
+	for id, s := range b.troubled {
+		if now.system.Sub(s.tried.system) >= atLeast {
+			s.tried = now
+			untried[id] = s.sample
 		}
-		b.failing[id] = &shard{failures: failures, tried: now, asked: now}
 	}
-	anyFailing := len(b.failing) > 0
-	if b.anyFailing.Swap(anyFailing) != anyFailing {
-		b.untold = append(b.untold, failure)
+	return untried
+}
+
+// Failed notes that a shard has not answered an op. It keeps the op.
+func (b *Breaker) Failed(id int, sample store.Op, cause error) {
+	now := b.moment()
+	b.update(id, func(s *shard) {
+		s.failures++
+		s.down = cause
+		s.tried = now
+		s.sample = sample
+	})
+}
+
+// Refused notes that a shard has had no room for an op. It keeps the op.
+func (b *Breaker) Refused(id int, sample store.Op, cause error) {
+	now := b.moment()
+	b.update(id, func(s *shard) {
+		if s.full == nil {
+			*s = shard{full: cause, tried: now, sample: sample}
+		}
+		s.failures = 0
+		s.down = nil
+	})
+}
+
+// Answered notes that a shard is there.
+func (b *Breaker) Answered(id int) {
+	b.update(id, func(s *shard) {
+		s.failures = 0
+		s.down = nil
+	})
+}
+
+// Clear notes that a shard has stored a new counter, or is no part of the store any more.
+func (b *Breaker) Clear(id int) {
+	b.update(id, func(s *shard) { *s = shard{} })
+}
+
+func (b *Breaker) update(id int, change func(*shard)) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	s := b.troubled[id]
+	if s == nil {
+		s = &shard{}
+	}
+	change(s)
+	b.troubled[id] = s
+	if condition, _ := s.condition(); condition == Up {
+		delete(b.troubled, id)
+	}
+	b.anyTroubled.Store(len(b.troubled) > 0)
+
+	if worst := b.findWorst(); worst.Condition != b.worst {
+		b.worst = worst.Condition
+		b.untold = append(b.untold, worst)
 	}
 	b.tell()
+}
+
+func (b *Breaker) findWorst() (worst Change) {
+	for _, s := range b.troubled {
+		if condition, cause := s.condition(); condition > worst.Condition {
+			worst = Change{Condition: condition, Cause: cause}
+		}
+	}
+	return worst
 }
 
 // tell calls changed without the lock, as it runs the application's code. One caller
@@ -111,10 +212,10 @@ func (b *Breaker) tell() {
 	}
 	b.telling = true
 	for len(b.untold) > 0 {
-		cause := b.untold[0]
+		change := b.untold[0]
 		b.untold = b.untold[1:]
 		b.mu.Unlock()
-		b.changed(cause)
+		b.changed(change)
 		b.mu.Lock()
 	}
 	b.telling = false

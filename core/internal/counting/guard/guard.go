@@ -1,5 +1,5 @@
 // Package guard stands between the engine and any store. It turns panics into bugs,
-// times the calls, and stops calling a shard that fails.
+// times the calls, stops calling a shard that fails, and probes it until it is back.
 package guard
 
 import (
@@ -10,12 +10,13 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/ratelimit/ratelimit/core/algorithm"
 	"github.com/ratelimit/ratelimit/core/internal/counting/breaker"
 	"github.com/ratelimit/ratelimit/core/internal/support/logbook"
 	"github.com/ratelimit/ratelimit/core/store"
 )
 
-var errPaused = errors.New("the store is down")
+var errPaused = fmt.Errorf("%w: the store is down", store.ErrNotRun)
 
 // ErrClosed fails every op once the store is closed.
 var ErrClosed = errors.New("the engine is closed")
@@ -35,8 +36,11 @@ type Store struct {
 	sharded  store.Sharded
 	breaker  *breaker.Breaker
 	health   health
+	slowness slowness
 	observer Observer
 	log      *logbook.Log
+	// probeRule is that of a throwaway counter.
+	probeRule *algorithm.Rule
 }
 
 // New guards open counters. now is the engine's clock.
@@ -48,8 +52,33 @@ func New(counters store.Counters, now func() int64, log *logbook.Log, observer O
 	return g
 }
 
-// Healthy reports whether the store is open, and each shard's latest call succeeded.
-func (g *Store) Healthy() bool { return g.breaker.Healthy() && !g.closed.Load() }
+// WatchShared is for a store outside this process, before its first call. The guard then
+// notices when that is slow, and probes it with an algorithm that it can run.
+func (g *Store) WatchShared(probeWith *algorithm.Algorithm) {
+	const second = 1_000_000
+	g.probeRule = &algorithm.Rule{Algorithm: probeWith, Limit: 1, Capacity: 1, Interval: second, MaxLockout: second}
+	g.slowness.log = g.log
+	g.slowness.from = g.Timeout() * 3 / 5
+}
+
+// Timeout returns how long the store may take to answer.
+func (g *Store) Timeout() time.Duration {
+	if timed, ok := g.Counters.(store.Timed); ok {
+		return timed.Timeout()
+	}
+	return time.Second
+}
+
+// Healthy reports whether no shard is down or full.
+func (g *Store) Healthy() bool { return g.breaker.Healthy() }
+
+// ConditionOf returns that of one shard.
+func (g *Store) ConditionOf(shard int) breaker.Condition { return g.breaker.ConditionOf(shard) }
+
+// Down reports whether the latest call to an op's shard has failed.
+func (g *Store) Down(op *store.Op) bool {
+	return !g.breaker.Healthy() && g.breaker.ConditionOf(g.ShardOf(op)) == breaker.Down
+}
 
 // Closed reports whether Close has been called.
 func (g *Store) Closed() bool { return g.closed.Load() }
@@ -69,12 +98,24 @@ func (g *Store) Took(length time.Duration) { logbook.Notify(g.log, g.observer.Ca
 // epoch lets a call be timed by the monotonic clock alone, at half the cost of time.Now.
 var epoch = time.Now()
 
-func (g *Store) call(ctx context.Context, verb store.Verb, ops []store.Op) error {
-	if g.Timed() {
-		started := time.Since(epoch)
-		defer func() { g.Took(time.Since(epoch) - started) }()
+func (g *Store) call(ctx context.Context, verb store.Verb, ops []store.Op) (answered bool) {
+	timed := g.Timed() || g.slowness.from != 0
+	var started time.Duration
+	if timed {
+		started = time.Since(epoch)
 	}
-	return applySafely(ctx, g.Counters, verb, ops)
+	if err := applySafely(ctx, g.Counters, verb, ops); err != nil {
+		setErr(ops, err)
+	}
+	answered = failure(ops) == nil
+	if timed {
+		took := time.Since(epoch) - started
+		g.Took(took)
+		if answered {
+			g.slowness.note(took)
+		}
+	}
+	return answered
 }
 
 // Apply calls the store, and reports whether all ops were answered. If not, those
@@ -88,10 +129,12 @@ func (g *Store) Apply(ctx context.Context, verb store.Verb, ops []store.Op) (ans
 	if !g.breaker.Healthy() && g.holdBack(ctx, verb, ops) {
 		return false
 	}
-	if err := g.call(ctx, verb, ops); err != nil {
-		setErr(ops, err)
-	}
-	answered = failure(ops) == nil
+	return g.callAndReport(ctx, verb, ops)
+}
+
+// callAndReport is Apply, whether or not the shards are paused.
+func (g *Store) callAndReport(ctx context.Context, verb store.Verb, ops []store.Op) (answered bool) {
+	answered = g.call(ctx, verb, ops)
 	switch {
 	case !answered && g.Closed(): // closing has cut the call off, which is no outage
 		setErr(ops, ErrClosed)
@@ -104,14 +147,6 @@ func (g *Store) Apply(ctx context.Context, verb store.Verb, ops []store.Op) (ans
 func setErr(ops []store.Op, err error) {
 	for i := range ops {
 		ops[i].Err = err
-	}
-}
-
-// Pause leaves a store alone that has yet to answer anything, so that the requests
-// which have waited for that do not wait again.
-func (g *Store) Pause(cause error) {
-	for range breaker.PauseAfter {
-		g.breaker.Report(0, cause)
 	}
 }
 
@@ -130,7 +165,7 @@ func failure(ops []store.Op) error {
 func (g *Store) holdBack(ctx context.Context, verb store.Verb, ops []store.Op) bool {
 	shards := make([]int, len(ops))
 	for i := range ops {
-		shards[i] = g.shardOf(&ops[i])
+		shards[i] = g.ShardOf(&ops[i])
 	}
 	paused := g.breaker.Paused(shards)
 	for i, shard := range shards {
@@ -143,27 +178,46 @@ func (g *Store) holdBack(ctx context.Context, verb store.Verb, ops []store.Op) b
 	return paused != nil
 }
 
-// report tells the breaker of each shard once. An error that a client can cause,
-// or a bug, shows that the shard is there.
+// report tells the breaker of each shard once.
 func (g *Store) report(ops []store.Op, answered bool) {
 	var told []int
 	for i := range ops {
-		err, shard := ops[i].Err, g.shardOf(&ops[i])
-		if err == nil && !answered || slices.Contains(told, shard) {
+		op := &ops[i]
+		if op.Err == nil && !answered {
 			continue
 		}
-		told = append(told, shard)
-		g.health.note(err)
-		if errors.Is(err, store.ErrBug) || errors.Is(err, store.ErrFull) {
-			err = nil
-		}
-		if !errors.Is(err, store.ErrBusy) {
-			g.breaker.Report(shard, err)
+		if shard := g.ShardOf(op); !slices.Contains(told, shard) {
+			told = append(told, shard)
+			g.reportOn(shard, op)
 		}
 	}
 }
 
-func (g *Store) shardOf(op *store.Op) int {
+func (g *Store) reportOn(shard int, op *store.Op) {
+	g.health.note(op.Err)
+	switch {
+	case op.Err == nil || errors.Is(op.Err, store.ErrBug):
+		g.breaker.Answered(shard)
+	case errors.Is(op.Err, store.ErrBusy): // a client can cause that
+	case errors.Is(op.Err, store.ErrFull):
+		g.breaker.Refused(shard, sampleOf(op), op.Err)
+	default:
+		g.breaker.Failed(shard, sampleOf(op), causeOf(op.Err))
+	}
+}
+
+func sampleOf(op *store.Op) store.Op { return store.Op{Key: slices.Clone(op.Key), Policy: op.Policy} }
+
+// causeOf leaves out the reply that may come, which would keep its whole batch in memory.
+func causeOf(err error) error {
+	if late, ok := errors.AsType[*store.Late](err); ok {
+		return late.Cause
+	}
+	return err
+}
+
+// ShardOf returns the number of the part of the store that has an op's counter.
+func (g *Store) ShardOf(op *store.Op) int {
 	if g.sharded == nil {
 		return 0
 	}

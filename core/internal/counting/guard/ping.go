@@ -33,7 +33,7 @@ func (g *Store) pingShards(ctx context.Context, algorithms []*algorithm.Algorith
 	var met []int
 	for range pingKeys { // a store may know its shards only after the first
 		probe := store.Op{Key: []byte(rand.Text())}
-		if shard := g.shardOf(&probe); !slices.Contains(met, shard) {
+		if shard := g.ShardOf(&probe); !slices.Contains(met, shard) {
 			met = append(met, shard)
 			if err := g.pingKey(ctx, probe.Key, algorithms); err != nil {
 				return err

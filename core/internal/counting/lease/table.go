@@ -8,64 +8,46 @@ import (
 
 	"github.com/jonboulle/clockwork"
 
+	"github.com/ratelimit/ratelimit/core/internal/counting/guard"
 	"github.com/ratelimit/ratelimit/core/internal/counting/keyhash"
-	"github.com/ratelimit/ratelimit/core/internal/support/clock"
+	"github.com/ratelimit/ratelimit/core/internal/counting/sender"
 	"github.com/ratelimit/ratelimit/core/store"
 )
 
-const (
-	// A record is renewed at a third of its length, so two renewals may fail.
-	renewalsPerLease = 3
-	// renewalSize keeps one call from holding the store up.
-	renewalSize = 500
-	lookEvery   = 100 * time.Millisecond
-	// everything is more than any record holds.
-	everything = 1 << 52
-)
+// Options are what a Table works with.
+type Options struct {
+	Clock  clockwork.Clock
+	Store  *guard.Store
+	Sender *sender.Sender
+	// InBacklog reports whether the store is behind on the counter with this hash.
+	InBacklog func(hash uint64) bool
+	// Freed is told the hash of a limit that may have room again.
+	Freed func(hash uint64)
+}
 
-// Table knows what this process holds in a shared store, and keeps the store's
-// records in step with that in the background. It is safe for concurrent use.
+// Table knows what this process holds in a shared store, and has the sender keep the
+// store's records in step with that. It is safe for concurrent use.
 //
 // Changes are sent as differences, so their order among the Takes under way does not
 // matter. But after a call with an unknown outcome, nobody can tell what the record
 // has. The counter then abandons it: it takes a new holder's number, and writes all
 // that it holds under that. The old record is deleted, or expires.
 type Table struct {
-	clock clockwork.Clock
-	// adjust applies ops to the store, and sets Err on those that fail.
-	adjust func([]store.Op)
-	freed  func(hash uint64)
+	Options
 
+	// mu guards the rest, and all that is in the counters.
 	mu       sync.Mutex
 	counters map[uint64]*counter
 	// holder is the one that counters get from now on.
-	holder   int64
-	renewing bool
-	stop     chan struct{}
-	work     sync.WaitGroup
-}
-
-// counter is this process's part in one of the store's.
-type counter struct {
-	hash uint64
-	op   store.Op
-	// waitedFor is what freed is called with.
-	waitedFor uint64
-
 	holder int64
-	// held is the truth, and stored what the holder's record has been told.
-	held, stored int64
-	// asking is the units of Takes under way, and asked those of all Takes so far.
-	asking, asked int64
-
-	// abandoned is an earlier holder whose record has yet to be deleted, or zero.
-	abandoned int64
-	// abandonedHasUnits says that deleting it is worth more than one try.
-	abandonedHasUnits bool
-
-	renewAt time.Time
-	// sending is closed when the change under way has been answered. It is nil without one.
-	sending chan struct{}
+	// heldBack has the counters whose open charges wait for the backlog.
+	heldBack map[*counter]bool
+	// renewFrom is no later than any counter's renewAt.
+	renewFrom time.Time
+	renewing  bool
+	closed    bool
+	stop      chan struct{}
+	work      sync.WaitGroup
 }
 
 // Claim is one request's units, from before its Take until it frees them.
@@ -73,178 +55,125 @@ type Claim struct {
 	// Overstated says that the store had yet to learn of something that this process had freed.
 	Overstated bool
 
-	table        *Table
 	counter      *counter
 	holder, cost int64
+	// storedBefore is what the holder's record should have had before the Take.
+	storedBefore int64
 }
 
-// Record says whether the store's record is as a Take's answer says.
-type Record bool
-
-// What can be said of a record.
-const (
-	Known   Record = true
-	Unknown Record = false
-)
+// Result is what became of a claim's Take.
+type Result struct {
+	// Held says that the request has its units.
+	Held bool
+	// Recorded says that the store has added them. Its record then had Units.
+	Recorded bool
+	Units    int64
+	// Failure is the store's, or nil.
+	Failure error
+}
 
 // NewTable returns an empty table, which runs no goroutine until something is held.
-func NewTable(clock clockwork.Clock, adjust func([]store.Op), freed func(hash uint64)) *Table {
+func NewTable(o Options) *Table {
 	return &Table{
-		clock:    clock,
-		adjust:   adjust,
-		freed:    freed,
+		Options:  o,
 		counters: map[uint64]*counter{},
 		holder:   1 + rand.Int64N(1<<52),
+		heldBack: map[*counter]bool{},
 		stop:     make(chan struct{}),
 	}
 }
 
-// Begin readies an op for a shared store. End has to follow.
-func (t *Table) Begin(op *store.Op) *Claim {
+// Begin readies an op for a shared store. limit is the hash of the counter that the units
+// count against: for open charges that is not the op's own. End has to follow.
+func (t *Table) Begin(op *store.Op, limit uint64) *Claim {
 	hash := keyhash.Of(op.Counter, op.Key)
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	c := t.counters[hash]
 	if c == nil {
-		c = &counter{hash: hash, holder: t.holder}
+		c = &counter{table: t, hash: hash, limit: limit, holder: t.holder}
+		c.Urgent = true
 		c.op = store.Op{Counter: op.Counter, Key: slices.Clone(op.Key), Policy: op.Policy}
 		t.counters[hash] = c
 	}
 	op.Rule = Shared(op.Rule, c.holder)
 	c.op.Rule = op.Rule
+	c.claims++
 	c.asking += op.Cost
 	c.asked += op.Cost
-	return &Claim{Overstated: c.overstated(), table: t, counter: c, holder: c.holder, cost: op.Cost}
+	return &Claim{Overstated: c.overstated(), counter: c, holder: c.holder, cost: op.Cost, storedBefore: c.stored}
 }
 
-// End notes whether the request holds its units.
-func (cl *Claim) End(held bool, record Record) {
-	t, c := cl.table, cl.counter
-	t.mu.Lock()
-	defer t.mu.Unlock()
+// End notes what became of the Take.
+func (cl *Claim) End(r Result) {
+	c := cl.counter
+	c.table.mu.Lock()
+	defer c.table.mu.Unlock()
+	c.claims--
 	c.asking -= cl.cost
-	if held {
-		if c.held == 0 {
-			c.renewAt = t.nextRenewal(c)
-		}
-		c.held += cl.cost
+	if r.Held && !c.table.closed {
+		c.hold(cl.cost)
 	}
 	switch {
+	case store.MayHaveRun(r.Failure):
+		c.distrust(cl.holder, r.Failure)
+	case !r.Recorded:
 	case cl.holder != c.holder: // the record that it went to has been abandoned since
-	case record == Unknown:
-		t.abandon(c)
-	case held:
+		c.deleteRecord(cl.holder)
+	default:
 		c.stored += cl.cost
+		if r.Units < cl.storedBefore+cl.cost { // a renewal will show whether the store has lost some
+			c.due = true
+		}
 	}
-	if !t.dropIfIdle(c) && !t.renewing && !t.closed() {
-		t.renewing = true
-		t.work.Go(t.renew)
-	}
+	c.requeue()
 }
 
-// Free gives back what End said that the request holds. It does not wait for the
-// store. Once that knows, the table's freed is called with waitedFor.
-func (cl *Claim) Free(waitedFor uint64) {
-	t, c := cl.table, cl.counter
+// Free gives back what End said that the request holds. It does not wait for the store.
+func (cl *Claim) Free() {
+	c := cl.counter
+	t := c.table
+	if !t.Store.Healthy() { // those who wait go by the local count, which is lower already
+		defer t.Freed(c.limit)
+	}
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	c.held -= cl.cost
-	c.waitedFor = waitedFor
-	t.startSending(c)
+	c.held = max(c.held-cl.cost, 0) // Close may have freed it
+	c.requeue()
 }
 
-func (t *Table) startSending(c *counter) {
-	if c.sending == nil && !t.closed() {
-		c.sending = make(chan struct{})
-		t.work.Go(func() { t.send([]*counter{c}) })
-	}
-}
+// SendHeld returns once the store has all that this process holds under an op's counter, or has failed.
+func (t *Table) SendHeld(op *store.Op) { t.sendIf(op, (*counter).understated) }
 
-// AwaitFreed waits until the store knows of what this process has freed under an
-// op's counter.
-func (t *Table) AwaitFreed(op *store.Op) {
-	for range 3 { // the change under way, the one that has gathered behind it, and an abandoned record
-		t.mu.Lock()
-		var sending chan struct{}
-		if c := t.counters[keyhash.Of(op.Counter, op.Key)]; c != nil && c.overstated() {
-			t.startSending(c)
-			sending = c.sending
-		}
-		t.mu.Unlock()
-		if sending == nil {
-			break
-		}
-		<-sending
-	}
-}
+// SendFreed returns once the store knows of all that this process has freed there, or has failed.
+func (t *Table) SendFreed(op *store.Op) { t.sendIf(op, (*counter).overstated) }
 
-// Close frees all that is held, as far as the store answers.
-func (t *Table) Close() {
+func (t *Table) sendIf(op *store.Op, needed func(*counter) bool) {
 	t.mu.Lock()
-	if !t.closed() {
-		close(t.stop)
+	c := t.counters[keyhash.Of(op.Counter, op.Key)]
+	behind := c != nil && needed(c)
+	t.mu.Unlock()
+	if behind {
+		// The change under way, the one that has gathered behind it, and an abandoned record.
+		const steps = 3
+		t.Sender.Deliver([]sender.Job{c}, steps)
+	}
+}
+
+// Close frees all that is held, and returns once the sender has had its try.
+func (t *Table) Close(deadline time.Time) {
+	t.mu.Lock()
+	t.closed = true
+	close(t.stop)
+	for _, c := range t.counters {
+		c.held = 0
+		c.requeue()
 	}
 	t.mu.Unlock()
 	t.work.Wait()
 
-	var ops []store.Op
-	t.mu.Lock()
-	for _, c := range t.counters {
-		ops = append(ops, c.change(c.holder, -everything))
+	t.Sender.Drain(deadline)
+	if t.releaseHeldBack() {
+		t.Sender.Drain(deadline)
 	}
-	clear(t.counters)
-	t.mu.Unlock()
-	for some := range slices.Chunk(ops, renewalSize) {
-		t.adjust(some)
-	}
-}
-
-func (t *Table) closed() bool {
-	select {
-	case <-t.stop:
-		return true
-	default:
-		return false
-	}
-}
-
-func (t *Table) nextRenewal(c *counter) time.Time {
-	return t.clock.Now().Add(clock.Duration(c.op.Rule.Interval) / renewalsPerLease)
-}
-
-// abandon moves a counter to a new holder, whose record is written soon.
-func (t *Table) abandon(c *counter) {
-	if c.abandoned == 0 || c.stored > 0 {
-		c.abandoned = c.holder
-		c.abandonedHasUnits = c.stored > 0
-	}
-	t.holder++
-	c.holder = t.holder
-	c.stored = 0
-	// An earlier time stands, or failing requests could put it off for good.
-	soon := t.clock.Now().Add(lookEvery)
-	if c.renewAt.After(soon) || c.sending != nil {
-		c.renewAt = soon
-	}
-}
-
-func (t *Table) dropIfIdle(c *counter) bool {
-	idle := !c.hasRecord() && c.asking == 0 && c.sending == nil
-	if idle && t.counters[c.hash] == c {
-		delete(t.counters, c.hash)
-	}
-	return idle
-}
-
-// hasRecord reports whether the store has something of this process's, or should have.
-func (c *counter) hasRecord() bool { return c.held != 0 || c.stored != 0 || c.abandoned != 0 }
-
-// overstated reports whether the store may have more than is held.
-func (c *counter) overstated() bool { return c.stored > c.held || c.abandoned != 0 }
-
-func (c *counter) change(holder, delta int64) store.Op {
-	op := c.op
-	op.Rule = Shared(op.Rule, holder)
-	op.Cost = delta
-	return op
 }

@@ -60,7 +60,7 @@ func (t *Table) startSweeping() bool {
 }
 
 // sweep ends a tick, and returns the rest of each advance that is over by then.
-// A failed return only counts too much, so the error is ignored.
+// One that the store does not take goes to the backlog.
 func (t *Table) sweep(now int64) {
 	var returns []store.Op
 	for i := range t.shards {

@@ -67,7 +67,7 @@ func (s *stage) startBan(l *limit) {
 	start := s.Counters.ChargeOf(l.ban).Change(length)
 	start.Rule = ban.StartRule(l.Wait)
 	if s.Counters.Adjust(s.req.Context, []*counting.Op{start}) != nil {
-		return // the request is rejected all the same, and the next one tries again
+		return // the engine is closed, and the request is rejected all the same
 	}
 	l.readBan(start)
 	l.StartedBan = start.Outcome.Wait == length

@@ -162,6 +162,7 @@ func (ch *Check) Quota() api.Quota {
 		Soft:       ch.Tier.Rule.Soft,
 		Banned:     ch.Banned,
 		Hidden:     p.Hidden,
+		Local:      ch.Source == FromLocal,
 	}
 	if !p.Concurrent {
 		q.Interval = clock.Duration(ch.Tier.Rule.Interval)

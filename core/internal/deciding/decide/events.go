@@ -69,7 +69,6 @@ func describe(event *api.Event, ch *Check, charged bool) {
 	event.Quota = ch.Quota()
 	event.Cost = ch.Cost
 	event.Charged = charged
-	event.Local = ch.Source == FromLocal
 }
 
 // tellThresholds tells of each share in notifyAt that the event's cost has reached. It

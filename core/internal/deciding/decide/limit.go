@@ -20,7 +20,7 @@ type limit struct {
 	op counting.Op
 	// ban asks whether the key is banned. It is nil for a policy without bans.
 	ban *counting.Op
-	// open counts the units that may still come back. It is nil unless this charge may.
+	// open counts the units that may still come back. It is nil for a policy without such.
 	open *counting.Op
 }
 
@@ -49,14 +49,18 @@ func (l *limit) set(d *Decider, req *Request, b *rules.Binding, tier *rules.Tier
 	}
 }
 
-// mayStayOpen reports whether others have to know that the charge may come back.
-// That matters only to a limit that can reject them.
-func (l *limit) mayStayOpen(caller Caller) bool {
+// askForOpenCharges adds the op that counts the units which may come back. They matter
+// only to a limit that can reject.
+func (l *limit) askForOpenCharges(counters *counting.Counters, caller Caller) {
 	p := l.Tier.Policy
-	if p.Shadow || l.Tier.Rule.Soft {
-		return false
+	if !p.Open || p.Shadow || l.Tier.Rule.Soft {
+		return
 	}
-	return p.Spec.Settle || p.Open && caller.ReportsStatus
+	l.open = counters.OpenCharges(&l.op)
+	isFinal := !p.Spec.Settle && !caller.ReportsStatus
+	if l.open != nil && isFinal {
+		l.open.Cost = 0 // it only reads those of other requests
+	}
 }
 
 // appendOps appends the ops of the limit's counters.
@@ -84,7 +88,10 @@ func (l *limit) readAnswers() {
 }
 
 func (l *limit) fitsIfOpenChargesComeBack() bool {
-	return l.verdict == rejected && !l.Banned && l.open.Answered() && l.Cost <= l.Free+l.open.Used()
+	if l.verdict != rejected || l.Banned || !l.open.Answered() {
+		return false
+	}
+	return l.open.Unsettled || l.Cost <= l.Free+l.open.Used()
 }
 
 // refundableFor returns how long a refund can still give units back, or zero for always.

@@ -140,8 +140,8 @@ func (r *Receipt) adjust(ctx context.Context, total int64, match matcher) error 
 	return err
 }
 
-// planChanges notes the new totals at once. After a failure the outcome is unknown,
-// so no change is ever sent again.
+// planChanges notes the new totals at once, so that no change is made twice. Counting
+// sees to it that each reaches the store.
 func (r *Receipt) planChanges(total int64, match matcher) (changes []change) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -155,9 +155,7 @@ func (r *Receipt) planChanges(total int64, match matcher) (changes []change) {
 		if delta == 0 && total == e.asked {
 			continue
 		}
-		op := e.charge.Change(delta)
-		op.OnFailure = e.tier.Policy.OnFailure
-		changes = append(changes, change{index: i, tier: e.tier, op: op, asked: total - e.asked})
+		changes = append(changes, change{index: i, tier: e.tier, op: e.charge.Change(delta), asked: total - e.asked})
 		e.asked = total
 		if delta != 0 {
 			e.total = total
@@ -174,8 +172,7 @@ func (r *Receipt) followWindows(changes []change) {
 	defer r.mu.Unlock()
 	for _, c := range changes {
 		e := &r.entries[c.index]
-		if c.op.Answered() && c.op.Outcome.Stamp != e.charge.Stamp {
-			e.charge.Stamp = c.op.Outcome.Stamp
+		if moved := e.charge.Follow(c.op); moved {
 			e.inWindow = max(c.op.Cost, 0)
 		}
 	}

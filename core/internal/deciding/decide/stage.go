@@ -131,7 +131,7 @@ func (s *stage) keepLimit(l *limit, result *Result) {
 	if l.verdict == admitted && l.op.Answered() {
 		s.keep(&s.req, result, entryOf(l.Tier, s.Counters.ChargeOf(&l.op), l.op.Cost))
 	}
-	if l.open != nil && l.open.Answered() {
+	if l.open != nil && l.open.Answered() && l.open.Cost > 0 {
 		s.keep(&s.req, result, entry{kind: OpenCharges, tier: l.Tier, charge: s.Counters.ChargeOf(l.open), total: l.open.Cost})
 		result.Receipt.closeLastIn(l.refundableFor())
 	}

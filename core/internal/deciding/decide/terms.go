@@ -64,9 +64,7 @@ func (s *stage) addLimit(b *rules.Binding, earlier *Result) error {
 	s.limits = append(s.limits, limit{})
 	l := &s.limits[len(s.limits)-1]
 	l.set(s.Decider, &s.req, b, tier, counter, slices.Clip(s.keys[keyAt:]), cost)
-	if l.mayStayOpen(s.req.Caller) {
-		l.open = s.Counters.OpenCharges(&l.op)
-	}
+	l.askForOpenCharges(s.Counters, s.req.Caller)
 	return nil
 }
 

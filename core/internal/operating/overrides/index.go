@@ -58,9 +58,16 @@ func (x *index) appendOf(found []*api.Override, t Target) []*api.Override {
 	return append(found, x.byTarget[t]...)
 }
 
-// hasOneLike reports whether o would replace an override.
-func (x *index) hasOneLike(o *api.Override) bool {
-	return slices.ContainsFunc(x.Of(TargetOf(o)), func(other *api.Override) bool { return nameOf(other) == nameOf(o) })
+// like returns the override that o would replace, or nil.
+func (x *index) like(o *api.Override) *api.Override { return x.named(nameOf(o)) }
+
+func (x *index) named(id name) *api.Override {
+	for _, o := range x.Of(id.Target) {
+		if nameOf(o) == id {
+			return o
+		}
+	}
+	return nil
 }
 
 // put adds or replaces an override, or removes it if it is over.

@@ -3,7 +3,6 @@ package overrides
 import (
 	"cmp"
 	"context"
-	"encoding/json"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -16,21 +15,31 @@ import (
 const (
 	pollEvery  = 500 * time.Millisecond
 	sweepEvery = time.Minute
-	// quietFailures is how many readings in a row may fail before anybody is told.
-	quietFailures = 4
 )
+
+// Observer is told what goes wrong with the store's log.
+type Observer struct {
+	// Failed is called after each poll that fails, with the number of those in a row.
+	// everRead says that the table has had the log before.
+	Failed func(err error, inARow int, everRead bool)
+	// Lost is called with the number of overrides that the store has lost, or has in force
+	// again although they were lifted. The table then writes back what it knows.
+	Lost func(overrides int)
+}
 
 // Table is one engine's copy of the overrides. It is safe for concurrent use.
 //
 // In the store they are a log of changes, in which each line has a position. The table
 // polls for the lines after the last that it has read, and puts them in its index, where
-// requests find them without asking the store. write.go has the other direction.
+// requests find them without asking the store. read.go and write.go have the two
+// directions, and history.go what happens when the store loses lines.
 type Table struct {
-	index
+	history
 	// stored is nil if the overrides are this process's alone.
-	stored store.OverrideLog
-	now    func() int64
-	failed func(err error, first bool)
+	stored   store.OverrideLog
+	now      func() int64
+	observer Observer
+	everRead atomic.Bool
 
 	// loaded is closed, and loading false, once the first reading has ended either way.
 	loading   atomic.Bool
@@ -41,18 +50,17 @@ type Table struct {
 	stop      func()
 
 	// turn is a lock that a context can give up on. It is held to write to the
-	// index and to the fields below.
+	// history and to the fields below.
 	turn chan struct{}
-	// first is the position of the log's first line, and end that after the last one read.
-	first, end int64
-	swept      int64
+	position
+	swept int64
 }
 
 // NewTable returns a table that follows a store's log, unless that is nil, from the
-// first call of Any. It calls failed if the first reading fails, or several in a row.
-func NewTable(stored store.OverrideLog, now func() int64, failed func(err error, first bool)) *Table {
-	t := &Table{stored: stored, now: now, failed: failed, turn: make(chan struct{}, 1), loaded: make(chan struct{})}
-	t.byTarget = map[Target][]*api.Override{}
+// first call of Any or Follow.
+func NewTable(stored store.OverrideLog, now func() int64, observer Observer) *Table {
+	t := &Table{stored: stored, now: now, observer: observer, turn: make(chan struct{}, 1), loaded: make(chan struct{})}
+	t.init()
 	t.ctx, t.stop = context.WithCancel(context.Background())
 	t.loading.Store(stored != nil)
 	return t
@@ -61,41 +69,49 @@ func NewTable(stored store.OverrideLog, now func() int64, failed func(err error,
 // Any reports whether there are overrides. A new engine's requests wait here for the first reading.
 func (t *Table) Any() bool {
 	if t.loading.Load() {
-		t.awaitFirstReading()
+		t.Follow()
+		<-t.loaded
 	}
 	return t.filter.Load() != nil
 }
 
-func (t *Table) awaitFirstReading() {
-	t.start.Do(func() { t.following.Go(t.follow) })
-	<-t.loaded
+// Follow starts to poll the store, unless the table does so already.
+func (t *Table) Follow() {
+	if t.stored != nil {
+		t.start.Do(func() { t.following.Go(t.follow) })
+	}
 }
 
 func (t *Table) follow() {
 	tick := time.Tick(pollEvery)
-	if err := t.Sync(t.ctx); err != nil && t.ctx.Err() == nil {
-		t.failed(err, true)
-	}
+	failures := t.poll(0)
 	t.loading.Store(false)
 	close(t.loaded)
-
-	failures := 0
 	for {
 		select {
 		case <-t.ctx.Done():
 			return
 		case <-tick:
-		}
-		err := t.Sync(t.ctx)
-		if err == nil {
-			failures = 0
-			continue
-		}
-		failures++
-		if failures > quietFailures && t.ctx.Err() == nil {
-			t.failed(err, false)
+			failures = t.poll(failures)
 		}
 	}
+}
+
+// poll reads what is new, and writes back what the store has lost. It is given the
+// failures in a row so far, and returns them.
+func (t *Table) poll(failures int) int {
+	err := t.inTurn(t.ctx, func() error {
+		if err := t.sync(t.ctx); err != nil {
+			return err
+		}
+		_, err := t.writeBack(t.ctx) // if another server gets there first, the next poll will see
+		return err
+	})
+	if err == nil || t.ctx.Err() != nil {
+		return 0
+	}
+	t.observer.Failed(err, failures+1, t.everRead.Load())
+	return failures + 1
 }
 
 // Close stops following the store.
@@ -123,50 +139,17 @@ func (t *Table) Sync(ctx context.Context) error {
 func (t *Table) sync(ctx context.Context) error {
 	now := t.now()
 	if now-t.swept > sweepEvery.Microseconds() {
-		t.sweep(now)
+		t.dropExpired(now)
 		t.swept = now
 	}
 	if t.stored == nil {
 		return nil
 	}
-	return t.read(ctx, now)
-}
-
-// read pages through the log to its end. If the log does not go on where the table
-// left off, it has been compacted or replaced. It is then read whole into another
-// index, so that no override lapses meanwhile.
-func (t *Table) read(ctx context.Context, now int64) error {
-	into := &t.index
-	next := t.end
-	for {
-		page, err := t.stored.ReadOverrides(ctx, next)
-		if err != nil {
-			return err
-		}
-		if page.From != next {
-			into = &index{byTarget: map[Target][]*api.Override{}}
-		}
-		for _, line := range page.Lines {
-			o := new(api.Override)
-			if json.Unmarshal([]byte(line), o) == nil { // another is a later release's
-				into.put(o, now)
-			}
-		}
-		next = page.From + int64(len(page.Lines))
-		atEnd := next >= page.End
-
-		if atEnd && into != &t.index {
-			t.replace(into)
-			into = &t.index
-		}
-		if into == &t.index {
-			t.first = cmp.Or(page.First, min(t.first, next))
-			t.end = next
-		}
-		if atEnd {
-			return nil
-		}
+	if err := t.read(ctx, now); err != nil {
+		return err
 	}
+	t.everRead.Store(true)
+	return nil
 }
 
 // List returns the overrides in force, the newest first. With an error they are those last known.

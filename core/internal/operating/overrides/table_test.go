@@ -40,7 +40,7 @@ func onEachStore(t *testing.T, test func(t *testing.T, open func() *Table)) {
 				counters, err := s.Open(store.Env{Now: now, Logger: log, Algorithms: algorithm.Builtin()})
 				require.NoError(t, err)
 				stored, _ := counters.(store.OverrideLog)
-				table := NewTable(&counting{OverrideLog: stored}, now, func(err error, _ bool) { t.Error(err) })
+				table := NewTable(&counting{OverrideLog: stored}, now, Observer{Failed: func(err error, _ int, _ bool) { t.Error(err) }, Lost: func(n int) { t.Error("lost", n) }})
 				t.Cleanup(func() { table.Close(); assert.NoError(t, counters.Close()) })
 				table.Any()
 				return table
@@ -110,7 +110,7 @@ func TestOneChangeIsOneLineToRead(t *testing.T) {
 }
 
 func TestTheMostThatAStoreHolds(t *testing.T) {
-	table := NewTable(nil, func() int64 { return time.Now().UnixMicro() }, nil)
+	table := NewTable(nil, func() int64 { return time.Now().UnixMicro() }, Observer{})
 	change(t, table, blocks(0, Max)...)
 	change(t, table, blocks(7, 1)...)
 	assert.ErrorContains(t, table.Change(t.Context(), func() ([]api.Override, error) { return blocks(Max, 1), nil }), "100,000")

@@ -49,6 +49,10 @@ func (t *Table) attempt(ctx context.Context, edit func() ([]api.Override, error)
 	if err := t.sync(ctx); err != nil {
 		return false, fmt.Errorf("the store: %w", err)
 	}
+	// A line that lifts an override means nothing to others unless that is in the log.
+	if done, err := t.writeBack(ctx); !done {
+		return false, err
+	}
 	changes, err := edit()
 	if err != nil || len(changes) == 0 {
 		return true, err
@@ -56,17 +60,21 @@ func (t *Table) attempt(ctx context.Context, edit func() ([]api.Override, error)
 	if err := t.makeRoom(changes); err != nil {
 		return false, err
 	}
-	written, err := t.write(ctx, changes, 0)
-	if written && t.end-t.first > int64(2*t.count+slack) {
+	written, err := t.write(ctx, linesFor(changes), 0)
+	if !written {
+		return false, err
+	}
+	t.Follow() // so that this server writes the change back, should the store lose it
+	if t.end-t.first > int64(2*t.count+slack) {
 		t.compact(ctx)
 	}
-	return written, err
+	return true, nil
 }
 
 func (t *Table) makeRoom(changes []api.Override) error {
 	added := 0
 	for i := range changes {
-		if o := &changes[i]; !o.Until.IsZero() && !t.hasOneLike(o) {
+		if o := &changes[i]; !o.Until.IsZero() && t.like(o) == nil {
 			added++
 		}
 	}
@@ -79,30 +87,52 @@ func (t *Table) makeRoom(changes []api.Override) error {
 	return nil
 }
 
+func linesFor(changes []api.Override) []line {
+	lines := make([]line, len(changes))
+	for i := range changes {
+		lines[i].Override = changes[i]
+	}
+	return lines
+}
+
+// writeBack appends what the store has lost. It reports false if another writer got there first.
+func (t *Table) writeBack(ctx context.Context) (done bool, err error) {
+	var lines []line
+	for id := range t.unsaved {
+		lines = append(lines, t.linesOf(id, t.now())...)
+	}
+	done, err = t.write(ctx, lines, 0)
+	if done {
+		clear(t.unsaved)
+	}
+	return done, err
+}
+
 // write appends to the log, and puts what was written in the index. It reports false
 // if another writer got there first. keepFrom, if not zero, drops the lines before it.
-func (t *Table) write(ctx context.Context, changes []api.Override, keepFrom int64) (written bool, err error) {
+func (t *Table) write(ctx context.Context, lines []line, keepFrom int64) (written bool, err error) {
 	now := t.now()
-	for some := range slices.Chunk(changes, linesPerWrite) {
+	for some := range slices.Chunk(lines, linesPerWrite) {
 		if t.stored != nil {
 			if written, err := t.appendToLog(ctx, some, keepFrom, now); !written {
 				return false, err
 			}
 		}
-		for _, o := range some {
-			t.put(&o, now)
+		for _, l := range some {
+			t.apply(l, now)
 		}
 	}
 	return true, nil
 }
 
-func (t *Table) appendToLog(ctx context.Context, lines []api.Override, keepFrom, now int64) (written bool, err error) {
+func (t *Table) appendToLog(ctx context.Context, lines []line, keepFrom, now int64) (written bool, err error) {
 	// A new log starts at the time, so that none has the positions of an earlier one.
 	change := store.OverrideChange{End: t.end, From: cmp.Or(t.end, time.Now().UnixMicro()), KeepFrom: keepFrom}
 	for i := range lines {
-		line, _ := json.Marshal(&lines[i]) // none of its fields can fail
-		change.Lines = append(change.Lines, string(line))
-		change.KeepFor = max(change.KeepFor, lines[i].Until.Sub(time.UnixMicro(now)))
+		text, _ := json.Marshal(&lines[i]) // none of its fields can fail
+		change.Lines = append(change.Lines, string(text))
+		until := cmp.Or(lines[i].EndedUntil, lines[i].Until)
+		change.KeepFor = max(change.KeepFor, until.Sub(time.UnixMicro(now)))
 	}
 	change.KeepFor += keepAfter
 
@@ -113,6 +143,7 @@ func (t *Table) appendToLog(ctx context.Context, lines []api.Override, keepFrom,
 	if written {
 		t.first = cmp.Or(keepFrom, t.first, change.From)
 		t.end = change.From + int64(len(lines))
+		t.last = change.Lines[len(lines)-1]
 	}
 	return written, nil
 }
@@ -126,7 +157,7 @@ func (t *Table) compact(ctx context.Context) {
 			return
 		}
 	}
-	emptyLine := []api.Override{{}}
+	emptyLine := []line{{}}
 	_, _ = t.write(ctx, emptyLine, keepFrom) // a failure is a compaction cut short
 }
 
@@ -140,7 +171,7 @@ func (t *Table) writeAgain(ctx context.Context, some []*api.Override) bool {
 				unchanged = append(unchanged, *o)
 			}
 		}
-		written, err := t.write(ctx, unchanged, 0)
+		written, err := t.write(ctx, linesFor(unchanged), 0)
 		if written || err != nil {
 			return written
 		}

@@ -14,7 +14,7 @@ const (
 	DecisionsHelp = "Checks of a request against a policy."
 	LocalHelp     = "Checks made in this process's memory, because the store was down or full."
 	DurationHelp  = "Time that a request waited for the store."
-	UpHelp        = "0 from a failed call to the store until one succeeds, and else 1."
+	UpHelp        = "0 while the store, or a part of it, is down or full, and else 1."
 	KeysHelp      = "Counters in the store, expired ones included until they are swept."
 	EvictionsHelp = "Live counters dropped to stay within maxKeys."
 )

@@ -1,0 +1,69 @@
+package counting
+
+import (
+	"context"
+	"errors"
+
+	"github.com/ratelimit/ratelimit/core/internal/counting/ban"
+	"github.com/ratelimit/ratelimit/core/internal/counting/guard"
+	"github.com/ratelimit/ratelimit/core/store"
+)
+
+// This file is failover's way with an Adjust. One that the store does not take is made in
+// the local copy, and goes to the backlog, whatever onStoreFailure says.
+
+func (f *failover) adjust(ctx context.Context, ops []*Op) (err error) {
+	if f.store.Closed() {
+		return guard.ErrClosed
+	}
+	var direct []*Op
+	for _, op := range ops {
+		if f.goesToTheStore(op) {
+			direct = append(direct, op)
+		} else {
+			err = errors.Join(err, f.adjustLocally(op, nil))
+		}
+	}
+	if f.toStore(ctx, store.Adjust, direct) == nil {
+		return err
+	}
+	for _, op := range direct {
+		switch failure := op.Err; {
+		case failure == nil:
+		case isOutage(failure):
+			err = errors.Join(err, f.adjustLocally(op, failure))
+		default:
+			err = errors.Join(err, failure)
+		}
+	}
+	return err
+}
+
+// goesToTheStore reports false for an op that has to keep its place behind the counter's
+// backlog. If its charge has been delivered from there, it gives the op the store's stamp.
+func (f *failover) goesToTheStore(op *Op) bool {
+	inStore := op.Status == Stored
+	if op.change != nil {
+		var stamp int64
+		stamp, inStore = f.backlog.Where(op.change)
+		if inStore {
+			op.localStamp = op.Stamp
+			op.Stamp = stamp
+		}
+	}
+	return inStore && !f.inBacklog(op)
+}
+
+// adjustLocally is given the store's failure, if that was asked.
+func (f *failover) adjustLocally(op *Op, failure error) error {
+	op.Status = Unasked
+	if err := f.local.Adjust(&op.Op, op.localStamp); err != nil {
+		return err
+	}
+	op.Status = Local
+	startsNoBan := op.Rule.Algorithm == ban.Algorithm && !op.Outcome.Write
+	if op.Cost != 0 && !startsNoBan {
+		op.change = f.backlog.Amend(&op.Op, op.change, failure)
+	}
+	return nil
+}

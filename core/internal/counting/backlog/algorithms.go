@@ -1,0 +1,70 @@
+package backlog
+
+import (
+	"slices"
+
+	"github.com/ratelimit/ratelimit/core/algorithm"
+	"github.com/ratelimit/ratelimit/core/internal/counting/ban"
+	"github.com/ratelimit/ratelimit/core/store"
+)
+
+// This file has all that the backlog knows of the algorithms.
+
+// slicesPerWindow is how finely a moving window's use is delivered. All requests of one
+// slice get the time of its first, so they leave the window a little early.
+const slicesPerWindow = 8
+
+// sharing says whether use may be delivered under the stamp of other use.
+type sharing bool
+
+const (
+	mayShareAStamp sharing = true
+	// keepsItsStamp is for an addition to a charge, which has to stay with the rest of it.
+	keepsItsStamp sharing = false
+)
+
+var builtin = append(algorithm.Builtin(), ban.Algorithm)
+
+func isBuiltin(r *algorithm.Rule) bool { return slices.Contains(builtin, r.Algorithm) }
+
+// spanOf returns when the use that a local answer has counted began, and when it is over.
+func spanOf(op *store.Op) (stamp, until int64) {
+	out := &op.Outcome
+	switch op.Rule.Algorithm {
+	case algorithm.MovingWindow:
+		return out.Stamp, out.Stamp + op.Rule.Interval
+	case algorithm.SlidingWindow:
+		return out.Stamp, out.Stamp + 2*op.Rule.Interval
+	case ban.Algorithm: // its stamp is the number of earlier bans
+		return op.Stamp, out.State.Time
+	default:
+		return out.Stamp, max(out.Expires, 1)
+	}
+}
+
+// hasOneWindow reports whether all of a counter's use is over at the same time.
+func hasOneWindow(r *algorithm.Rule) bool {
+	return r.Algorithm != algorithm.MovingWindow && r.Algorithm != algorithm.SlidingWindow
+}
+
+// joins reports whether use at a stamp can be delivered with a change that is not over.
+func joins(r *algorithm.Rule, c *Change, stamp int64, sharing sharing) bool {
+	if r.Algorithm == algorithm.MovingWindow && sharing == mayShareAStamp {
+		return stamp-c.stamp <= r.Interval/slicesPerWindow
+	}
+	return stamp == c.stamp || hasOneWindow(r)
+}
+
+// canUndo reports whether a charge can be taken back. A Take starts no ban, and starting
+// one twice changes nothing, so those are never in doubt.
+func canUndo(r *algorithm.Rule) bool {
+	return r.Algorithm.Adjust != nil && r.Algorithm != ban.Algorithm
+}
+
+// latestStamp returns, from a Peek's answer, the stamp of the counter's latest charge.
+func latestStamp(op *store.Op) int64 {
+	if op.Rule.Algorithm == algorithm.MovingWindow && op.Outcome.Expires != 0 {
+		return op.Outcome.Expires - op.Rule.Interval
+	}
+	return op.Outcome.Stamp
+}

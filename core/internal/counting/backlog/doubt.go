@@ -1,0 +1,97 @@
+package backlog
+
+import (
+	"errors"
+
+	"github.com/ratelimit/ratelimit/core/store"
+)
+
+// This file accounts for the calls that have failed, but may have run.
+
+// takeMayHaveRun refunds a Take if it turns out to have been charged.
+func (e *entry) takeMayHaveRun(cost int64, failure error) {
+	e.whenKnown(failure, func(stamp int64, err error) {
+		switch {
+		case err == nil:
+			e.addRefund(stamp, cost)
+		case store.MayHaveRun(err):
+			e.doubt += cost
+		}
+	})
+}
+
+// adjustMayHaveRun keeps a part of a change from being applied twice.
+func (e *entry) adjustMayHaveRun(c *Change, sent int64, failure error) {
+	if !canUndo(e.rule) {
+		return
+	}
+	e.whenKnown(failure, func(stamp int64, err error) {
+		switch {
+		case err == nil:
+			e.delivered(c, sent, stamp)
+		case !store.MayHaveRun(err):
+		case sent > 0: // it is sent again, and the store may then have it twice
+			e.doubt += sent
+		default: // it is not sent again, and the store may still have the units
+			c.units -= sent
+			e.doubt -= sent
+		}
+	})
+}
+
+// whenKnown calls account, under the lock, with what store.Late.Await says of a failed
+// op. For a failure without a late reply that is at once.
+func (e *entry) whenKnown(failure error, account func(stamp int64, err error)) {
+	late, ok := errors.AsType[*store.Late](failure)
+	if !ok {
+		account(0, failure)
+		return
+	}
+	b := e.backlog
+	e.awaited++
+	b.sender.Await(late, func(stamp int64, err error) {
+		b.mu.Lock()
+		defer b.mu.Unlock()
+		e.awaited--
+		if b.entries[e.hash] == e {
+			account(stamp, err)
+			e.requeue()
+		}
+	})
+}
+
+// resolveDoubt turns the doubt into a refund, by the store's answer to a Peek.
+//
+// What the store will have beyond the local count is either the doubtful units or other
+// servers' use. Taking it for the first is exact on one server, and on several errs in
+// the client's favour.
+func (e *entry) resolveDoubt(answer *store.Op) {
+	stored := usedBy(answer)
+	doubt := e.doubtLeft(stored)
+	excess := min(stored+e.units()-e.backlog.local.Used(e.op(0)), stored, doubt)
+	e.doubt = 0
+	e.lastRead = 0
+	if excess <= 0 {
+		return
+	}
+	e.addRefund(latestStamp(answer), excess)
+
+	// A refund goes to one record of a log, and those in doubt may be several.
+	if e.rule.Algorithm.KeepsLog {
+		e.doubt = excess
+		e.lastRead = stored
+	}
+}
+
+// doubtLeft takes off what the refund after an earlier reading has achieved. If that is
+// nothing, another would do no better.
+func (e *entry) doubtLeft(stored int64) int64 {
+	switch refunded := e.lastRead - stored; {
+	case e.lastRead == 0:
+		return e.doubt
+	case refunded > 0:
+		return e.doubt - refunded
+	default:
+		return 0
+	}
+}

@@ -1,0 +1,90 @@
+package backlog
+
+import (
+	"errors"
+	"log/slog"
+
+	"github.com/ratelimit/ratelimit/core/store"
+)
+
+// This file makes an entry a sender.Job.
+
+// Next hands out what lowers the count first, so that the store never has too much in between.
+func (e *entry) Next() (verb store.Verb, op store.Op, ok bool) {
+	e.backlog.mu.Lock()
+	defer e.backlog.mu.Unlock()
+	e.tidy()
+	if e.awaited > 0 || e.empty() {
+		return 0, op, false
+	}
+
+	e.sent = e.find(func(c *Change) bool { return c.units < 0 })
+	switch {
+	case e.sent != nil:
+		op = e.op(e.sent.units)
+		op.Stamp = e.sent.stampInStore()
+		return store.Adjust, op, true
+	case e.doubt > 0:
+		return store.Peek, e.op(0), true
+	}
+
+	e.sent = e.changes[0]
+	op = e.op(e.sent.units)
+	if e.rule.Algorithm.Adjust == nil { // only a Take can charge it
+		op.Cost = min(op.Cost, e.rule.Capacity)
+		op.Shadow = true
+		return store.Take, op, true
+	}
+	backdated := *e.rule
+	backdated.UsedUntil = e.sent.until
+	op.Rule = &backdated
+	op.Stamp = e.sent.stamp
+	return store.Adjust, op, true
+}
+
+// Note implements sender.Job.
+func (e *entry) Note(verb store.Verb, op *store.Op) (more bool) {
+	b := e.backlog
+	if errors.Is(op.Err, store.ErrBug) {
+		b.log.Seldom(slog.LevelError, "", "the store cannot take what was counted in an outage", slog.Any("error", op.Err))
+	}
+	if op.Err == nil && op.Cost < 0 {
+		defer b.freed(e.hash)
+	}
+
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	e.account(verb, op)
+	e.sent = nil
+	e.tidy()
+	return e.awaited == 0 && !e.empty()
+}
+
+func (e *entry) account(verb store.Verb, op *store.Op) {
+	switch c := e.sent; {
+	case errors.Is(op.Err, store.ErrBug): // another try would fare no better
+		e.backlog.remove(e)
+	case op.Err != nil && !store.MayHaveRun(op.Err):
+	case verb == store.Peek:
+		if op.Err == nil {
+			e.resolveDoubt(op)
+		}
+	case verb == store.Take:
+		c.units = 0
+		if op.Err == nil && !op.Outcome.Allowed { // the store gets what still fits
+			c.units = min(op.Outcome.Remaining, op.Cost-1)
+		}
+	case op.Err != nil:
+		e.adjustMayHaveRun(c, op.Cost, op.Err)
+	default:
+		e.delivered(c, op.Cost, op.Outcome.Stamp)
+	}
+}
+
+// delivered notes that the store has applied some units of a change, at a stamp of its own.
+func (e *entry) delivered(c *Change, units, stamp int64) {
+	c.units -= units
+	if units > 0 && e.backlog.local.Now() < c.until {
+		c.storeStamp = stamp
+	}
+}

@@ -1,0 +1,114 @@
+package counting
+
+import (
+	"context"
+	"errors"
+	"slices"
+
+	"github.com/ratelimit/ratelimit/core/api"
+	"github.com/ratelimit/ratelimit/core/internal/counting/ban"
+	"github.com/ratelimit/ratelimit/core/internal/counting/guard"
+	"github.com/ratelimit/ratelimit/core/internal/counting/lease"
+	"github.com/ratelimit/ratelimit/core/store"
+)
+
+// This file is failover's way with a Take or a Peek of which some ops have failed. A
+// store may fail only in part, so a Take can end up with some ops in the store and some
+// in the local copy. It is still all or nothing.
+
+// askDuringOutage asks the store again for the ops that have not failed, until it has
+// answered all that are left to it.
+func (f *failover) askDuringOutage(ctx context.Context, verb store.Verb, ops []*Op, failure error) error {
+	var local []*Op
+	remote := ops
+	for failure != nil {
+		if !isOutage(failure) {
+			return failure
+		}
+		var failed []*Op
+		failed, remote = partition(remote, hasFailed)
+		if slices.ContainsFunc(failed, denies) {
+			giveUp(ops, Unavailable)
+			return nil
+		}
+		local = append(local, f.moveToLocal(ctx, failed)...)
+
+		// The store must not be charged for a request that the local copy is going to reject.
+		if verb == store.Take && len(remote) > 0 && f.rejectsLocally(ctx, local) {
+			verb = store.Peek
+			local = nil // they have their answers
+		}
+		failure = f.askStore(ctx, verb, remote)
+	}
+
+	if anyRejects(remote) {
+		verb = store.Peek
+	}
+	err := f.toLocal(ctx, verb, local)
+	if verb == store.Take && (err != nil || anyRejects(local)) { // another request got there first
+		f.takeBack(ctx, remote)
+	}
+	return err
+}
+
+func isOutage(failure error) bool {
+	return !errors.Is(failure, store.ErrBug) && !errors.Is(failure, guard.ErrClosed)
+}
+
+func (f *failover) toLocal(ctx context.Context, verb store.Verb, ops []*Op) error {
+	f.local.ReportEvictions()
+	return send(ctx, f.local, verb, ops, Local)
+}
+
+// failureMode is an op's OnFailure, unless a client may have caused the failure:
+// that never lets a request through uncounted.
+func failureMode(op *Op) api.FailureMode {
+	switch {
+	case errors.Is(op.Err, store.ErrFull):
+		return api.FailLocal
+	case errors.Is(op.Err, store.ErrBusy) && op.OnFailure == api.FailAllow:
+		return api.FailLocal
+	default:
+		return op.OnFailure
+	}
+}
+
+func denies(op *Op) bool { return failureMode(op) == api.FailDeny && !op.Shadow }
+
+// moveToLocal returns the failed ops that are to be counted locally. The others pass.
+func (f *failover) moveToLocal(ctx context.Context, failed []*Op) []*Op {
+	local, waived := partition(failed, func(op *Op) bool { return failureMode(op) == api.FailLocal })
+	giveUp(waived, FailedOpen)
+
+	// A store that is full can still be read, which brings the local copy up to date.
+	readable, _ := partition(local, func(op *Op) bool { return errors.Is(op.Err, store.ErrFull) && !f.inBacklog(op.limiting()) })
+	_ = f.toStore(ctx, store.Peek, readable) // if not, the last answer has to do
+
+	for _, op := range local {
+		op.Rule = lease.InProcess(op.Rule)
+	}
+	return local
+}
+
+// rejectsLocally reports whether the local copy rejects a Take. It charges nothing.
+func (f *failover) rejectsLocally(ctx context.Context, ops []*Op) bool {
+	if f.toLocal(ctx, store.Peek, ops) != nil || !anyRejects(ops) {
+		return false
+	}
+	// A real Take applies the penalties of a rejection. But there may be room by now.
+	if f.toLocal(ctx, store.Take, ops) == nil && anyRejects(ops) {
+		return true
+	}
+	_ = f.toLocal(ctx, store.Adjust, refunds(ops)) // a failed refund only counts too much
+	return false
+}
+
+// noteLocalUse puts in the backlog what the local copy has charged for a Take that passed.
+func (f *failover) noteLocalUse(ops []*Op) {
+	for _, op := range ops {
+		isUse := !op.Held && op.Cost > 0 && op.Rule.Algorithm != ban.Algorithm
+		if isUse && op.Status == Local && op.admits() {
+			op.change = f.backlog.Count(&op.Op)
+		}
+	}
+}

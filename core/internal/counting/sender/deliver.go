@@ -1,0 +1,82 @@
+package sender
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/ratelimit/ratelimit/core/store"
+)
+
+// turn is the end of one step, for all who wait for it.
+type turn struct {
+	done chan struct{}
+	outcome
+}
+
+// Deliver sends the jobs' ops in the caller's time, until each has no more or has failed.
+// It starts no step after the given number, or after the store's timeout. It returns each
+// job's failure, or nil.
+//
+// Where somebody else is sending a job, it waits for that step in place of making one.
+// So a hundred requests for one counter cost the store no more than one does.
+func (s *Sender) Deliver(jobs []Job, maxSteps int) []error {
+	failures := make([]error, len(jobs))
+	open := slices.Clone(jobs) // a job that is over becomes nil
+	deadline := time.Now().Add(s.store.Timeout())
+	for range maxSteps {
+		turns, own := s.claim(open)
+		s.send(own, s.revive)
+
+		anyMore := false
+		for i, turn := range turns {
+			if turn == nil {
+				continue
+			}
+			<-turn.done
+			failures[i] = turn.err
+			// Where a worker has not even tried, a request may.
+			if turn.more && (turn.err == nil || errors.Is(turn.err, errLeftToProbes)) {
+				anyMore = true
+			} else {
+				open[i] = nil
+			}
+		}
+		if !anyMore || time.Now().After(deadline) {
+			break
+		}
+	}
+	return failures
+}
+
+// claim returns the turn of each job that is not nil, and the jobs that nobody else is sending.
+func (s *Sender) claim(jobs []Job) (turns []*turn, own []Job) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	turns = make([]*turn, len(jobs))
+	for i, job := range jobs {
+		if job == nil {
+			continue
+		}
+		t := job.ticket()
+		if !t.sending {
+			t.leaveLine()
+			t.sending = true
+			own = append(own, job)
+		}
+		if t.turn == nil {
+			t.turn = &turn{done: make(chan struct{})}
+		}
+		turns[i] = t.turn
+	}
+	return turns, own
+}
+
+// revive is a request's check. It probes a shard that is down, if that is due.
+func (s *Sender) revive(op *store.Op) error {
+	if err := s.store.Revive(op); err != nil {
+		return fmt.Errorf("%w: %s", store.ErrNotRun, err.Error()) // only the probe may have run
+	}
+	return nil
+}
