@@ -35,7 +35,8 @@ func movingStep(r *Rule, s State, now, cost int64) (out Outcome) {
 
 // movingAdjust changes the records made at the time of stamp, the latest first:
 // requests of one instant are interchangeable. If they have left the window, an
-// extra charge becomes a new record.
+// extra charge becomes a new record. What they lack for a refund comes from the
+// records before them, as an outage can put a charge into an earlier one.
 func movingAdjust(r *Rule, s State, now, stamp, delta int64) (out Outcome) {
 	live, at := movingLog(r, s.Log, now)
 	log := append(make([]Record, 0, len(live)+1), live...) // a step must not change the stored log
@@ -43,7 +44,7 @@ func movingAdjust(r *Rule, s State, now, stamp, delta int64) (out Outcome) {
 	out.Stamp = stamp
 
 	i := sort.Search(len(log), func(i int) bool { return log[i].Time > stamp })
-	for i > 0 && log[i-1].Time == stamp {
+	for i > 0 && (log[i-1].Time == stamp || delta < 0) {
 		i--
 		change := min(max(delta, -log[i].Count), maxEntry-log[i].Count)
 		log[i].Count += change

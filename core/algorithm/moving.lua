@@ -81,7 +81,7 @@ local function adjust(r, log, now, stamp, delta)
   if i > 0 and log.get(i).time > stamp then
     i = search(log, function(record) return record.time > stamp end) - 1
   end
-  while i > 0 and log.get(i).time == stamp do
+  while i > 0 and (log.get(i).time == stamp or delta < 0) do
     local count = log.get(i).count
     local change = min(max(delta, -count), MAX_ENTRY - count)
     if i == log.length and count + change == 0 then

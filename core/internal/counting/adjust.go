@@ -57,13 +57,15 @@ func (f *failover) goesToTheStore(op *Op) bool {
 // adjustLocally is given the store's failure, if that was asked.
 func (f *failover) adjustLocally(op *Op, failure error) error {
 	op.Status = Unasked
-	if err := f.local.Adjust(&op.Op, op.localStamp); err != nil {
-		return err
-	}
-	op.Status = Local
-	startsNoBan := op.Rule.Algorithm == ban.Algorithm && !op.Outcome.Write
-	if op.Cost != 0 && !startsNoBan {
-		op.change = f.backlog.Amend(&op.Op, op.change, failure)
-	}
-	return nil
+	return f.backlog.Counting(func() error {
+		if err := f.local.Adjust(&op.Op, op.localStamp); err != nil {
+			return err
+		}
+		op.Status = Local
+		startsNoBan := op.Rule.Algorithm == ban.Algorithm && !op.Outcome.Write
+		if op.Cost != 0 && !startsNoBan {
+			op.change = f.backlog.Amend(&op.Op, op.change, failure)
+		}
+		return nil
+	})
 }

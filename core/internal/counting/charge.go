@@ -68,13 +68,16 @@ func (c *Charge) Follow(op *Op) (moved bool) {
 		return false
 	}
 	moved = op.Outcome.Stamp != op.Stamp
-	c.Stamp = op.Outcome.Stamp
-	c.change = op.change
-	if op.Status == Stored {
+	switch {
+	case op.Status == Stored:
 		c.Status = Stored
-	}
-	if op.Status == Stored || moved && op.Cost <= 0 {
+		c.Stamp = op.Outcome.Stamp
 		c.change = nil
+	case !moved:
+		c.change = op.change
+	case op.Cost > 0:
+		c.Stamp = op.Outcome.Stamp
+		c.change = op.change
 	}
 	return moved
 }

@@ -138,9 +138,6 @@ func (f *failover) ask(ctx context.Context, verb store.Verb, ops []*Op) error {
 	if slices.ContainsFunc(ops, isHeld) {
 		f.applyOwnCount(ctx, verb, ops)
 	}
-	if failure != nil && verb == store.Take && passed(ops) {
-		f.noteLocalUse(ops)
-	}
 	return nil
 }
 
@@ -170,7 +167,8 @@ func (f *failover) reset(ctx context.Context, ops []*Op) error {
 	return errors.Join(failure, send(ctx, f.local, store.Reset, ops, Local))
 }
 
-func (f *failover) close(time.Time) error {
+func (f *failover) close(deadline time.Time) error {
+	f.sender.Drain(deadline)
 	f.sender.Stop()
 	if lost := f.backlog.Len(); lost > 0 {
 		f.log.Warn("ratelimit: the engine is closing before the store has learned all that was counted in an outage; that is lost", slog.Int("counters", lost))

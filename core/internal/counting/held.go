@@ -53,7 +53,7 @@ func inOwnCount(op *Op) *Op {
 // answers then show the counters without it. A refund fails only by a bug, and then
 // counts too much, so the errors are ignored.
 func (f *failover) takeBack(ctx context.Context, ops []*Op) {
-	var local, unleased, stored []*Op
+	var localSlots, unleasedSlots, units []*Op
 	refundOf := map[*Op]*Op{}
 	for _, op := range ops {
 		if !op.admits() || op.Rule.Algorithm.Adjust == nil {
@@ -63,17 +63,17 @@ func (f *failover) takeBack(ctx context.Context, ops []*Op) {
 		switch {
 		case op.Rule.Algorithm == lease.Holders:
 			op.takenBack = true // leasing frees it
-		case op.Status == Local: // it is not in the backlog yet
-			local = append(local, refundOf[op])
-		case op.Held: // a test's store, whose slots are no leases
-			unleased = append(unleased, refundOf[op])
-		default:
-			stored = append(stored, refundOf[op])
+		case !op.Held:
+			units = append(units, refundOf[op])
+		case op.Status == Local:
+			localSlots = append(localSlots, refundOf[op])
+		default: // a test's store, whose slots are no leases
+			unleasedSlots = append(unleasedSlots, refundOf[op])
 		}
 	}
-	_ = send(ctx, f.local, store.Adjust, local, Local)
-	_ = send(ctx, f.store, store.Adjust, unleased, Stored)
-	_ = f.adjust(ctx, stored)
+	_ = send(ctx, f.local, store.Adjust, localSlots, Local)
+	_ = send(ctx, f.store, store.Adjust, unleasedSlots, Stored)
+	_ = f.adjust(ctx, units)
 
 	for op, refund := range refundOf {
 		if op.takenBack {

@@ -31,6 +31,7 @@ func newLeasing(base *failover, o Options) *leasing {
 		InBacklog: base.backlog.Has,
 		Freed:     o.Freed,
 	})
+	base.backlog.OpenChargesUnsent = func(counter uint64, key []byte) bool { return table.Unsent(counter^openSalt, key) }
 	return &leasing{backend: base, table: table}
 }
 
@@ -97,6 +98,8 @@ func (l *leasing) read(ctx context.Context, ops []*Op) error {
 		if op.Held {
 			l.table.SendHeld(&op.Op)
 			op.Rule = lease.Shared(op.Rule, 0) // no holder asks
+		} else if op.Refundable { // its backlog may wait for its open charges
+			l.table.SendHeld(&store.Op{Counter: op.Counter ^ openSalt, Key: op.Key})
 		}
 	}
 	return l.backend.read(ctx, ops)
@@ -108,6 +111,6 @@ func (l *leasing) release(charge Charge, units int64) {
 }
 
 func (l *leasing) close(deadline time.Time) error {
-	l.table.Close(deadline)
+	l.table.Close()
 	return l.backend.close(deadline)
 }

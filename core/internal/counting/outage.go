@@ -44,7 +44,7 @@ func (f *failover) askDuringOutage(ctx context.Context, verb store.Verb, ops []*
 	if anyRejects(remote) {
 		verb = store.Peek
 	}
-	err := f.toLocal(ctx, verb, local)
+	err := f.backlog.Counting(func() error { return f.countLocally(ctx, verb, local) })
 	if verb == store.Take && (err != nil || anyRejects(local)) { // another request got there first
 		f.takeBack(ctx, remote)
 	}
@@ -103,12 +103,16 @@ func (f *failover) rejectsLocally(ctx context.Context, ops []*Op) bool {
 	return false
 }
 
-// noteLocalUse puts in the backlog what the local copy has charged for a Take that passed.
-func (f *failover) noteLocalUse(ops []*Op) {
+// countLocally asks the local copy, and puts what that charges in the backlog.
+func (f *failover) countLocally(ctx context.Context, verb store.Verb, ops []*Op) error {
+	if err := f.toLocal(ctx, verb, ops); err != nil || verb != store.Take || anyRejects(ops) {
+		return err
+	}
 	for _, op := range ops {
 		isUse := !op.Held && op.Cost > 0 && op.Rule.Algorithm != ban.Algorithm
-		if isUse && op.Status == Local && op.admits() {
+		if isUse && op.admits() {
 			op.change = f.backlog.Count(&op.Op)
 		}
 	}
+	return nil
 }

@@ -55,16 +55,15 @@ func joins(r *algorithm.Rule, c *Change, stamp int64, sharing sharing) bool {
 	return stamp == c.stamp || hasOneWindow(r)
 }
 
+// refillTime returns how long a bucket takes to get some tokens back. It has their sign.
+func refillTime(r *algorithm.Rule, tokens int64) int64 {
+	const longest = 1 << 50 // 35 years
+	exact := float64(tokens) * float64(r.Interval) / float64(r.Limit)
+	return int64(min(max(exact, -longest), longest))
+}
+
 // canUndo reports whether a charge can be taken back. A Take starts no ban, and starting
 // one twice changes nothing, so those are never in doubt.
 func canUndo(r *algorithm.Rule) bool {
 	return r.Algorithm.Adjust != nil && r.Algorithm != ban.Algorithm
-}
-
-// latestStamp returns, from a Peek's answer, the stamp of the counter's latest charge.
-func latestStamp(op *store.Op) int64 {
-	if op.Rule.Algorithm == algorithm.MovingWindow && op.Outcome.Expires != 0 {
-		return op.Outcome.Expires - op.Rule.Interval
-	}
-	return op.Outcome.Stamp
 }

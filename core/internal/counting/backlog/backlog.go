@@ -34,12 +34,19 @@ var errBehind = fmt.Errorf("%w: it has yet to learn what was counted in an outag
 
 // Backlog is one engine's. It is safe for concurrent use.
 type Backlog struct {
+	// OpenChargesUnsent reports whether this process has open charges on a counter that the
+	// store does not know of. It may be replaced before the backlog's first use.
+	OpenChargesUnsent func(counter uint64, key []byte) bool
+
 	sender *sender.Sender
 	local  *fallback.Counters
 	log    *logbook.Log
 	// freed is told the hash of a counter whose refund the store has taken.
 	freed func(hash uint64)
 
+	// counting is read-locked from a charge in the local copy until the backlog has it too.
+	// Doubt is resolved by comparing the two, and so not in between.
+	counting sync.RWMutex
 	// size is len(entries). It spares requests the lock while there are none.
 	size atomic.Int64
 	// mu guards entries, and all that is in them.
@@ -49,7 +56,8 @@ type Backlog struct {
 
 // New returns an empty backlog.
 func New(s *sender.Sender, local *fallback.Counters, log *logbook.Log, freed func(hash uint64)) *Backlog {
-	return &Backlog{sender: s, local: local, log: log, freed: freed}
+	never := func(uint64, []byte) bool { return false }
+	return &Backlog{OpenChargesUnsent: never, sender: s, local: local, log: log, freed: freed}
 }
 
 // Len returns the number of counters that the store is behind on.
@@ -94,6 +102,13 @@ func (b *Backlog) Deliver(ops []*store.Op) {
 			ops[i].Err = errBehind
 		}
 	}
+}
+
+// Counting runs a function that charges the local copy, and then calls Count or Amend.
+func (b *Backlog) Counting(charge func() error) error {
+	b.counting.RLock()
+	defer b.counting.RUnlock()
+	return charge()
 }
 
 // Count notes a Take that the local copy has admitted.

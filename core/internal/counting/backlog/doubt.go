@@ -67,31 +67,10 @@ func (e *entry) whenKnown(failure error, account func(stamp int64, err error)) {
 // the client's favour.
 func (e *entry) resolveDoubt(answer *store.Op) {
 	stored := usedBy(answer)
-	doubt := e.doubtLeft(stored)
-	excess := min(stored+e.units()-e.backlog.local.Used(e.op(0)), stored, doubt)
-	e.doubt = 0
-	e.lastRead = 0
-	if excess <= 0 {
-		return
+	beyondLocal := stored + e.units() - e.backlog.local.Used(e.op(0))
+	resolved := min(e.doubtRead, e.doubt) // there is none in an entry that has been dropped
+	if excess := min(resolved, beyondLocal, stored); excess > 0 {
+		e.addRefund(answer.Outcome.Stamp, excess)
 	}
-	e.addRefund(latestStamp(answer), excess)
-
-	// A refund goes to one record of a log, and those in doubt may be several.
-	if e.rule.Algorithm.KeepsLog {
-		e.doubt = excess
-		e.lastRead = stored
-	}
-}
-
-// doubtLeft takes off what the refund after an earlier reading has achieved. If that is
-// nothing, another would do no better.
-func (e *entry) doubtLeft(stored int64) int64 {
-	switch refunded := e.lastRead - stored; {
-	case e.lastRead == 0:
-		return e.doubt
-	case refunded > 0:
-		return e.doubt - refunded
-	default:
-		return 0
-	}
+	e.doubt -= resolved
 }

@@ -26,10 +26,9 @@ type entry struct {
 	sent *Change
 	// awaited is the number of late replies that have yet to come.
 	awaited int
-	// doubt is the most units that the store may have too many.
-	doubt int64
-	// lastRead is the store's count when a part of the doubt was last refunded, or zero.
-	lastRead int64
+	// doubt is the most units that the store may have too many, and doubtRead what that
+	// was when the latest Peek went out.
+	doubt, doubtRead int64
 }
 
 // Change is units that one Adjust can deliver. A charge that was counted locally keeps a
@@ -43,6 +42,8 @@ type Change struct {
 	storeStamp int64
 	// until is when use is over. It is zero for a refund.
 	until int64
+	// refilledAt is, in a bucket, when these units alone would be back.
+	refilledAt int64
 	// pending says that the change is in an entry.
 	pending bool
 }
@@ -50,6 +51,17 @@ type Change struct {
 func (c *Change) isUse() bool { return c.until != 0 }
 
 func (c *Change) stampInStore() int64 { return cmp.Or(c.storeStamp, c.stamp) }
+
+// add changes use by an op's cost.
+//
+// A bucket's use is over when the local copy is full again. But that leaves out other
+// servers' open charges, and may so be full too soon.
+func (c *Change) add(op *store.Op) {
+	c.units += op.Cost
+	if op.Rule.Algorithm.HasBurst {
+		c.refilledAt = max(c.refilledAt, op.Now) + refillTime(op.Rule, op.Cost)
+	}
+}
 
 // addUse takes in a charge by the local copy's answer.
 func (e *entry) addUse(op *store.Op, sharing sharing) *Change {
@@ -59,10 +71,10 @@ func (e *entry) addUse(op *store.Op, sharing sharing) *Change {
 		c = e.newChange(stamp)
 		c.until = until
 	}
-	c.units += op.Cost
+	c.add(op)
 	if hasOneWindow(op.Rule) {
 		c.stamp = stamp
-		c.until = until
+		c.until = max(until, c.refilledAt)
 	}
 	if !isBuiltin(op.Rule) {
 		// It cannot be backdated, so it gets no more than the local copy still has.
@@ -88,7 +100,7 @@ func (e *entry) amend(op *store.Op, earlier *Change) (c *Change) {
 	switch {
 	case earlier != nil && earlier.pending && earlier.isUse() && sameWindow:
 		c = earlier
-		c.units += op.Cost
+		c.add(op)
 	case op.Cost > 0:
 		c = e.addUse(op, keepsItsStamp)
 	case earlier != nil:
@@ -97,7 +109,7 @@ func (e *entry) amend(op *store.Op, earlier *Change) (c *Change) {
 		c = e.addRefund(op.Stamp, -op.Cost)
 	}
 	if use := e.find((*Change).isUse); use != nil && op.Rule.Algorithm.HasBurst {
-		use.until = max(op.Outcome.Expires, 1) // any change moves the time at which a bucket is full
+		use.until = max(op.Outcome.Expires, use.refilledAt, 1) // any change moves the time at which a bucket is full
 	}
 	return c
 }

@@ -4,18 +4,23 @@ import (
 	"errors"
 	"log/slog"
 
+	"github.com/ratelimit/ratelimit/core/internal/counting/sender"
 	"github.com/ratelimit/ratelimit/core/store"
 )
 
 // This file makes an entry a sender.Job.
 
 // Next hands out what lowers the count first, so that the store never has too much in between.
-func (e *entry) Next() (verb store.Verb, op store.Op, ok bool) {
+//
+// Use waits until the store knows which part of it is still open. Otherwise other
+// servers would take it all for final, and ban a client that has done no wrong.
+func (e *entry) Next() (verb store.Verb, op store.Op, state sender.State) {
+	opensUnsent := e.backlog.OpenChargesUnsent(e.counter, []byte(e.key))
 	e.backlog.mu.Lock()
 	defer e.backlog.mu.Unlock()
 	e.tidy()
 	if e.awaited > 0 || e.empty() {
-		return 0, op, false
+		return 0, op, sender.Done
 	}
 
 	e.sent = e.find(func(c *Change) bool { return c.units < 0 })
@@ -23,9 +28,12 @@ func (e *entry) Next() (verb store.Verb, op store.Op, ok bool) {
 	case e.sent != nil:
 		op = e.op(e.sent.units)
 		op.Stamp = e.sent.stampInStore()
-		return store.Adjust, op, true
+		return store.Adjust, op, sender.Ready
 	case e.doubt > 0:
-		return store.Peek, e.op(0), true
+		e.doubtRead = e.doubt
+		return store.Peek, e.op(0), sender.Ready
+	case opensUnsent:
+		return 0, op, sender.Later
 	}
 
 	e.sent = e.changes[0]
@@ -33,13 +41,13 @@ func (e *entry) Next() (verb store.Verb, op store.Op, ok bool) {
 	if e.rule.Algorithm.Adjust == nil { // only a Take can charge it
 		op.Cost = min(op.Cost, e.rule.Capacity)
 		op.Shadow = true
-		return store.Take, op, true
+		return store.Take, op, sender.Ready
 	}
 	backdated := *e.rule
 	backdated.UsedUntil = e.sent.until
 	op.Rule = &backdated
 	op.Stamp = e.sent.stamp
-	return store.Adjust, op, true
+	return store.Adjust, op, sender.Ready
 }
 
 // Note implements sender.Job.
@@ -52,6 +60,10 @@ func (e *entry) Note(verb store.Verb, op *store.Op) (more bool) {
 		defer b.freed(e.hash)
 	}
 
+	if verb == store.Peek {
+		b.counting.Lock()
+		defer b.counting.Unlock()
+	}
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	e.account(verb, op)

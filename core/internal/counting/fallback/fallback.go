@@ -7,7 +7,6 @@ package fallback
 import (
 	"context"
 	"log/slog"
-	"slices"
 	"sync/atomic"
 
 	"github.com/ratelimit/ratelimit/core/algorithm"
@@ -89,12 +88,12 @@ func usedAfter(r *algorithm.Rule, out *algorithm.Outcome) int64 {
 	return r.Capacity - out.Remaining + out.Debt
 }
 
-// Adjust changes a charge that either the store or this copy has counted. If the two
-// have given its window different stamps, otherStamp is the second.
-func (c *Counters) Adjust(op *store.Op, otherStamp int64) error {
+// Adjust changes a charge that either the store or this copy has counted. If the store has
+// taken it over from here, the op has the store's stamp, and localStamp is the first one.
+func (c *Counters) Adjust(op *store.Op, localStamp int64) error {
 	ops := []store.Op{*op}
 	err := protect.Call(func() error {
-		c.memory.Change(ops, func(now int64) { adjust(&ops[0], otherStamp, now) })
+		c.memory.Change(ops, func(now int64) { adjust(&ops[0], localStamp, now) })
 		return nil
 	})
 	op.Outcome = ops[0].Outcome
@@ -103,29 +102,28 @@ func (c *Counters) Adjust(op *store.Op, otherStamp int64) error {
 	return err
 }
 
-func adjust(op *store.Op, otherStamp, now int64) {
-	at := func(stamp int64) algorithm.Outcome {
-		return op.Rule.Algorithm.Adjust(op.Rule, op.Loaded, now, stamp, op.Cost)
-	}
+// adjust tries each stamp that the charge may have here, until one names a window.
+func adjust(op *store.Op, localStamp, now int64) {
 	op.Now = now
-	op.Outcome = at(op.Stamp)
-	switch {
-	case inFirstRecord(op, now):
-		op.Outcome = at(op.Loaded.Log[0].Time)
-		op.Outcome.Stamp = op.Stamp
-	case !op.Outcome.Write && otherStamp != 0:
-		op.Outcome = at(otherStamp)
-		op.Outcome.Stamp = op.Stamp
+	for _, stamp := range []int64{localStamp, op.Stamp, firstRecordOf(op, now)} {
+		if stamp == 0 {
+			continue
+		}
+		op.Outcome = op.Rule.Algorithm.Adjust(op.Rule, op.Loaded, now, stamp, op.Cost)
+		if op.Outcome.Write && op.Outcome.Stamp == stamp {
+			op.Outcome.Stamp = op.Stamp
+			return
+		}
 	}
+	op.Outcome = op.Rule.Algorithm.Adjust(op.Rule, op.Loaded, now, op.Stamp, op.Cost)
 }
 
-// inFirstRecord reports whether a moving window's charge has no record of its own here.
-// StateOf has then put it into one with all the others.
-func inFirstRecord(op *store.Op, now int64) bool {
-	log := op.Loaded.Log
-	if op.Rule.Algorithm != algorithm.MovingWindow || len(log) == 0 {
-		return false
+// firstRecordOf returns, for a charge that is still in its moving window, the stamp of the
+// one record into which StateOf has put all of the store's. Otherwise it returns zero.
+func firstRecordOf(op *store.Op, now int64) int64 {
+	inTheWindow := op.Rule.Algorithm == algorithm.MovingWindow && now < op.Stamp+op.Rule.Interval
+	if !inTheWindow || len(op.Loaded.Log) == 0 {
+		return 0
 	}
-	bothInTheWindow := now < min(op.Stamp, log[0].Time)+op.Rule.Interval
-	return bothInTheWindow && !slices.ContainsFunc(log, func(r algorithm.Record) bool { return r.Time == op.Stamp })
+	return op.Loaded.Log[0].Time
 }

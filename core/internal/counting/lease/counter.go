@@ -86,32 +86,33 @@ func (c *counter) dropIfIdle() {
 //
 // Open charges stay open in the store while their refunds are in the backlog. Otherwise
 // other servers would take them for final, and ban a client that has done no wrong.
-func (c *counter) Next() (verb store.Verb, op store.Op, ok bool) {
+func (c *counter) Next() (verb store.Verb, op store.Op, state sender.State) {
 	t := c.table
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	next := change{holder: c.holder, delta: c.held - c.stored, stored: c.stored, asking: c.asking, asked: c.asked}
 	heldBack := c.overstated() && t.InBacklog(c.limit)
 	if heldBack {
-		t.holdBack(c)
 		next.delta = max(next.delta, 0)
 	}
 
 	switch {
 	case next.delta != 0 || c.due && c.stored > 0:
 		c.due = false
-	case len(c.abandoned) > 0 && !heldBack:
+	case heldBack:
+		return 0, op, sender.Later
+	case len(c.abandoned) > 0:
 		next.holder = c.abandoned[0]
 		next.delta = -everything
 		c.abandoned = c.abandoned[1:]
 	default:
-		return 0, op, false
+		return 0, op, sender.Done
 	}
 	c.sent = &next
 	op = c.op
 	op.Rule = Shared(op.Rule, next.holder)
 	op.Cost = next.delta
-	return store.Adjust, op, true
+	return store.Adjust, op, sender.Ready
 }
 
 // Note implements sender.Job.

@@ -29,11 +29,6 @@ func (c *counter) scheduleRenewal() {
 	t.startRenewing()
 }
 
-func (t *Table) holdBack(c *counter) {
-	t.heldBack[c] = true
-	t.startRenewing()
-}
-
 func (t *Table) startRenewing() {
 	if !t.renewing && !t.closed {
 		t.renewing = true
@@ -55,7 +50,6 @@ func (t *Table) renew(lastOutage *guard.Outage) {
 		before := lastOutage
 		lastOutage = t.Store.LastOutage()
 		t.Sender.Queue(t.markDue(lastOutage != before)...)
-		t.releaseHeldBack()
 		if t.stopRenewingIfEmpty() {
 			return
 		}
@@ -84,21 +78,6 @@ func (t *Table) markDue(all bool) (due []sender.Job) {
 		}
 	}
 	return due
-}
-
-// releaseHeldBack queues the counters that no longer wait for the backlog, and reports
-// whether there are any.
-func (t *Table) releaseHeldBack() (released bool) {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	for c := range t.heldBack {
-		if !c.overstated() || !t.InBacklog(c.limit) {
-			delete(t.heldBack, c)
-			c.requeue()
-			released = true
-		}
-	}
-	return released
 }
 
 func (t *Table) stopRenewingIfEmpty() (stopped bool) {

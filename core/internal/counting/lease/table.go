@@ -40,8 +40,6 @@ type Table struct {
 	counters map[uint64]*counter
 	// holder is the one that counters get from now on.
 	holder int64
-	// heldBack has the counters whose open charges wait for the backlog.
-	heldBack map[*counter]bool
 	// renewFrom is no later than any counter's renewAt.
 	renewFrom time.Time
 	renewing  bool
@@ -78,7 +76,6 @@ func NewTable(o Options) *Table {
 		Options:  o,
 		counters: map[uint64]*counter{},
 		holder:   1 + rand.Int64N(1<<52),
-		heldBack: map[*counter]bool{},
 		stop:     make(chan struct{}),
 	}
 }
@@ -142,6 +139,14 @@ func (cl *Claim) Free() {
 	c.requeue()
 }
 
+// Unsent reports whether this process holds more under a counter than the store has been told.
+func (t *Table) Unsent(counter uint64, key []byte) bool {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	c := t.counters[keyhash.Of(counter, key)]
+	return c != nil && c.understated()
+}
+
 // SendHeld returns once the store has all that this process holds under an op's counter, or has failed.
 func (t *Table) SendHeld(op *store.Op) { t.sendIf(op, (*counter).understated) }
 
@@ -160,8 +165,8 @@ func (t *Table) sendIf(op *store.Op, needed func(*counter) bool) {
 	}
 }
 
-// Close frees all that is held, and returns once the sender has had its try.
-func (t *Table) Close(deadline time.Time) {
+// Close has the sender free all that is held.
+func (t *Table) Close() {
 	t.mu.Lock()
 	t.closed = true
 	close(t.stop)
@@ -171,9 +176,4 @@ func (t *Table) Close(deadline time.Time) {
 	}
 	t.mu.Unlock()
 	t.work.Wait()
-
-	t.Sender.Drain(deadline)
-	if t.releaseHeldBack() {
-		t.Sender.Drain(deadline)
-	}
 }

@@ -31,8 +31,11 @@ func (t *Ticket) leaveLine() {
 	}
 }
 
-// notParked stands for the shard of the jobs that have not failed.
-const notParked = -1
+// These stand for the shard of a job that has not failed.
+const (
+	notParked        = -1
+	parkedForAnother = -2
+)
 
 // lines has the jobs that wait to be sent. Each shard's parked jobs have a line of their
 // own, so that a million of them cost nothing while that shard is down.
@@ -45,7 +48,7 @@ type lineID struct {
 
 type line struct {
 	jobs list.List
-	// closed is when a job was last parked here. It is zero while the line's jobs may go.
+	// closed is when a job was parked here. It is zero while the line's jobs may go.
 	closed time.Time
 }
 
@@ -58,7 +61,7 @@ func (all lines) push(job Job, shard int) {
 	}
 	t.line = all[id]
 	t.place = t.line.jobs.PushBack(job)
-	if shard != notParked {
+	if shard != notParked && t.line.closed.IsZero() {
 		t.line.closed = time.Now()
 	}
 }

@@ -32,9 +32,9 @@ func (s *Sender) failIfDown(op *store.Op) error {
 func (s *Sender) send(jobs []Job, check func(*store.Op) error) {
 	byVerb := map[store.Verb][]*step{}
 	for _, job := range jobs {
-		verb, op, ok := job.Next()
-		if !ok {
-			s.finish(job, outcome{}, notParked)
+		verb, op, state := job.Next()
+		if state != Ready {
+			s.skip(job, state)
 			continue
 		}
 		st := &step{job: job, verb: verb, op: op}
@@ -91,14 +91,25 @@ func (s *Sender) call(steps []*step) {
 
 // outcome is how one step of a job has ended.
 type outcome struct {
-	err  error
-	more bool
+	err error
+	// more says that the job has more to send, and later that it cannot yet.
+	more, later bool
+}
+
+func (s *Sender) skip(job Job, state State) {
+	if state == Later {
+		s.finish(job, outcome{later: true}, parkedForAnother)
+	} else {
+		s.finish(job, outcome{}, notParked)
+	}
 }
 
 func (s *Sender) note(st *step) {
 	shard := notParked
 	if st.op.Err != nil {
 		shard = s.store.ShardOf(&st.op)
+	} else {
+		s.answers.Add(1)
 	}
 	more := st.job.Note(st.verb, &st.op)
 	s.finish(st.job, outcome{err: st.op.Err, more: more}, shard)
@@ -117,7 +128,7 @@ func (s *Sender) finish(job Job, out outcome, shard int) {
 		close(t.turn.done)
 		t.turn = nil
 	}
-	if out.more {
+	if out.more || out.later {
 		s.lines.push(job, shard)
 	}
 	switch {

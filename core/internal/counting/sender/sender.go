@@ -13,6 +13,7 @@ package sender
 import (
 	"context"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/ratelimit/ratelimit/core/internal/counting/breaker"
@@ -35,13 +36,23 @@ const (
 // Job is what one counter has yet to send. Its type embeds a Ticket. The sender calls
 // its methods under no lock, and one at a time.
 type Job interface {
-	// Next returns the next op, if there is one to send now. Note has to follow.
-	Next() (verb store.Verb, op store.Op, ok bool)
+	// Next returns the next op if the state is Ready. Note then has to follow.
+	Next() (store.Verb, store.Op, State)
 	// Note takes in the op's answer or its Err, and reports whether there may be another.
 	Note(verb store.Verb, op *store.Op) (more bool)
 
 	ticket() *Ticket
 }
+
+// State says whether a job has an op to send.
+type State uint8
+
+// The states.
+const (
+	Ready State = iota
+	Later       // it waits for another job, and is to be asked again soon
+	Done        // until it is queued again
+)
 
 // Sender is safe for concurrent use. It runs no goroutine while all is well and nothing is queued.
 type Sender struct {
@@ -59,6 +70,8 @@ type Sender struct {
 	watching   bool
 	// awaited is the number of late replies that have yet to come.
 	awaited int
+	// answers counts the ops that the store has answered.
+	answers atomic.Int64
 }
 
 // New returns a sender that works in the background.
@@ -171,14 +184,8 @@ func (s *Sender) look() bool {
 // mayRetry reports whether a shard's jobs have been parked for long enough. A full shard
 // may still take the ops that add nothing to it.
 func (s *Sender) mayRetry(shard int, parkedFor time.Duration) bool {
-	switch s.store.ConditionOf(shard) {
-	case breaker.Up:
-		return parkedFor >= lookEvery
-	case breaker.Full:
-		return parkedFor >= breaker.ProbeEvery
-	default:
-		return false
-	}
+	condition := s.store.ConditionOf(shard)
+	return condition == breaker.Up || condition == breaker.Full && parkedFor >= breaker.ProbeEvery
 }
 
 // Await calls replied, in the background, with the result of a late op's Await.
@@ -199,40 +206,3 @@ func (s *Sender) Await(late *store.Late, replied func(stamp int64, err error)) {
 		s.awaited--
 	})
 }
-
-// Drain tries the store at once, and returns when all that can be sent has been, or at
-// the deadline.
-func (s *Sender) Drain(deadline time.Time) {
-	s.mu.Lock()
-	anyParked := s.lines.anyParked()
-	s.mu.Unlock()
-	if anyParked {
-		s.store.Probe(0)
-	}
-
-	s.mu.Lock()
-	s.lines.reopen(func(int, time.Duration) bool { return true })
-	s.startWorker()
-	s.mu.Unlock()
-	for !s.idle() && time.Now().Before(deadline) {
-		time.Sleep(time.Millisecond)
-	}
-}
-
-func (s *Sender) idle() bool {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	repliesAreDue := s.awaited > 0 && s.store.Healthy()
-	return s.workers == 0 && !repliesAreDue
-}
-
-// Stop ends the work in the background. Wait returns once the calls under way have too.
-func (s *Sender) Stop() {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.background = false
-	s.stop()
-}
-
-// Wait follows Stop.
-func (s *Sender) Wait() { s.work.Wait() }
