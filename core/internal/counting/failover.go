@@ -160,7 +160,7 @@ func (f *failover) reset(ctx context.Context, ops []*Op) error {
 	for _, op := range ops {
 		var stillStored int64
 		if op.Err != nil {
-			stillStored = f.local.Used(op.Op)
+			stillStored, _ = f.local.Used(op.Op)
 		}
 		f.backlog.Forget(&op.Op, stillStored)
 	}

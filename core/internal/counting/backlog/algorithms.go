@@ -47,6 +47,11 @@ func hasOneWindow(r *algorithm.Rule) bool {
 	return r.Algorithm != algorithm.MovingWindow && r.Algorithm != algorithm.SlidingWindow
 }
 
+// opensWindows reports whether a counter's stamp stays the same from its first charge to its end.
+func opensWindows(r *algorithm.Rule) bool {
+	return r.Algorithm == algorithm.FixedWindow || r.Algorithm == algorithm.ElasticWindow
+}
+
 // joins reports whether use at a stamp can be delivered with a change that is not over.
 func joins(r *algorithm.Rule, c *Change, stamp int64, sharing sharing) bool {
 	if r.Algorithm == algorithm.MovingWindow && sharing == mayShareAStamp {

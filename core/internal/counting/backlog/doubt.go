@@ -67,7 +67,11 @@ func (e *entry) whenKnown(failure error, account func(stamp int64, err error)) {
 // the client's favour.
 func (e *entry) resolveDoubt(answer *store.Op) {
 	stored := usedBy(answer)
-	beyondLocal := stored + e.units() - e.backlog.local.Used(e.op(0))
+	local, localStamp := e.backlog.local.Used(e.op(0))
+	beyondLocal := stored + e.units() - local
+	if opensWindows(e.rule) && localStamp != answer.Outcome.Stamp {
+		beyondLocal = stored // the local count is of another window
+	}
 	resolved := min(e.doubtRead, e.doubt) // there is none in an entry that has been dropped
 	if excess := min(resolved, beyondLocal, stored); excess > 0 {
 		e.addRefund(answer.Outcome.Stamp, excess)

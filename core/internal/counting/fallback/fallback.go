@@ -74,14 +74,14 @@ func (c *Counters) ReportEvictions() {
 	}
 }
 
-// Used returns the units in use on an op's counter.
-func (c *Counters) Used(op store.Op) int64 {
+// Used returns the units in use on an op's counter, and the stamp of its present window.
+func (c *Counters) Used(op store.Op) (units, stamp int64) {
 	op.Cost = 0
 	ops := []store.Op{op}
 	if !c.Apply(context.Background(), store.Peek, ops) {
-		return 0
+		return 0, 0
 	}
-	return usedAfter(op.Rule, &ops[0].Outcome)
+	return usedAfter(op.Rule, &ops[0].Outcome), ops[0].Outcome.Stamp
 }
 
 func usedAfter(r *algorithm.Rule, out *algorithm.Outcome) int64 {

@@ -67,11 +67,16 @@ func (w *world) call(c *client, at int) {
 	if w.take(c, at, 1, policy).Allowed() {
 		c.calls[at]++
 	}
-	require.LessOrEqual(w.t, c.calls[at], callLimit+w.lostUnits(policy), "a quota was renewed, after\n%s", &w.history)
+	lost, _ := w.leeway(policy)
+	require.LessOrEqual(w.t, c.calls[at], callLimit+lost, "a quota was renewed, after\n%s", &w.history)
 }
 
-func (w *world) lostUnits(policy string) int64 {
-	return w.servers[0].link.lostUnits(policy) + w.servers[1].link.lostUnits(policy)
+// leeway returns how far a policy's count may be off. Each call whose reply never came may
+// be left out. It may stay in only if its server has taken the other's unsure calls for use.
+func (w *world) leeway(policy string) (below, above int64) {
+	lost0, unsure0 := w.servers[0].link.unitsOf(policy)
+	lost1, unsure1 := w.servers[1].link.unitsOf(policy)
+	return lost0 + lost1, min(lost0, unsure1) + min(lost1, unsure0)
 }
 
 // estimate is a charge that is settled or cancelled when its request ends.
@@ -180,10 +185,10 @@ func (w *world) checkClient(c *client) {
 	w.eventually("no slot is left", func() bool { return w.stored(c, "slots").Used == 0 })
 }
 
-// checkUse lets the store lack the units of the calls whose replies never came.
 func (w *world) checkUse(c *client, kind string, least, most int64) {
 	policy := c.policy(kind)
 	used := w.stored(c, policy).Used
-	require.LessOrEqual(w.t, used, most, "%s of %s, after\n%s", policy, c.Identity.ID, &w.history)
-	require.GreaterOrEqual(w.t, used, least-w.lostUnits(policy), "%s of %s, after\n%s", policy, c.Identity.ID, &w.history)
+	below, above := w.leeway(policy)
+	require.LessOrEqual(w.t, used, most+above, "%s of %s, after\n%s", policy, c.Identity.ID, &w.history)
+	require.GreaterOrEqual(w.t, used, least-below, "%s of %s, after\n%s", policy, c.Identity.ID, &w.history)
 }

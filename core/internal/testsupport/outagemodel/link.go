@@ -37,6 +37,8 @@ type link struct {
 	frozen []func()
 	// lost has, by policy, the units of the calls whose replies never came.
 	lost map[string]int64
+	// unsure has those of all calls that have failed but may have run.
+	unsure map[string]int64
 }
 
 func (*link) KeepsLeases() {}
@@ -61,17 +63,18 @@ func (l *link) setTrouble(t trouble) {
 	}
 }
 
-func (l *link) lostUnits(policy string) int64 {
+func (l *link) unitsOf(policy string) (lost, unsure int64) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	return l.lost[policy]
+	return l.lost[policy], l.unsure[policy]
 }
 
-func (l *link) noteIfLost(op *store.Op, err error) {
+// addIfUnknown adds an op's units to one of the link's maps, if err leaves its outcome open.
+func (l *link) addIfUnknown(units map[string]int64, op *store.Op, err error) {
 	if store.MayHaveRun(err) && op.Policy != nil && op.Rule.Algorithm.Name != "concurrent" {
 		l.mu.Lock()
 		defer l.mu.Unlock()
-		l.lost[op.Policy.Name] += max(op.Cost, -op.Cost)
+		units[op.Policy.Name] += max(op.Cost, -op.Cost)
 	}
 }
 
@@ -99,15 +102,16 @@ func (c linkedCounters) Apply(ctx context.Context, verb store.Verb, ops []store.
 }
 
 func (c linkedCounters) watchForLoss(op *store.Op) {
+	c.link.addIfUnknown(c.link.unsure, op, op.Err)
 	late, ok := errors.AsType[*store.Late](op.Err)
 	if !ok {
-		c.link.noteIfLost(op, op.Err)
+		c.link.addIfUnknown(c.link.lost, op, op.Err)
 		return
 	}
 	sent := *op
 	op.Err = &store.Late{Cause: late.Cause, Await: func(ctx context.Context) (int64, error) {
 		stamp, err := late.Await(ctx)
-		c.link.noteIfLost(&sent, err)
+		c.link.addIfUnknown(c.link.lost, &sent, err)
 		return stamp, err
 	}}
 }
