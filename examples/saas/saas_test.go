@@ -53,6 +53,17 @@ func TestPlans(t *testing.T) {
 	assert.Contains(t, e2e.Get(t, url+"/metrics").Body, `ratelimit_decisions_total{outcome="rejected",policy="daily",route="POST /api/reports"} 2`)
 }
 
+func TestUsageIsUnavailableInAnOutage(t *testing.T) {
+	a := app{secret: []byte(secret), metrics: prommetrics.New()}
+	rig := limittest.New(t, "limits.yaml")
+	url := e2e.Serve(t, rig.Engine, a.routes)
+	rig.FailStore()
+	assert.Equal(t, 200, e2e.Get(t, url+"/api/items", bearer(t, secret, "ann", "")).Status)
+	assert.Equal(t, 503, e2e.Get(t, url+"/usage", bearer(t, secret, "ann", "")).Status)
+	rig.RestoreStore()
+	assert.Contains(t, e2e.Get(t, url+"/usage", bearer(t, secret, "ann", "")).Body, `"used":1`)
+}
+
 func TestTwoCustomersAreBilledByTheirOwnMonths(t *testing.T) {
 	mails := make(chan string, 8)
 	a := app{secret: []byte(secret), metrics: prommetrics.New(), notify: func(message string) { mails <- message }}

@@ -17,6 +17,7 @@ type Proxy struct {
 
 	roundTrip atomic.Int64
 	lose      atomic.Bool
+	refuse    atomic.Bool
 	accepted  atomic.Int64
 	open      sync.Map // of net.Conn
 }
@@ -46,6 +47,14 @@ func (p *Proxy) SetRoundTrip(d time.Duration) { p.roundTrip.Store(int64(d)) }
 // LoseNextReply hangs up in place of passing on what the server sends next.
 func (p *Proxy) LoseNextReply() { p.lose.Store(true) }
 
+// Refuse hangs up on all connections, the open ones too, or stops doing so.
+func (p *Proxy) Refuse(refuse bool) {
+	p.refuse.Store(refuse)
+	if refuse {
+		p.DropConnections()
+	}
+}
+
 // Connections returns how many there have been.
 func (p *Proxy) Connections() int { return int(p.accepted.Load()) }
 
@@ -61,6 +70,9 @@ func (p *Proxy) relay(client net.Conn, addr string) {
 	defer p.open.Delete(client)
 	defer client.Close()                          //nolint:errcheck // it may be closed already
 	time.Sleep(time.Duration(p.roundTrip.Load())) // TCP's own handshake
+	if p.refuse.Load() {
+		return
+	}
 	server, err := net.Dial("tcp", addr)
 	if err != nil {
 		return

@@ -77,7 +77,7 @@ func FreePort(t testing.TB) string {
 // URL returns the server's address for a store.
 func (s *Server) URL() string { return "redis://" + s.Addr }
 
-// Restart starts the server again, empty, on the same port.
+// Restart starts the server again on the same port, with only what it has saved.
 func (s *Server) Restart() {
 	s.Kill()
 	s.cmd = exec.Command(s.args[0], s.args[1:]...)
