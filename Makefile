@@ -11,7 +11,7 @@ SERVERS  := redis-server=6.2.6 redis-server=8.8.0 valkey-server=9.1.0
 
 export PATH := $(PATH):$(TOOLS)/bin:/usr/sbin
 
-.PHONY: run test test-slow test-footprint servers test-servers test-install test-oldest test-modules bench fuzz soak lint tidy dist release pictures
+.PHONY: run test test-slow test-scale test-footprint servers test-servers test-install test-oldest test-modules bench fuzz soak lint tidy dist release pictures
 
 ## run: start the example server on loopback; ARGS='-framework echo' passes flags
 run:
@@ -26,6 +26,10 @@ test-slow: servers
 	@scripts/need chromium chromium chromium chromium
 	go test -count=1 -race -vet=off -tags slow -parallel 200 -run "^($$(grep -rl '^//go:build slow' --include='*_test.go' . | xargs sed -n 's/^func \(Test[A-Za-z0-9]*\).*/\1/p' | paste -sd'|'))$$" \
 		$$(grep -rl '^//go:build slow' --include='*_test.go' . | xargs dirname | sort -u)
+
+## test-scale: a million clients in an outage, and 100,000 slots; one at a time, and without the race detector
+test-scale: servers
+	go test -count=1 -vet=off -tags scale -run 'TestAMillionClients|TestAHundredThousandSlots' ./core/redisstore
 
 ## test-footprint: the tests of allocations and heap, which need a second build without the race detector
 test-footprint:
@@ -74,7 +78,7 @@ soak: servers
 
 ## lint: go vet and golangci-lint on every module, tests included; and each go.mod has to stand alone
 lint: $(LINT)
-	go vet -tags slow work
+	go vet -tags slow,scale work
 	@set -e; for module in $(MODULES); do (cd $$module && GOWORK=off go mod tidy -diff); done
 	@before=$$(cksum go.work.sum); go doc ./core Engine >/dev/null; go list -m all >/dev/null; \
 		[ "$$before" = "$$(cksum go.work.sum)" ] || { echo "go doc has changed go.work.sum; run make tidy" >&2; exit 1; }

@@ -26,6 +26,16 @@ func failingWith(err error) store.Store {
 	return hookedStore{hook: func(context.Context, store.Verb, []store.Op) error { return err }}
 }
 
+// outageSwitch fails a hookedStore while it is true. The engine's sender reads it too.
+type outageSwitch struct{ atomic.Bool }
+
+func (s *outageSwitch) hook(context.Context, store.Verb, []store.Op) error {
+	if s.Load() {
+		return errors.New("down")
+	}
+	return nil
+}
+
 func TestWhatIsNotAnOutageNeverFailsOpen(t *testing.T) {
 	for _, mode := range []core.FailureMode{core.FailAllow, core.FailLocal, core.FailDeny} {
 		for cause, want := range map[error][]int{store.ErrBug: {500, 500}, store.ErrBusy: {200, 429}, store.ErrFull: {200, 429}} {
@@ -59,23 +69,29 @@ func TestModesWithinAStage(t *testing.T) {
 }
 
 func TestFailingStoreIsLeftAloneAndProbed(t *testing.T) {
-	var calls int
+	var calls atomic.Int64
+	var back atomic.Bool
 	var states []error
 	down, log, clock := errors.New("down"), &testlog.Log{}, clockwork.NewFakeClock()
-	failure := down
 	h := before(start(t, core.Config{
 		Default: core.Use("1/hour"), OnStoreFailure: core.FailAllow, Logger: log.Logger(), Clock: clock,
 		Observer: core.Observer{StoreState: func(err error) { states = append(states, err) }},
-		Store:    hookedStore{hook: func(context.Context, store.Verb, []store.Op) error { calls++; return failure }},
+		Store: hookedStore{hook: func(context.Context, store.Verb, []store.Op) error {
+			calls.Add(1)
+			if back.Load() {
+				return nil
+			}
+			return down
+		}},
 	}), ok)
 
 	assert.NotContains(t, codes(h, 20, "/"), 429)
-	assert.Equal(t, 3, calls)
+	assert.EqualValues(t, 3, calls.Load())
 	clock.Advance(time.Second)
 	codes(h, 20, "/")
-	assert.Equal(t, 4, calls)
+	assert.EqualValues(t, 4, calls.Load())
 
-	failure = nil
+	back.Store(true)
 	clock.Advance(time.Second)
 	assert.Equal(t, []int{200, 429}, codes(h, 2, "/"))
 	assert.Equal(t, []error{down, nil}, states)
@@ -189,14 +205,14 @@ func (c frugalCounters) Apply(ctx context.Context, verb store.Verb, ops []store.
 }
 
 func TestOverageOutlastsTheOutageOfAStoreThatSendsNoState(t *testing.T) {
-	var outage error
+	var outage outageSwitch
 	cfg := parse(t, "policies: {p: {rate: 5/hour, soft: true}}")
 	cfg.Logger = slog.New(slog.DiscardHandler)
-	cfg.Store = frugalStore{hookedStore{hook: func(context.Context, store.Verb, []store.Op) error { return outage }}}
+	cfg.Store = frugalStore{hookedStore{hook: outage.hook}}
 	e := start(t, cfg)
 	_, err := e.Take(t.Context(), core.Subject{Cost: 20}, "p")
 	require.NoError(t, err)
-	outage = errors.New("down")
+	outage.Store(true)
 	d, err := e.Take(t.Context(), core.Subject{}, "p")
 	require.NoError(t, err)
 	assert.EqualValues(t, 21, quotas(d)[0].Used)

@@ -17,6 +17,7 @@ const (
 )
 
 func (b *Backlog) add(e *entry) {
+	b.sweepSome()
 	if len(b.entries) >= MaxEntries {
 		b.remove(b.leastWorthKeeping())
 		b.log.Seldom(slog.LevelWarn, "", "the backlog is full, so the store will not learn of some clients' use, the smallest first; bring the store back")
@@ -44,17 +45,27 @@ func (b *Backlog) remove(e *entry) {
 	}
 }
 
-// leastWorthKeeping draws some entries, and returns one that is over. Otherwise it takes the
-// policy that most of them have, which is the one being flooded, and its smallest share
-// of a limit. So a flood costs no other policy its backlog, and no client a used-up quota.
+// sweepSome looks at two entries for each that is added. So in a long outage those whose
+// windows have ended do not pile up.
+func (b *Backlog) sweepSome() {
+	left := 2
+	for _, e := range b.entries { // a range over a map starts at a random place
+		e.tidy()
+		left--
+		if left == 0 {
+			return
+		}
+	}
+}
+
+// leastWorthKeeping draws some entries, and takes the policy that most of them have, which
+// is the one being flooded. Of those it returns the smallest share of a limit. So a
+// flood costs no other policy its backlog, and no client a used-up quota.
 func (b *Backlog) leastWorthKeeping() *entry {
 	sample := make([]*entry, 0, sampleSize)
 	perPolicy := map[*store.Policy]int{}
 	var flooded *store.Policy
-	for _, e := range b.entries { // a range over a map starts at a random place
-		if e.prune(); e.empty() {
-			return e
-		}
+	for _, e := range b.entries {
 		perPolicy[e.policy]++
 		if perPolicy[e.policy] > perPolicy[flooded] {
 			flooded = e.policy

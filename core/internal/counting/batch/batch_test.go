@@ -61,6 +61,23 @@ func TestASilentServerCostsOneTimeout(t *testing.T) {
 	})
 }
 
+func TestABatchThatWasGivenUpStillLands(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		began := time.Now()
+		b, err := server(t, 0, 3*timeout).Add(1, func(*int) {})
+		require.NoError(t, err)
+		require.Error(t, b.Wait())
+		assert.False(t, b.NeverWritten())
+		require.NoError(t, b.AwaitLanding(t.Context()))
+		assert.Equal(t, 3*timeout, time.Since(began))
+
+		b, err = server(t, time.Hour, 0).Add(1, func(*int) {})
+		require.NoError(t, err)
+		require.Error(t, b.Wait())
+		assert.True(t, b.NeverWritten())
+	})
+}
+
 func TestAQueueIsNoOutageAndEndsAfterFourTimeouts(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		q := server(t, 0, timeout*4/5)
