@@ -93,9 +93,9 @@ func TestALongOutageKeepsOnlyLiveCountersInTheBacklog(t *testing.T) {
 }
 
 func TestATakeIsNotBannedForOtherRequestsOpenCharges(t *testing.T) {
-	s := serve(t, parse(t, "{policies: {p: {rate: 1/hour, key: global, countStatus: 401, ban: 1h}}, default: p}"))
+	s := serve(t, parse(t, "{policies: {p: {rate: 1/hour, countStatus: 401, ban: 1h}}, default: p}"))
 	s.handle(http.HandlerFunc(func(http.ResponseWriter, *http.Request) {
-		assert.Equal(t, time.Second, s.take(t, everyone, "p").RetryAfter)
+		assert.Equal(t, time.Second, s.take(t, core.Subject{IP: peer}, "p").RetryAfter)
 	}))
 	assert.Equal(t, []int{200, 200}, codes(s, 2, "/"))
 }

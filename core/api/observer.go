@@ -36,6 +36,8 @@ type Event struct {
 	Cost int64
 	// Charged says that the units were spent: the whole stage admitted the request.
 	Charged bool
+	// Local is the Quota's: the count was in this process, as the store could not take it.
+	Local bool
 	// Percent is, for Threshold, the share that was reached.
 	Percent int
 	// Context is the request's. It may have ended.

@@ -74,7 +74,8 @@ func (cp *copier) takeOver(now int64) {
 	if leftOut == Unknown {
 		leftOut = storeUse - (localUse + cp.ownChange())
 	}
-	if leftOut = min(leftOut, storeUse); leftOut > 0 {
+	leftOut = min(leftOut, storeUse)
+	if leftOut > 0 {
 		op.Outcome = rule.Algorithm.Adjust(rule, op.Outcome.State, now, op.Outcome.Stamp, -leftOut)
 	}
 	op.Outcome.Write = !cp.onlyRaises || storeUse-leftOut > localUse

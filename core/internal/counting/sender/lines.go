@@ -21,7 +21,7 @@ type Ticket struct {
 	turn *turn
 }
 
-func (t *Ticket) ticket() *Ticket { return t }
+func (t *Ticket) ticket() *Ticket { return t } //nolint:unused // the jobs of other packages get it by embedding
 
 func (t *Ticket) leaveLine() {
 	if t.line != nil {

@@ -69,6 +69,7 @@ func describe(event *api.Event, ch *Check, charged bool) {
 	event.Quota = ch.Quota()
 	event.Cost = ch.Cost
 	event.Charged = charged
+	event.Local = event.Quota.Local
 }
 
 // tellThresholds tells of each share in notifyAt that the event's cost has reached. It
