@@ -215,7 +215,11 @@ func (s adapterSuite) outages(t *testing.T) {
 		assert.Equal(t, mode == "local", w.Result().Header.Get("RateLimit") != "", mode)
 		assert.Equal(t, mode != "allow", w.Result().Header.Get("Content-Type") == "application/problem+json", mode)
 		rig.RestoreStore()
-		assert.Equal(t, []int{200, 429}, statuses(handler, step{}, 2), mode)
+		afterwards := []int{200, 429}
+		if mode == "local" { // the store has learned of that use
+			afterwards = []int{429, 429}
+		}
+		assert.Equal(t, afterwards, statuses(handler, step{}, 2), mode)
 	}
 }
 

@@ -81,7 +81,7 @@ func (op *Op) Answer() *Answer {
 }
 
 // Used returns the units in use after an op that is Answered, debt included.
-func (op *Op) Used() int64 { return op.Rule.Capacity - op.Outcome.Remaining + op.Outcome.Debt }
+func (op *Op) Used() int64 { return fallback.UsedAfter(&op.Op) }
 
 // State returns the counter's state after an op that is Answered, as nearly as the answer shows it.
 func (op *Op) State() algorithm.State { return fallback.StateOf(&op.Op, op.Now).State }

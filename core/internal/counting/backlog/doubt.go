@@ -3,6 +3,7 @@ package backlog
 import (
 	"errors"
 
+	"github.com/ratelimit/ratelimit/core/internal/counting/fallback"
 	"github.com/ratelimit/ratelimit/core/store"
 )
 
@@ -66,7 +67,7 @@ func (e *entry) whenKnown(failure error, account func(stamp int64, err error)) {
 // servers' use. Taking it for the first is exact on one server, and on several errs in
 // the client's favour.
 func (e *entry) resolveDoubt(answer *store.Op) {
-	stored := usedBy(answer)
+	stored := fallback.UsedAfter(answer)
 	local, localStamp := e.backlog.local.Used(e.op(0))
 	beyondLocal := stored + e.units() - local
 	if opensWindows(e.rule) && localStamp != answer.Outcome.Stamp {

@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/ratelimit/ratelimit/core/algorithm"
+	"github.com/ratelimit/ratelimit/core/internal/counting/fallback"
 	"github.com/ratelimit/ratelimit/core/internal/counting/sender"
 	"github.com/ratelimit/ratelimit/core/store"
 )
@@ -78,7 +79,7 @@ func (e *entry) addUse(op *store.Op, sharing sharing) *Change {
 	}
 	if !isBuiltin(op.Rule) {
 		// It cannot be backdated, so it gets no more than the local copy still has.
-		c.units = min(c.units, usedBy(op))
+		c.units = min(c.units, fallback.UsedAfter(op))
 	}
 	return c
 }
@@ -186,6 +187,3 @@ func (e *entry) units() (sum int64) {
 func (e *entry) op(cost int64) store.Op {
 	return store.Op{Counter: e.counter, Key: []byte(e.key), Policy: e.policy, Rule: e.rule, Cost: cost}
 }
-
-// usedBy returns the units in use after an op that has its answer.
-func usedBy(op *store.Op) int64 { return op.Rule.Capacity - op.Outcome.Remaining + op.Outcome.Debt }

@@ -81,12 +81,11 @@ func (c *Counters) Used(op store.Op) (units, stamp int64) {
 	if !c.Apply(context.Background(), store.Peek, ops) {
 		return 0, 0
 	}
-	return usedAfter(op.Rule, &ops[0].Outcome), ops[0].Outcome.Stamp
+	return UsedAfter(&ops[0]), ops[0].Outcome.Stamp
 }
 
-func usedAfter(r *algorithm.Rule, out *algorithm.Outcome) int64 {
-	return r.Capacity - out.Remaining + out.Debt
-}
+// UsedAfter returns the units in use after an op that has its answer, debt included.
+func UsedAfter(op *store.Op) int64 { return op.Rule.Capacity - op.Outcome.Remaining + op.Outcome.Debt }
 
 // Adjust changes a charge that either the store or this copy has counted. If the store has
 // taken it over from here, the op has the store's stamp, and localStamp is the first one.

@@ -34,7 +34,7 @@ type copier struct {
 // servers' open charges: those may come back, and this process would never hear of it.
 func (c *Counters) Remember(verb store.Verb, answered *store.Op, hash uint64, othersOpen int64) {
 	defer func() { _ = recover() }() // a custom algorithm's, which its next step reports
-	used := usedAfter(answered.Rule, &answered.Outcome)
+	used := UsedAfter(answered)
 	cp := &c.copiers[hash%uint64(len(c.copiers))]
 	cp.Lock()
 	defer cp.Unlock()
@@ -67,9 +67,9 @@ func (cp *copier) takeOver(now int64) {
 		return
 	}
 
-	local := rule.Algorithm.Step(rule, op.Loaded, now, 0)
-	localUse := usedAfter(rule, &local)
-	storeUse := usedAfter(rule, &cp.answered.Outcome)
+	local := store.Op{Rule: rule, Outcome: rule.Algorithm.Step(rule, op.Loaded, now, 0)}
+	localUse := UsedAfter(&local)
+	storeUse := UsedAfter(&cp.answered)
 	leftOut := cp.othersOpen
 	if leftOut == Unknown {
 		leftOut = storeUse - (localUse + cp.ownChange())
