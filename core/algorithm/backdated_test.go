@@ -47,6 +47,30 @@ func TestBackdatedUseIsAsIfItHadBeenCountedAtOnce(t *testing.T) {
 	})
 }
 
+// Two servers have each opened a window by themselves, and the later one is delivered first.
+func TestAWindowBeginsWithItsOldestUse(t *testing.T) {
+	for _, a := range []*algorithm.Algorithm{algorithm.FixedWindow, algorithm.ElasticWindow} {
+		rule := &algorithm.Rule{Algorithm: a, Limit: 10, Capacity: 10, Interval: 10e6, MaxLockout: 10e6}
+		c := counter{rule: rule}
+		c.backdate(1e15+8e6, 3, a.Step(rule, algorithm.State{}, 1e15+5e6, 3))
+		open := c.take(1e15+8e6, 2)
+		assert.EqualValues(t, 2e6, c.backdate(1e15+8e6, 4, a.Step(rule, algorithm.State{}, 1e15, 4)).Reset, a.Name)
+
+		refunded := c.adjust(1e15+9e6, open.Stamp, -1)
+		assert.EqualValues(t, 2, refunded.Remaining, "a refund still finds its window")
+		assert.Equal(t, open.Stamp, refunded.Stamp)
+		assert.EqualValues(t, 9, c.take(1e15+10e6, 1).Remaining)
+		assert.EqualValues(t, 9, c.adjust(1e15+11e6, open.Stamp, -1).Remaining, "but not the next")
+	}
+}
+
+func TestARefundGoesOnToALogsEarlierRecords(t *testing.T) {
+	c := counter{rule: &algorithm.Rule{Algorithm: algorithm.MovingWindow, Limit: 10, Capacity: 10, Interval: 10e6}}
+	c.take(1e15, 2)
+	c.take(1e15+2e6, 3)
+	assert.EqualValues(t, 7, c.adjust(1e15+3e6, 1e15+1e6, -4).Remaining, "and never to later ones")
+}
+
 func TestBackdatedUsePutsNoBucketInDebt(t *testing.T) {
 	rule := &algorithm.Rule{Algorithm: algorithm.TokenBucket, Limit: 10, Capacity: 10, Interval: 10e6}
 	c := counter{rule: rule}

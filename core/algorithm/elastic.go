@@ -27,15 +27,20 @@ func elasticStep(r *Rule, s State, now, cost int64) (out Outcome) {
 
 func elasticAdjust(r *Rule, s State, now, stamp, delta int64) (out Outcome) {
 	w := elasticWindow(r, s.Record, now)
-	if r.UsedUntil > now && w.Count == 0 {
-		w = Record{Time: r.UsedUntil, Extra: stamp} // backdated use opens the window that it was counted in
+	// Backdated use opens the window that it was counted in. If it is older than the request
+	// that has opened this one, the window began with it. A penalty stands.
+	stretched := w.Time > w.Extra+r.Interval
+	if r.UsedUntil > now && (w.Count == 0 || stamp < w.Extra && !stretched) {
+		w.Time = r.UsedUntil
+		w.Extra = stamp
 	}
-	out.Write = delta > 0 || w.Extra == stamp // a refund counts only in its own window
+	sameWindow := stamp >= w.Extra
+	out.Write = delta > 0 || sameWindow // a refund counts only in its own window
 	if out.Write {
 		w.Count = addCount(w.Count, delta)
 	}
 	out.Allowed = true
-	out.endWindow(r, w, now, 0, w.Extra)
+	out.endWindow(r, w, now, 0, max(stamp, w.Extra))
 	return out
 }
 

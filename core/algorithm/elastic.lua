@@ -28,13 +28,16 @@ end
 
 local function adjust(r, w, now, stamp, delta)
   open(r, w, now)
-  if r.usedUntil > now and w.count == 0 then
+  local stretched = w.time > w.extra + r.interval
+  if r.usedUntil > now and (w.count == 0 or stamp < w.extra and not stretched) then
     w.time = r.usedUntil
     w.extra = stamp
   end
-  local write = delta > 0 or w.extra == stamp
+  local write = delta > 0 or stamp >= w.extra
   if write then w.count = addCount(w.count, delta) end
-  return finish(r, w, now, 0, true, write)
+  local out = finish(r, w, now, 0, true, write)
+  out.stamp = max(stamp, w.extra)
+  return out
 end
 
 return step, adjust

@@ -30,15 +30,22 @@ func fixedStep(r *Rule, s State, now, cost int64) (out Outcome) {
 
 func fixedAdjust(r *Rule, s State, now, stamp, delta int64) (out Outcome) {
 	w := fixedWindow(r, s.Record, now)
-	if r.UsedUntil > now && w.Count == 0 {
-		w.Time = r.UsedUntil // backdated use opens the window that it was counted in
+	startsWithARequest := r.Align == AlignNone && r.Ends[0] == 0
+	// Backdated use opens the window that it was counted in. If it is older than the request
+	// that has opened this one, the window began with it, and so ends sooner.
+	if r.UsedUntil > now && (w.Count == 0 || startsWithARequest && r.UsedUntil < w.Time) {
+		w.Time = r.UsedUntil
 	}
-	out.Write = delta > 0 || w.Time == stamp // a refund counts only in its own window
+	sameWindow := stamp == w.Time || startsWithARequest && stamp > w.Time
+	if !sameWindow {
+		stamp = w.Time
+	}
+	out.Write = delta > 0 || sameWindow // a refund counts only in its own window
 	if out.Write {
 		w.Count = addCount(w.Count, delta)
 	}
 	out.Allowed = true
-	out.endWindow(r, w, now, 0, w.Time)
+	out.endWindow(r, w, now, 0, stamp)
 	return out
 }
 

@@ -52,10 +52,16 @@ end
 
 local function adjust(r, w, now, stamp, delta)
   open(r, w, now)
-  if r.usedUntil > now and w.count == 0 then w.time = r.usedUntil end
-  local write = delta > 0 or w.time == stamp
+  local startsWithARequest = r.align == 'none'
+  if r.usedUntil > now and (w.count == 0 or startsWithARequest and r.usedUntil < w.time) then
+    w.time = r.usedUntil
+  end
+  local sameWindow = stamp == w.time or startsWithARequest and stamp > w.time
+  local write = delta > 0 or sameWindow
   if write then w.count = addCount(w.count, delta) end
-  return finish(r, w, now, 0, true, write)
+  local out = finish(r, w, now, 0, true, write)
+  if sameWindow then out.stamp = stamp end
+  return out
 end
 
 return step, adjust

@@ -14,6 +14,8 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/ratelimit/ratelimit/core/algorithm"
@@ -101,6 +103,9 @@ func keyOf(op *store.Op) string {
 	return keyPrefix + hex.EncodeToString(sum[:16])
 }
 
+// sideBySide is how many counters of a large Adjust are changed at a time.
+const sideBySide = 8
+
 type counters struct {
 	*overrideFile
 	now   func() int64
@@ -109,6 +114,10 @@ type counters struct {
 }
 
 func (c *counters) Apply(ctx context.Context, verb store.Verb, ops []store.Op) (err error) {
+	if verb == store.Adjust && len(ops) > sideBySide {
+		c.adjustEach(ctx, ops)
+		return nil
+	}
 	keys := make([]string, len(ops))
 	for i := range ops {
 		keys[i] = keyOf(&ops[i])
@@ -132,6 +141,33 @@ func (c *counters) Apply(ctx context.Context, verb store.Verb, ops []store.Op) (
 		}
 	}
 	return nil
+}
+
+// adjustEach is for the engine's large calls in the background. In one step, such a call
+// would hold all the locks for as long as it takes to read and write every counter.
+func (c *counters) adjustEach(ctx context.Context, ops []store.Op) {
+	var next atomic.Int64
+	var workers sync.WaitGroup
+	for range sideBySide {
+		workers.Go(func() {
+			for i := int(next.Add(1)) - 1; i < len(ops); i = int(next.Add(1)) - 1 {
+				c.adjustAlone(ctx, ops[i:i+1])
+			}
+		})
+	}
+	workers.Wait()
+}
+
+func (c *counters) adjustAlone(ctx context.Context, op []store.Op) {
+	// The engine cannot catch a panic of a Cache or an algorithm in another goroutine.
+	defer func() {
+		if cause := recover(); cause != nil {
+			op[0].Err = fmt.Errorf("%w: panic in a cache or an algorithm: %v", store.ErrBug, cause)
+		}
+	}()
+	if err := c.Apply(ctx, store.Adjust, op); err != nil {
+		op[0].Err = err
+	}
 }
 
 // Timeout implements store.Timed.
@@ -179,6 +215,8 @@ func (c *counters) save(ctx context.Context, keys []string, ops []store.Op, befo
 			continue
 		}
 		if err := c.set(ctx, keys[i], entry{out.State, out.Expires}, now); err != nil {
+			ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), maxWait) // the time may be what has run out
+			defer cancel()
 			for _, j := range saved {
 				_ = c.set(ctx, keys[j], before[j], now) // the first error is the one to tell
 			}

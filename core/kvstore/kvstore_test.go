@@ -11,6 +11,7 @@ import (
 	"path/filepath"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"syscall"
 	"testing"
 	"testing/synctest"
@@ -23,6 +24,7 @@ import (
 	"go.uber.org/goleak"
 
 	"github.com/ratelimit/ratelimit/core"
+	"github.com/ratelimit/ratelimit/core/algorithm"
 	"github.com/ratelimit/ratelimit/core/config"
 	"github.com/ratelimit/ratelimit/core/internal/testsupport/testlog"
 	"github.com/ratelimit/ratelimit/core/kvstore"
@@ -329,5 +331,35 @@ func TestACachesErrorIsAnOutage(t *testing.T) {
 		}}})
 		assert.Equal(t, []core.Outcome{core.Unavailable}, s.outcomes(1, "ann", "p"))
 		assert.Contains(t, s.log.String(), "plain error")
+	}
+}
+
+func TestALargeAdjustDoesNotHoldAllTheLocks(t *testing.T) {
+	var calls, sets atomic.Int64
+	hang := make(chan struct{})
+	cache := &mapCache{hook: func(set bool, _ time.Time) error {
+		if calls.Add(1) == 1 {
+			<-hang
+		}
+		if set {
+			sets.Add(1)
+		}
+		return nil
+	}}
+	counters, err := kvstore.Store{Dir: t.TempDir(), Cache: cache}.Open(store.Env{Now: func() int64 { return 1 }})
+	require.NoError(t, err)
+	ops := make([]store.Op, 100)
+	for i := range ops {
+		ops[i] = store.Op{Counter: uint64(i), Cost: 1, Rule: &algorithm.Rule{Algorithm: algorithm.FixedWindow, Limit: 5, Capacity: 5, Interval: 1000}}
+	}
+	done := make(chan error)
+	go func() { done <- counters.Apply(t.Context(), store.Adjust, ops) }()
+
+	assert.Eventually(t, func() bool { return sets.Load() > 50 }, 2*time.Second, time.Millisecond, "one counter holds up no others")
+	close(hang)
+	require.NoError(t, <-done)
+	for i := range ops {
+		require.NoError(t, ops[i].Err)
+		assert.EqualValues(t, 4, ops[i].Outcome.Remaining)
 	}
 }

@@ -12,6 +12,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/jonboulle/clockwork"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
@@ -142,6 +143,36 @@ func TestAnOutageBansNoHonestNetwork(t *testing.T) {
 			})
 		}
 	}
+}
+
+// A server that is cut off cannot renew its open charges, and nor can one that has closed.
+func TestOpenChargesThatHaveLapsedStartNoBan(t *testing.T) {
+	t.Parallel()
+	server, clock := redistest.Start(t), clockwork.NewFakeClock()
+	onClock := func(cfg *core.Config) { cfg.Clock = clock }
+	proxy := redistest.StartProxy(t, server.Addr, 0)
+	s := start(t, redisstore.Store{URL: "redis://" + proxy.Addr}, loginRecipe, onClock)
+	other := start(t, byDefault(server), loginRecipe, onClock)
+	end := s.beginLogins(10)
+	proxy.Refuse(true)
+	end()
+	clock.Advance(time.Minute)
+	assert.Equal(t, "840", other.login(http.StatusOK, func() {}).Header().Get("Retry-After"), "the rest of the window")
+
+	proxy.Refuse(false)
+	s.awaitDelivery()
+	end = s.beginLogins(10)
+	require.NoError(t, s.Close())
+	end()
+	clock.Advance(time.Minute)
+	assert.Equal(t, "840", other.login(http.StatusOK, func() {}).Header().Get("Retry-After"))
+
+	clock.Advance(15 * time.Minute)
+	for range 10 {
+		require.Equal(t, http.StatusUnauthorized, other.login(http.StatusUnauthorized, func() {}).Code)
+	}
+	clock.Advance(time.Minute)
+	assert.Equal(t, "900", other.login(http.StatusOK, func() {}).Header().Get("Retry-After"), "a ban")
 }
 
 func TestOtherServersOpenChargesAreNoUseInAnOutage(t *testing.T) {

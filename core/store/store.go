@@ -37,7 +37,8 @@ type Env struct {
 // Counters is an open store, safe for concurrent use.
 type Counters interface {
 	// Apply does verb to all ops as one atomic step and fills in their results.
-	// The ops name different counters, and are reused once it returns.
+	// The ops name different counters, and are reused once it returns. Those of an
+	// Adjust do not depend on each other, and may be applied one by one.
 	//
 	// ctx carries the request's values but is never cancelled, so that a client
 	// cannot escape by hanging up. The store bounds its own time, as only it can

@@ -45,7 +45,7 @@ func (f *failover) goesToTheStore(op *Op) bool {
 	inStore := op.Status == Stored
 	if op.change != nil {
 		var stamp int64
-		stamp, inStore = f.backlog.Where(op.change)
+		stamp, inStore = f.backlog.StampInStore(op.change)
 		if inStore {
 			op.localStamp = op.Stamp
 			op.Stamp = stamp
@@ -57,7 +57,7 @@ func (f *failover) goesToTheStore(op *Op) bool {
 // adjustLocally is given the store's failure, if that was asked.
 func (f *failover) adjustLocally(op *Op, failure error) error {
 	op.Status = Unasked
-	return f.backlog.Counting(func() error {
+	return f.backlog.InOneStep(func() error {
 		if err := f.local.Adjust(&op.Op, op.localStamp); err != nil {
 			return err
 		}

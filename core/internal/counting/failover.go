@@ -86,7 +86,7 @@ func (f *failover) askStore(ctx context.Context, verb store.Verb, ops []*Op) err
 		if op.Held {
 			op.failure = op.Err // leasing sees to that
 		} else {
-			f.backlog.Undo(&op.Op)
+			f.backlog.TakeFailed(&op.Op)
 		}
 	}
 	return failure
@@ -152,8 +152,8 @@ func (f *failover) read(ctx context.Context, ops []*Op) error {
 	return f.toStore(ctx, store.Peek, ops)
 }
 
-// reset forgets the local counts whatever the store does. If that fails, it learns later
-// of as much as they had.
+// reset clears the local counts even if the store fails. The backlog then lowers the
+// store's counts later, by what the local ones had.
 func (f *failover) reset(ctx context.Context, ops []*Op) error {
 	_ = f.deliverBacklog(ops) // so that none is on its way; what stays is forgotten below
 	failure := f.toStore(ctx, store.Reset, ops)

@@ -3,6 +3,7 @@ package counting
 import (
 	"context"
 
+	"github.com/ratelimit/ratelimit/core/algorithm"
 	"github.com/ratelimit/ratelimit/core/internal/counting/lease"
 	"github.com/ratelimit/ratelimit/core/store"
 )
@@ -31,11 +32,17 @@ func (f *failover) applyOwnCount(ctx context.Context, verb store.Verb, ops []*Op
 	}
 	for i, op := range stored {
 		if !own[i].Outcome.Allowed || own[i].Used() > op.Used() {
-			units := op.Outcome.Stamp
-			op.Outcome = own[i].Outcome
-			op.Outcome.Stamp = units
+			overrule(&op.Outcome, &own[i].Outcome)
 		}
 	}
+}
+
+// overrule leaves what only the store knows: the units in this holder's record, and the lapsed ones.
+func overrule(stored, own *algorithm.Outcome) {
+	stored.Allowed = own.Allowed
+	stored.Remaining = own.Remaining
+	stored.Debt = own.Debt
+	stored.Wait = own.Wait
 }
 
 func inOwnCount(op *Op) *Op {

@@ -5,12 +5,13 @@ import (
 	"slices"
 	"time"
 
+	"github.com/ratelimit/ratelimit/core/internal/counting/keyhash"
 	"github.com/ratelimit/ratelimit/core/internal/counting/lease"
 	"github.com/ratelimit/ratelimit/core/store"
 )
 
-// A server that could not renew its open charges for leaseAtRisk may have lost them. It
-// delivers their refunds within backlogDue of the store's return.
+// In an outage that seems to last for leaseAtRisk, other servers' open charges may lapse.
+// Those servers deliver their refunds within backlogDue of the store's return.
 const (
 	leaseAtRisk = lease.DefaultLength / 3
 	backlogDue  = 3 * time.Second
@@ -39,18 +40,14 @@ func (l *leasing) ask(ctx context.Context, verb store.Verb, ops []*Op) error {
 	if !slices.ContainsFunc(ops, isHeld) {
 		return l.backend.ask(ctx, verb, ops)
 	}
-	for _, op := range ops {
-		if op.Held {
-			l.table.SendHeld(&op.Op) // what was taken in an outage goes first
-		}
-	}
+	l.sendHeld(ops) // what was taken in an outage goes first
 	err := l.askWithClaims(ctx, verb, ops)
 	// Releasing does not wait for the store. So what is in the way may be only what
 	// this process has freed already: then let the store learn of that, and ask again.
 	if err == nil && l.sendFreed(ops) {
 		err = l.askWithClaims(ctx, verb, ops)
 	}
-	l.markUnsettled(ops)
+	l.markAfterLongOutage(ops)
 	return err
 }
 
@@ -74,32 +71,44 @@ func (l *leasing) askWithClaims(ctx context.Context, verb store.Verb, ops []*Op)
 }
 
 func (l *leasing) sendFreed(ops []*Op) (sent bool) {
+	var hashes []uint64
 	for _, op := range ops {
 		limiting := op.limiting()
 		if op.Held && op.claim.Overstated && limiting.Status == Stored && limiting.rejects() {
-			l.table.SendFreed(&op.Op)
-			sent = true
+			hashes = append(hashes, op.Hash())
 		}
 	}
-	return sent
+	l.table.SendFreed(hashes)
+	return len(hashes) > 0
 }
 
 // markUnsettled is for the first moments after a long outage.
-func (l *leasing) markUnsettled(ops []*Op) {
+func (l *leasing) markAfterLongOutage(ops []*Op) {
 	last := l.table.Store.LastOutage()
-	unsettled := last != nil && last.Until.Sub(last.Since) > leaseAtRisk && time.Since(last.Until) < backlogDue
+	justEnded := last != nil && time.Since(last.Until) < backlogDue
 	for _, op := range ops {
-		op.Unsettled = unsettled && op.openOf != nil
+		op.AfterLongOutage = justEnded && last.Until.Sub(last.Since) > leaseAtRisk
 	}
 }
 
-func (l *leasing) read(ctx context.Context, ops []*Op) error {
+func (l *leasing) sendHeld(ops []*Op) {
+	var room [4]uint64
+	hashes := room[:0]
 	for _, op := range ops {
 		if op.Held {
-			l.table.SendHeld(&op.Op)
-			op.Rule = lease.Shared(op.Rule, 0) // no holder asks
+			hashes = append(hashes, op.Hash())
 		} else if op.Refundable { // its backlog may wait for its open charges
-			l.table.SendHeld(&store.Op{Counter: op.Counter ^ openSalt, Key: op.Key})
+			hashes = append(hashes, keyhash.Of(op.Counter^openSalt, op.Key))
+		}
+	}
+	l.table.SendHeld(hashes)
+}
+
+func (l *leasing) read(ctx context.Context, ops []*Op) error {
+	l.sendHeld(ops)
+	for _, op := range ops {
+		if op.Held {
+			op.Rule = lease.Shared(op.Rule, 0) // no holder asks
 		}
 	}
 	return l.backend.read(ctx, ops)

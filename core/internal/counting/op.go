@@ -28,9 +28,9 @@ type Op struct {
 
 	// Status says who has answered. Op.Outcome holds only if somebody has.
 	Status Status
-	// Unsettled says, for an op of OpenCharges, that there may be more of them than it
-	// shows: the store is only just back, and other servers may still owe it refunds.
-	Unsettled bool
+	// AfterLongOutage says, for an op of OpenCharges, that the store is only just back. The
+	// servers of the Lapsed units are then likely to be heard of in a moment.
+	AfterLongOutage bool
 
 	// mayHaveOpen says that the counter's units may include open charges.
 	mayHaveOpen bool
@@ -103,8 +103,12 @@ func (op *Op) heldByOthers() int64 {
 	if op.Rule.Algorithm != lease.Holders {
 		return 0
 	}
-	return op.Used() - op.Outcome.Stamp
+	return op.Used() - op.Outcome.Stamp + op.Lapsed()
 }
+
+// Lapsed returns, of an op of OpenCharges, the units that Used leaves out as their server
+// has gone silent. If that is only cut off, they may still come back.
+func (op *Op) Lapsed() int64 { return lease.Lapsed(&op.Outcome) }
 
 func isHeld(op *Op) bool { return op.Held }
 
@@ -141,7 +145,7 @@ func partition(ops []*Op, match func(*Op) bool) (matching, others []*Op) {
 }
 
 // openRule only counts.
-var openRule = &algorithm.Rule{Algorithm: lease.Count, Limit: 1, Capacity: 1, Interval: lease.DefaultLength.Microseconds(), Soft: true}
+var openRule = algorithm.Rule{Algorithm: lease.Count, Limit: 1, Capacity: 1, Interval: lease.DefaultLength.Microseconds(), Soft: true}
 
 // openSalt names the count of open charges after their counter. It is part of the stored format.
 var openSalt = key.Fingerprint("open")
@@ -156,7 +160,9 @@ func (c *Counters) OpenCharges(of *Op) *Op {
 	of.mayHaveOpen = true
 	op := &Op{Op: of.Op, OnFailure: of.OnFailure, Held: true, openOf: of}
 	op.Counter ^= openSalt
-	op.Rule = openRule
+	rule := openRule
+	rule.MaxLockout = of.Rule.Interval // by then a refund has next to nothing to give back
+	op.Rule = &rule
 	op.Shadow = true
 	return op
 }

@@ -44,7 +44,7 @@ func (f *failover) askDuringOutage(ctx context.Context, verb store.Verb, ops []*
 	if anyRejects(remote) {
 		verb = store.Peek
 	}
-	err := f.backlog.Counting(func() error { return f.countLocally(ctx, verb, local) })
+	err := f.backlog.InOneStep(func() error { return f.countLocally(ctx, verb, local) })
 	if verb == store.Take && (err != nil || anyRejects(local)) { // another request got there first
 		f.takeBack(ctx, remote)
 	}

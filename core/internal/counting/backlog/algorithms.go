@@ -47,8 +47,8 @@ func hasOneWindow(r *algorithm.Rule) bool {
 	return r.Algorithm != algorithm.MovingWindow && r.Algorithm != algorithm.SlidingWindow
 }
 
-// opensWindows reports whether a counter's stamp stays the same from its first charge to its end.
-func opensWindows(r *algorithm.Rule) bool {
+// stampsItsWindow reports whether all charges of a counter's present window have one stamp.
+func stampsItsWindow(r *algorithm.Rule) bool {
 	return r.Algorithm == algorithm.FixedWindow || r.Algorithm == algorithm.ElasticWindow
 }
 

@@ -44,9 +44,8 @@ type Backlog struct {
 	// freed is told the hash of a counter whose refund the store has taken.
 	freed func(hash uint64)
 
-	// counting is read-locked from a charge in the local copy until the backlog has it too.
-	// Doubt is resolved by comparing the two, and so not in between.
-	counting sync.RWMutex
+	// comparing is locked to compare the local copy with the backlog, and read-locked by InOneStep.
+	comparing sync.RWMutex
 	// size is len(entries). It spares requests the lock while there are none.
 	size atomic.Int64
 	// mu guards entries, and all that is in them.
@@ -88,7 +87,7 @@ func (b *Backlog) Deliver(ops []*store.Op) {
 	}
 	b.mu.Unlock()
 
-	failures := b.sender.Deliver(jobs, maxSteps)
+	failures := b.sender.Deliver(jobs, maxSteps, b.sender.Patience())
 
 	b.mu.Lock()
 	defer b.mu.Unlock()
@@ -104,10 +103,11 @@ func (b *Backlog) Deliver(ops []*store.Op) {
 	}
 }
 
-// Counting runs a function that charges the local copy, and then calls Count or Amend.
-func (b *Backlog) Counting(charge func() error) error {
-	b.counting.RLock()
-	defer b.counting.RUnlock()
+// InOneStep runs a function that charges the local copy and then calls Count or Amend, so
+// that no doubt is resolved between the two.
+func (b *Backlog) InOneStep(charge func() error) error {
+	b.comparing.RLock()
+	defer b.comparing.RUnlock()
 	return charge()
 }
 
@@ -134,9 +134,9 @@ func (b *Backlog) Amend(op *store.Op, earlier *Change, failure error) (next *Cha
 	return next
 }
 
-// Undo is for a Take that has failed with op.Err. Its request is decided without the
+// TakeFailed is for a Take that has failed with op.Err. Its request is decided without the
 // store, so whatever the store has charged all the same has to come back.
-func (b *Backlog) Undo(op *store.Op) {
+func (b *Backlog) TakeFailed(op *store.Op) {
 	if store.MayHaveRun(op.Err) && op.Cost > 0 && canUndo(op.Rule) {
 		b.edit(op, func(e *entry) { e.takeMayHaveRun(op.Cost, op.Err) })
 	}
@@ -156,9 +156,9 @@ func (b *Backlog) Forget(op *store.Op, known int64) {
 	})
 }
 
-// Where returns the stamp under which the store has a change's units. It reports false
-// while the change is still in the backlog.
-func (b *Backlog) Where(c *Change) (stamp int64, delivered bool) {
+// StampInStore returns the stamp for a later Adjust of a change's units, once the change has
+// left the backlog. If it was dropped and not delivered, that is its local stamp.
+func (b *Backlog) StampInStore(c *Change) (stamp int64, hasLeft bool) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	return c.stampInStore(), !c.pending

@@ -70,7 +70,7 @@ func (e *entry) resolveDoubt(answer *store.Op) {
 	stored := fallback.UsedAfter(answer)
 	local, localStamp := e.backlog.local.Used(e.op(0))
 	beyondLocal := stored + e.units() - local
-	if opensWindows(e.rule) && localStamp != answer.Outcome.Stamp {
+	if stampsItsWindow(e.rule) && localStamp != answer.Outcome.Stamp {
 		beyondLocal = stored // the local count is of another window
 	}
 	resolved := min(e.doubtRead, e.doubt) // there is none in an entry that has been dropped

@@ -55,8 +55,8 @@ func (c *Change) stampInStore() int64 { return cmp.Or(c.storeStamp, c.stamp) }
 
 // add changes use by an op's cost.
 //
-// A bucket's use is over when the local copy is full again. But that leaves out other
-// servers' open charges, and may so be full too soon.
+// A bucket's use is over when the local copy is full again. That copy can lack tokens
+// that were really used, so refilledAt keeps the use for at least its own refill time.
 func (c *Change) add(op *store.Op) {
 	c.units += op.Cost
 	if op.Rule.Algorithm.HasBurst {

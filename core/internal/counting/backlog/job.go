@@ -61,8 +61,8 @@ func (e *entry) Note(verb store.Verb, op *store.Op) (more bool) {
 	}
 
 	if verb == store.Peek {
-		b.counting.Lock()
-		defer b.counting.Unlock()
+		b.comparing.Lock()
+		defer b.comparing.Unlock()
 	}
 	b.mu.Lock()
 	defer b.mu.Unlock()

@@ -71,53 +71,82 @@ func answer(r *algorithm.Rule, held int64, allowed, write bool) (out algorithm.O
 var holdersLua string
 
 // Holders is the algorithm in a shared store. Each record of its log is one
-// holder's: Time is when it expires, Count the units held, and Extra the holder.
+// holder's: Time is when its lease ends, Count the units held, and Extra the holder.
 // The answer's Stamp is the units of the rule's Holder.
+//
+// A record of open charges stays for the rule's MaxLockout after its lease, as its server
+// may only be cut off, and still refund them. Lapsed tells their number.
 var Holders = &algorithm.Algorithm{Name: "concurrent", Step: holdersStep, Adjust: holdersAdjust, Lua: holdersLua, KeepsLog: true}
 
-func holdersStep(r *algorithm.Rule, s algorithm.State, now, cost int64) algorithm.Outcome {
-	others, own, held := liveLeases(r, s.Log, now)
-	allowed := fits(r, held, cost)
-	if !allowed || cost == 0 {
-		out := answer(r, held, allowed, false)
-		out.Stamp = own
-		return out
+// Lapsed returns, from an answer of Holders, the units of other holders whose leases have ended.
+func Lapsed(out *algorithm.Outcome) int64 { return out.Reset }
+
+// leases is a log, sorted for the holder that asks.
+type leases struct {
+	// others has the records of all other holders that are kept.
+	others []algorithm.Record
+	// held is all units under a lease, own included.
+	own, held, lapsed int64
+}
+
+func readLeases(r *algorithm.Rule, log []algorithm.Record, now int64) (l leases) {
+	for _, record := range log {
+		switch {
+		case record.Time+keptFor(r) <= now:
+		case record.Extra == r.Holder:
+			l.own = record.Count
+			l.held += record.Count
+		case record.Time <= now:
+			l.others = append(l.others, record)
+			l.lapsed += record.Count
+		default:
+			l.others = append(l.others, record)
+			l.held += record.Count
+		}
 	}
-	return renewed(r, others, own+cost, held+cost, now)
+	return l
+}
+
+// keptFor returns how long a record outlasts its lease. Only open charges have a soft rule.
+func keptFor(r *algorithm.Rule) int64 {
+	if r.Soft {
+		return r.MaxLockout
+	}
+	return 0
+}
+
+func holdersStep(r *algorithm.Rule, s algorithm.State, now, cost int64) algorithm.Outcome {
+	l := readLeases(r, s.Log, now)
+	allowed := fits(r, l.held, cost)
+	if !allowed || cost == 0 {
+		return l.answer(r, allowed, false)
+	}
+	return l.renewed(r, cost, now)
 }
 
 func holdersAdjust(r *algorithm.Rule, s algorithm.State, now, _, delta int64) algorithm.Outcome {
-	others, own, held := liveLeases(r, s.Log, now)
-	delta = max(delta, -own)
-	return renewed(r, others, own+delta, held+delta, now)
+	l := readLeases(r, s.Log, now)
+	return l.renewed(r, max(delta, -l.own), now)
 }
 
-// liveLeases returns the records of other holders, the asking one's units, and all units.
-func liveLeases(r *algorithm.Rule, log []algorithm.Record, now int64) (others []algorithm.Record, own, held int64) {
-	for _, record := range log {
-		if record.Time <= now {
-			continue
-		}
-		held += record.Count
-		if record.Extra == r.Holder {
-			own = record.Count
-		} else {
-			others = append(others, record)
-		}
-	}
-	return others, own, held
+func (l *leases) answer(r *algorithm.Rule, allowed, write bool) algorithm.Outcome {
+	out := answer(r, l.held, allowed, write)
+	out.Stamp = l.own
+	out.Reset = l.lapsed
+	return out
 }
 
-// renewed is the outcome in which the asking holder has a fresh lease on its units.
-func renewed(r *algorithm.Rule, log []algorithm.Record, own, held, now int64) algorithm.Outcome {
-	if own > 0 {
-		log = append(log, algorithm.Record{Time: now + r.Interval, Count: own, Extra: r.Holder})
+// renewed is the outcome in which the asking holder has a fresh lease on its units, and on delta more.
+func (l *leases) renewed(r *algorithm.Rule, delta, now int64) algorithm.Outcome {
+	l.own += delta
+	l.held += delta
+	out := l.answer(r, true, true)
+	out.State.Log = l.others
+	if l.own > 0 {
+		out.State.Log = append(l.others, algorithm.Record{Time: now + r.Interval, Count: l.own, Extra: r.Holder})
 	}
-	out := answer(r, held, true, true)
-	out.Stamp = own
-	out.State.Log = log
-	for _, record := range log {
-		out.Expires = max(out.Expires, record.Time)
+	for _, record := range out.State.Log {
+		out.Expires = max(out.Expires, record.Time+keptFor(r))
 	}
 	return out
 }

@@ -23,8 +23,7 @@ type counter struct {
 	holder int64
 	// held is the truth, and stored what the holder's record has been told.
 	held, stored int64
-	// asking is the units of Takes under way, and asked those of all Takes so far.
-	asking, asked int64
+	takes        takeUnits
 	// claims is the number of Takes under way, and awaited that of late replies to come.
 	claims, awaited int
 	// abandoned is the earlier holders whose records have yet to be deleted.
@@ -40,9 +39,15 @@ type counter struct {
 // change is one op on its way to the store.
 type change struct {
 	holder, delta int64
-	// stored, asking and asked are the counter's as the op was made.
-	stored, asking, asked int64
+	// storedBefore and takesBefore are the counter's as the op was made.
+	storedBefore int64
+	takesBefore  takeUnits
 }
+
+// takeUnits is the units of a counter's Takes: those under way, and all so far.
+type takeUnits struct{ underWay, ever int64 }
+
+func (c *counter) countsSlots() bool { return c.limit == c.hash }
 
 func (ch *change) deletes() bool { return ch.delta == -everything }
 
@@ -90,7 +95,7 @@ func (c *counter) Next() (verb store.Verb, op store.Op, state sender.State) {
 	t := c.table
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	next := change{holder: c.holder, delta: c.held - c.stored, stored: c.stored, asking: c.asking, asked: c.asked}
+	next := change{holder: c.holder, delta: c.held - c.stored, storedBefore: c.stored, takesBefore: c.takes}
 	heldBack := c.overstated() && t.InBacklog(c.limit)
 	if heldBack {
 		next.delta = max(next.delta, 0)
@@ -126,6 +131,8 @@ func (c *counter) Note(_ store.Verb, op *store.Op) (more bool) {
 	sent := c.sent
 	c.sent = nil
 	switch {
+	case errors.Is(op.Err, store.ErrBug): // another try would fare no better, so the record is left to expire
+		c.stored = c.held
 	case sent.deletes():
 		if op.Err != nil {
 			c.deleteRecord(sent.holder)
@@ -148,8 +155,9 @@ func (c *counter) Note(_ store.Verb, op *store.Op) (more bool) {
 // explains reports whether a record's units are what a change should have left.
 // Takes that overlapped with it may or may not be among them.
 func (c *counter) explains(sent *change, units int64) bool {
-	least := sent.stored + sent.delta
-	overlapping := sent.asking + c.asked - sent.asked
+	least := sent.storedBefore + sent.delta
+	begunSince := c.takes.ever - sent.takesBefore.ever
+	overlapping := sent.takesBefore.underWay + begunSince
 	return least <= units && units <= least+overlapping
 }
 

@@ -3,65 +3,70 @@
 
 local RETRY_IN = 1e6
 
-local function answer(r, held, allowed, write)
-  return {
-    allowed = allowed,
-    write = write,
-    remaining = math.max(r.limit - held, 0),
-    debt = math.max(held - r.limit, 0),
-    wait = allowed and 0 or RETRY_IN,
-  }
+local function keptFor(r)
+  return r.soft and r.maxLockout or 0
 end
 
--- liveLeases returns the records of other holders, the asking one's units, and all units.
-local function liveLeases(r, log, now)
-  local others = {}
-  local own, held = 0, 0
+local function readLeases(r, log, now)
+  local l = {others = {}, own = 0, held = 0, lapsed = 0}
   for i = 1, log.length do
     local record = log.get(i)
-    if record.time > now then
-      held = held + record.count
+    if record.time + keptFor(r) > now then
       if record.extra == r.holder then
-        own = record.count
+        l.own = record.count
+        l.held = l.held + record.count
+      elseif record.time <= now then
+        l.others[#l.others + 1] = record
+        l.lapsed = l.lapsed + record.count
       else
-        others[#others + 1] = record
+        l.others[#l.others + 1] = record
+        l.held = l.held + record.count
       end
     end
   end
-  return others, own, held
+  return l
+end
+
+local function answer(r, l, allowed, write)
+  return {
+    allowed = allowed,
+    write = write,
+    remaining = math.max(r.limit - l.held, 0),
+    debt = math.max(l.held - r.limit, 0),
+    wait = allowed and 0 or RETRY_IN,
+    stamp = l.own,
+    reset = l.lapsed,
+  }
 end
 
 -- renewed replaces the log by the others' records and a fresh lease on our own units.
-local function renewed(r, log, records, own, held, now)
-  if own > 0 then
-    records[#records + 1] = {time = now + r.interval, count = own, extra = r.holder}
+local function renewed(r, log, l, delta, now)
+  l.own = l.own + delta
+  l.held = l.held + delta
+  local records = l.others
+  if l.own > 0 then
+    records[#records + 1] = {time = now + r.interval, count = l.own, extra = r.holder}
   end
-  local out = answer(r, held, true, true)
-  out.stamp = own
+  local out = answer(r, l, true, true)
   out.expires = 0
   log.keep(0)
   for _, record in ipairs(records) do
     log.append(record)
-    out.expires = math.max(out.expires, record.time)
+    out.expires = math.max(out.expires, record.time + keptFor(r))
   end
   return out
 end
 
 local function step(r, log, now, cost)
-  local others, own, held = liveLeases(r, log, now)
-  local allowed = cost == 0 or r.soft or held + cost <= r.limit
-  if not allowed or cost == 0 then
-    local out = answer(r, held, allowed, false)
-    out.stamp = own
-    return out
-  end
-  return renewed(r, log, others, own + cost, held + cost, now)
+  local l = readLeases(r, log, now)
+  local allowed = cost == 0 or r.soft or l.held + cost <= r.limit
+  if not allowed or cost == 0 then return answer(r, l, allowed, false) end
+  return renewed(r, log, l, cost, now)
 end
 
 local function adjust(r, log, now, _, delta)
-  local others, own, held = liveLeases(r, log, now)
-  delta = math.max(delta, -own)
-  return renewed(r, log, others, own + delta, held + delta, now)
+  local l = readLeases(r, log, now)
+  return renewed(r, log, l, math.max(delta, -l.own), now)
 end
 
 return step, adjust

@@ -96,8 +96,8 @@ func (t *Table) Begin(op *store.Op, limit uint64) *Claim {
 	op.Rule = Shared(op.Rule, c.holder)
 	c.op.Rule = op.Rule
 	c.claims++
-	c.asking += op.Cost
-	c.asked += op.Cost
+	c.takes.underWay += op.Cost
+	c.takes.ever += op.Cost
 	return &Claim{Overstated: c.overstated(), counter: c, holder: c.holder, cost: op.Cost, storedBefore: c.stored}
 }
 
@@ -107,7 +107,7 @@ func (cl *Claim) End(r Result) {
 	c.table.mu.Lock()
 	defer c.table.mu.Unlock()
 	c.claims--
-	c.asking -= cl.cost
+	c.takes.underWay -= cl.cost
 	if r.Held && !c.table.closed {
 		c.hold(cl.cost)
 	}
@@ -147,32 +147,46 @@ func (t *Table) Unsent(counter uint64, key []byte) bool {
 	return c != nil && c.understated()
 }
 
-// SendHeld returns once the store has all that this process holds under an op's counter, or has failed.
-func (t *Table) SendHeld(op *store.Op) { t.sendIf(op, (*counter).understated) }
+// SendHeld tells the store now of all that this process holds under the counters with these hashes.
+func (t *Table) SendHeld(hashes []uint64) {
+	t.sendNow(hashes, (*counter).understated, t.Sender.Patience())
+}
 
-// SendFreed returns once the store knows of all that this process has freed there, or has failed.
-func (t *Table) SendFreed(op *store.Op) { t.sendIf(op, (*counter).overstated) }
+// SendFreed tells the store now of all that this process has freed there.
+func (t *Table) SendFreed(hashes []uint64) {
+	t.sendNow(hashes, (*counter).overstated, t.Store.Timeout())
+}
 
-func (t *Table) sendIf(op *store.Op, needed func(*counter) bool) {
+func (t *Table) sendNow(hashes []uint64, needed func(*counter) bool, patience time.Duration) {
+	if len(hashes) == 0 {
+		return
+	}
+	var jobs []sender.Job
 	t.mu.Lock()
-	c := t.counters[keyhash.Of(op.Counter, op.Key)]
-	behind := c != nil && needed(c)
+	for _, hash := range hashes {
+		if c := t.counters[hash]; c != nil && needed(c) && !slices.Contains(jobs, sender.Job(c)) {
+			jobs = append(jobs, c)
+		}
+	}
 	t.mu.Unlock()
-	if behind {
+	if len(jobs) > 0 {
 		// The change under way, the one that has gathered behind it, and an abandoned record.
 		const steps = 3
-		t.Sender.Deliver([]sender.Job{c}, steps)
+		t.Sender.Deliver(jobs, steps, patience)
 	}
 }
 
-// Close has the sender free all that is held.
+// Close has the sender free all slots. Open charges are left to lapse: their requests can
+// no longer be refunded, and must not get their clients banned.
 func (t *Table) Close() {
 	t.mu.Lock()
 	t.closed = true
 	close(t.stop)
 	for _, c := range t.counters {
-		c.held = 0
-		c.requeue()
+		if c.countsSlots() {
+			c.held = 0
+			c.requeue()
+		}
 	}
 	t.mu.Unlock()
 	t.work.Wait()

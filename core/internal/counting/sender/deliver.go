@@ -15,16 +15,20 @@ type turn struct {
 	outcome
 }
 
+// Patience is for the deliveries that a request makes before it asks the store. It makes
+// two at most, so with their last steps and its own call it waits for four timeouts.
+func (s *Sender) Patience() time.Duration { return s.store.Timeout() / 2 }
+
 // Deliver sends the jobs' ops in the caller's time, until each has no more or has failed.
-// It starts no step after the given number, or after the store's timeout. It returns each
-// job's failure, or nil.
+// It starts no step after maxSteps, or once the patience is over. It returns each job's
+// failure, or nil.
 //
 // Where somebody else is sending a job, it waits for that step in place of making one.
 // So a hundred requests for one counter cost the store no more than one does.
-func (s *Sender) Deliver(jobs []Job, maxSteps int) []error {
+func (s *Sender) Deliver(jobs []Job, maxSteps int, patience time.Duration) []error {
 	failures := make([]error, len(jobs))
 	open := slices.Clone(jobs) // a job that is over becomes nil
-	deadline := time.Now().Add(s.store.Timeout())
+	deadline := time.Now().Add(patience)
 	for range maxSteps {
 		turns, own := s.claim(open)
 		s.send(own, s.revive)
@@ -37,7 +41,7 @@ func (s *Sender) Deliver(jobs []Job, maxSteps int) []error {
 			<-turn.done
 			failures[i] = turn.err
 			// Where a worker has not even tried, a request may.
-			if turn.more && (turn.err == nil || errors.Is(turn.err, errLeftToProbes)) {
+			if turn.more && (turn.err == nil || errors.Is(turn.err, errNotTried)) {
 				anyMore = true
 			} else {
 				open[i] = nil

@@ -33,8 +33,8 @@ func (t *Ticket) leaveLine() {
 
 // These stand for the shard of a job that has not failed.
 const (
-	notParked        = -1
-	parkedForAnother = -2
+	notParked     = -1
+	untilNextLook = -2
 )
 
 // lines has the jobs that wait to be sent. Each shard's parked jobs have a line of their

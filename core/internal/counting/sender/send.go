@@ -8,8 +8,8 @@ import (
 	"github.com/ratelimit/ratelimit/core/store"
 )
 
-// errLeftToProbes is a worker's word for a shard that is down.
-var errLeftToProbes = fmt.Errorf("%w: the store is down", store.ErrNotRun)
+// errNotTried fails an op that a worker has not sent, as its shard is down.
+var errNotTried = fmt.Errorf("%w: the store is down", store.ErrNotRun)
 
 // step is one job's op on its way to the store.
 type step struct {
@@ -22,7 +22,7 @@ type step struct {
 // down, as an op that is cut off leaves its counter in doubt.
 func (s *Sender) failIfDown(op *store.Op) error {
 	if s.store.Down(op) {
-		return errLeftToProbes
+		return errNotTried
 	}
 	return nil
 }
@@ -98,7 +98,7 @@ type outcome struct {
 
 func (s *Sender) skip(job Job, state State) {
 	if state == Later {
-		s.finish(job, outcome{later: true}, parkedForAnother)
+		s.finish(job, outcome{later: true}, untilNextLook)
 	} else {
 		s.finish(job, outcome{}, notParked)
 	}

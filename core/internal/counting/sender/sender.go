@@ -184,6 +184,9 @@ func (s *Sender) look() bool {
 // mayRetry reports whether a shard's jobs have been parked for long enough. A full shard
 // may still take the ops that add nothing to it.
 func (s *Sender) mayRetry(shard int, parkedFor time.Duration) bool {
+	if shard == untilNextLook {
+		return true
+	}
 	condition := s.store.ConditionOf(shard)
 	return condition == breaker.Up || condition == breaker.Full && parkedFor >= breaker.ProbeEvery
 }

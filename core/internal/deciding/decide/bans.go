@@ -56,7 +56,8 @@ func (s *stage) startBans() {
 // and the ban is armed. Package ban says when it is.
 func (l *limit) breached() bool {
 	byItsCounter := l.verdict == rejected && !l.Banned && l.Source != FromEngine
-	return byItsCounter && !l.Pending && l.ban.Answered() && ban.Armed(&l.ban.Outcome, l.ban.Now)
+	forGood := !l.Pending && !l.fitsIfLapsedChargesComeBack()
+	return byItsCounter && forGood && l.ban.Answered() && ban.Armed(&l.ban.Outcome, l.ban.Now)
 }
 
 func (s *stage) startBan(l *limit) {

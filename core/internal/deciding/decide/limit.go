@@ -91,7 +91,11 @@ func (l *limit) fitsIfOpenChargesComeBack() bool {
 	if l.verdict != rejected || l.Banned || !l.open.Answered() {
 		return false
 	}
-	return l.open.Unsettled || l.Cost <= l.Free+l.open.Used()
+	return l.Cost <= l.Free+l.open.Used() || l.open.AfterLongOutage && l.fitsIfLapsedChargesComeBack()
+}
+
+func (l *limit) fitsIfLapsedChargesComeBack() bool {
+	return l.open != nil && l.open.Answered() && l.Cost <= l.Free+l.open.Used()+l.open.Lapsed()
 }
 
 // refundableFor returns how long a refund can still give units back, or zero for always.
