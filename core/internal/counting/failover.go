@@ -93,14 +93,31 @@ func (f *failover) askStore(ctx context.Context, verb store.Verb, ops []*Op) err
 }
 
 // deliverBacklog returns an error, and gives some ops their Err, if the store cannot be asked about all of them.
-func (f *failover) deliverBacklog(ops []*Op) (failure error) {
-	if f.backlog.Len() == 0 || !slices.ContainsFunc(ops, f.inBacklog) {
+func (f *failover) deliverBacklog(ops []*Op) error {
+	if f.backlog.Len() == 0 {
 		return nil
 	}
-	asked := make([]*store.Op, len(ops))
-	for i, op := range ops {
+	behind := slices.IndexFunc(ops, f.inBacklog)
+	if behind < 0 {
+		return nil
+	}
+	for _, op := range ops {
 		op.Status = Unasked
-		asked[i] = &op.Op
+		op.Err = nil
+	}
+	// Most calls of an outage end here, at a shard that is paused.
+	if failure := f.store.Revive(&ops[behind].Op); failure != nil {
+		f.failShardOf(ops[behind], ops, failure)
+		if !slices.ContainsFunc(ops, func(op *Op) bool { return op.Err == nil }) {
+			return failure
+		}
+	}
+
+	var asked []*store.Op
+	for _, op := range ops {
+		if op.Err == nil {
+			asked = append(asked, &op.Op)
+		}
 	}
 	f.backlog.Deliver(asked)
 
@@ -108,14 +125,21 @@ func (f *failover) deliverBacklog(ops []*Op) (failure error) {
 	if first < 0 {
 		return nil
 	}
-	failure = ops[first].Err
+	failed := ops[first]
+	if f.store.Down(&failed.Op) {
+		f.failShardOf(failed, ops, failed.Err)
+	}
+	return failed.Err
+}
+
+// failShardOf fails all ops on one op's shard. That has kept the request waiting, and must not do so again.
+func (f *failover) failShardOf(one *Op, ops []*Op, failure error) {
+	one.Err = failure
 	for _, op := range ops {
-		// A shard that has just kept the request waiting must not do so again.
-		if op.Err == nil && f.store.ShardOf(&op.Op) == f.store.ShardOf(&ops[first].Op) && f.store.Down(&op.Op) {
+		if op.Err == nil && f.store.ShardOf(&op.Op) == f.store.ShardOf(&one.Op) {
 			op.Err = failure
 		}
 	}
-	return failure
 }
 
 func (f *failover) inBacklog(op *Op) bool { return f.backlog.Has(op.Hash()) }

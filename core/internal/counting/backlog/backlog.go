@@ -73,13 +73,12 @@ func (b *Backlog) Has(hash uint64) bool {
 }
 
 // Deliver sends the entries of the ops' counters now. It gives an Err to each op that the
-// store must not decide, as it still lacks use, and clears that of the others.
+// store must not decide, as it still lacks use.
 func (b *Backlog) Deliver(ops []*store.Op) {
 	entries := make([]*entry, len(ops))
 	jobs := make([]sender.Job, len(ops))
 	b.mu.Lock()
 	for i, op := range ops {
-		op.Err = nil
 		if e := b.entries[keyhash.Of(op.Counter, op.Key)]; e != nil {
 			entries[i] = e
 			jobs[i] = e

@@ -3,6 +3,7 @@ package guard
 import (
 	"context"
 	"crypto/rand"
+	"fmt"
 	mathrand "math/rand/v2"
 	"sync"
 	"time"
@@ -62,8 +63,8 @@ func (g *Store) Revive(op *store.Op) error {
 	if g.breaker.Paused([]int{shard}) != nil {
 		return errPaused
 	}
-	if err := g.probe(shard, *op); g.Down(op) {
-		return err
+	if err := g.probe(shard, *op); err != nil && g.Down(op) {
+		return fmt.Errorf("%w: %s", store.ErrNotRun, err.Error()) // only the probe may have run
 	}
 	return nil
 }

@@ -2,11 +2,8 @@ package sender
 
 import (
 	"errors"
-	"fmt"
 	"slices"
 	"time"
-
-	"github.com/ratelimit/ratelimit/core/store"
 )
 
 // turn is the end of one step, for all who wait for it.
@@ -31,7 +28,7 @@ func (s *Sender) Deliver(jobs []Job, maxSteps int, patience time.Duration) []err
 	deadline := time.Now().Add(patience)
 	for range maxSteps {
 		turns, own := s.claim(open)
-		s.send(own, s.revive)
+		s.send(own, s.store.Revive)
 
 		anyMore := false
 		for i, turn := range turns {
@@ -75,12 +72,4 @@ func (s *Sender) claim(jobs []Job) (turns []*turn, own []Job) {
 		turns[i] = t.turn
 	}
 	return turns, own
-}
-
-// revive is a request's check. It probes a shard that is down, if that is due.
-func (s *Sender) revive(op *store.Op) error {
-	if err := s.store.Revive(op); err != nil {
-		return fmt.Errorf("%w: %s", store.ErrNotRun, err.Error()) // only the probe may have run
-	}
-	return nil
 }
