@@ -266,6 +266,24 @@ func TestALateReplyIsAccountedForInEachMode(t *testing.T) {
 	}
 }
 
+func TestAnAdvanceComesBackAfterAnOutage(t *testing.T) {
+	t.Parallel()
+	server := startDurable(t)
+	const file = "policies: {p: {rate: 1000000/hour, key: identity, prefetch: true}}"
+	s := start(t, byDefault(server), file)
+	admitted := int64(0)
+	redistest.Await(t, "an advance", func() bool {
+		admitted += int64(len(s.outcomes(50, "ann")))
+		return stored(t, server, file, "ann").Used > admitted
+	})
+	server.Kill()
+	time.Sleep(600 * time.Millisecond) // the advance is due back
+	admitted += int64(len(s.outcomes(50, "ann")))
+	server.Restart()
+	s.awaitDelivery()
+	assert.Equal(t, admitted, stored(t, server, file, "ann").Used)
+}
+
 func TestUseWhoseWindowHasEndedIsDropped(t *testing.T) {
 	t.Parallel()
 	server := redistest.Start(t)

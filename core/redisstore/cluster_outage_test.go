@@ -55,6 +55,28 @@ func TestAMigratingSlotIsNothingToTheOthers(t *testing.T) {
 	}
 }
 
+func TestAStageAcrossAFrozenPrimaryIsChargedOnce(t *testing.T) {
+	cluster := redistest.StartClusterOf(t, 3, "cluster-node-timeout 60000")
+	const file = "policies: {p: {rate: 1000/hour, key: identity}, all: {rate: 1000/hour, key: global}}"
+	onCluster := redisstore.Store{URL: cluster.URL(), Mode: redisstore.Cluster}
+	s := start(t, onCluster, file)
+	everyone := func() {
+		counts := parallel(30, func(i int) core.Decision { return s.take(fmt.Sprint(i%10), "p", "all") })
+		assert.Equal(t, map[core.Outcome]int{core.Allowed: 30}, counts)
+	}
+	everyone()
+	for _, node := range cluster.Nodes {
+		freeze(node, everyone)
+		s.awaitDelivery()
+	}
+
+	witness := start(t, onCluster, file)
+	assert.EqualValues(t, 1000-4*30, witness.left("", "all"))
+	for i := range 10 {
+		assert.EqualValues(t, 1000-4*3, witness.left(fmt.Sprint(i), "p"))
+	}
+}
+
 func TestANewServerBesideAHungPrimaryUsesTheOthers(t *testing.T) {
 	cluster := redistest.StartClusterOf(t, 3, "cluster-node-timeout 60000")
 	onCluster := redisstore.Store{URL: cluster.URL(), Mode: redisstore.Cluster}

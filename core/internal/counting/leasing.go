@@ -10,12 +10,8 @@ import (
 	"github.com/ratelimit/ratelimit/core/store"
 )
 
-// In an outage that seems to last for leaseAtRisk, other servers' open charges may lapse.
-// Those servers deliver their refunds within backlogDue of the store's return.
-const (
-	leaseAtRisk = lease.DefaultLength / 3
-	backlogDue  = 3 * time.Second
-)
+// backlogDue is how soon after the store's return all servers have found it, and delivered their refunds.
+const backlogDue = 3 * time.Second
 
 // leasing is the backend that turns held ops into leases in a shared store. It tells
 // a lease.Table of each, which has them renewed and freed in the background.
@@ -47,7 +43,7 @@ func (l *leasing) ask(ctx context.Context, verb store.Verb, ops []*Op) error {
 	if err == nil && l.sendFreed(ops) {
 		err = l.askWithClaims(ctx, verb, ops)
 	}
-	l.markAfterLongOutage(ops)
+	l.markIfJustBack(ops)
 	return err
 }
 
@@ -82,12 +78,12 @@ func (l *leasing) sendFreed(ops []*Op) (sent bool) {
 	return len(hashes) > 0
 }
 
-// markUnsettled is for the first moments after a long outage.
-func (l *leasing) markAfterLongOutage(ops []*Op) {
+// markIfJustBack is for the first moments after an outage.
+func (l *leasing) markIfJustBack(ops []*Op) {
 	last := l.table.Store.LastOutage()
-	justEnded := last != nil && time.Since(last.Until) < backlogDue
+	justBack := last != nil && time.Since(last.Until) < backlogDue
 	for _, op := range ops {
-		op.AfterLongOutage = justEnded && last.Until.Sub(last.Since) > leaseAtRisk
+		op.StoreJustBack = justBack
 	}
 }
 

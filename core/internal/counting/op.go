@@ -28,9 +28,9 @@ type Op struct {
 
 	// Status says who has answered. Op.Outcome holds only if somebody has.
 	Status Status
-	// AfterLongOutage says, for an op of OpenCharges, that the store is only just back. The
-	// servers of the Lapsed units are then likely to be heard of in a moment.
-	AfterLongOutage bool
+	// StoreJustBack says, for an op of OpenCharges, that an outage has only just ended. The
+	// servers of the Lapsed units are then likely to be heard from in a moment.
+	StoreJustBack bool
 
 	// mayHaveOpen says that the counter's units may include open charges.
 	mayHaveOpen bool

@@ -91,7 +91,7 @@ func (l *limit) fitsIfOpenChargesComeBack() bool {
 	if l.verdict != rejected || l.Banned || !l.open.Answered() {
 		return false
 	}
-	return l.Cost <= l.Free+l.open.Used() || l.open.AfterLongOutage && l.fitsIfLapsedChargesComeBack()
+	return l.Cost <= l.Free+l.open.Used() || l.open.StoreJustBack && l.fitsIfLapsedChargesComeBack()
 }
 
 func (l *limit) fitsIfLapsedChargesComeBack() bool {
