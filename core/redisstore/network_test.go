@@ -61,7 +61,7 @@ func TestAFarServerIsExactFromTheFirstRequest(t *testing.T) {
 		proxy.SetRoundTrip(500 * time.Millisecond)
 		assert.Equal(t, core.FailedOpen, s.take("ann", "p").Outcome)
 		proxy.SetRoundTrip(100 * time.Millisecond)
-		s.awaitRecovery()
+		s.awaitDelivery()
 		assert.Equal(t, 5, admitted(s.outcomes(20, "bob")))
 		assert.LessOrEqual(t, proxy.Connections(), 4, "a blip costs no connection; one is for reading the overrides")
 
