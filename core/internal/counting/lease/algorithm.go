@@ -143,7 +143,7 @@ func (l *leases) renewed(r *algorithm.Rule, delta, now int64) algorithm.Outcome 
 	out := l.answer(r, true, true)
 	out.State.Log = l.others
 	if l.own > 0 {
-		out.State.Log = append(l.others, algorithm.Record{Time: now + r.Interval, Count: l.own, Extra: r.Holder})
+		out.State.Log = append(out.State.Log, algorithm.Record{Time: now + r.Interval, Count: l.own, Extra: r.Holder})
 	}
 	for _, record := range out.State.Log {
 		out.Expires = max(out.Expires, record.Time+keptFor(r))
