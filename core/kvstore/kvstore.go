@@ -19,6 +19,7 @@ import (
 	"time"
 
 	"github.com/ratelimit/ratelimit/core/algorithm"
+	"github.com/ratelimit/ratelimit/core/internal/counting/guard"
 	"github.com/ratelimit/ratelimit/core/store"
 )
 
@@ -151,23 +152,14 @@ func (c *counters) adjustEach(ctx context.Context, ops []store.Op) {
 	for range sideBySide {
 		workers.Go(func() {
 			for i := int(next.Add(1)) - 1; i < len(ops); i = int(next.Add(1)) - 1 {
-				c.adjustAlone(ctx, ops[i:i+1])
+				// The engine could not catch a panic in this goroutine.
+				if err := guard.ApplySafely(ctx, c, store.Adjust, ops[i:i+1]); err != nil {
+					ops[i].Err = err
+				}
 			}
 		})
 	}
 	workers.Wait()
-}
-
-func (c *counters) adjustAlone(ctx context.Context, op []store.Op) {
-	// The engine cannot catch a panic of a Cache or an algorithm in another goroutine.
-	defer func() {
-		if cause := recover(); cause != nil {
-			op[0].Err = fmt.Errorf("%w: panic in a cache or an algorithm: %v", store.ErrBug, cause)
-		}
-	}()
-	if err := c.Apply(ctx, store.Adjust, op); err != nil {
-		op[0].Err = err
-	}
 }
 
 // Timeout implements store.Timed.
@@ -180,7 +172,7 @@ func (c *counters) ShardOf(op *store.Op) int { return stripeOf(keyOf(op)) }
 func (c *counters) attempt(ctx context.Context, verb store.Verb, keys []string, ops []store.Op) error {
 	held, err := c.locks.acquire(keys...)
 	if err != nil {
-		return notRun(err)
+		return guard.NotRun(err)
 	}
 	defer held.release()
 	ctx, cancel := context.WithTimeout(ctx, maxWait)
@@ -190,7 +182,7 @@ func (c *counters) attempt(ctx context.Context, verb store.Verb, keys []string, 
 	for i, key := range keys {
 		value, err := c.cache.Get(ctx, key)
 		if err != nil {
-			return notRun(err)
+			return guard.NotRun(err)
 		}
 		before[i] = decode(value, ops[i].Rule.Algorithm.KeepsLog)
 		ops[i].Loaded = before[i].state
@@ -198,12 +190,10 @@ func (c *counters) attempt(ctx context.Context, verb store.Verb, keys []string, 
 	now := c.now()
 	store.Compute(verb, ops, now)
 	if !held.intact() {
-		return notRun(errLockLost)
+		return guard.NotRun(errLockLost)
 	}
 	return c.save(ctx, keys, ops, before, now)
 }
-
-func notRun(cause error) error { return fmt.Errorf("%w: %w", store.ErrNotRun, cause) }
 
 // save writes all the outcomes, or puts back what it can.
 func (c *counters) save(ctx context.Context, keys []string, ops []store.Op, before []entry, now int64) error {

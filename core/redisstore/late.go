@@ -3,28 +3,20 @@ package redisstore
 import (
 	"context"
 	"errors"
-	"fmt"
 	"slices"
 
+	"github.com/ratelimit/ratelimit/core/internal/counting/guard"
 	"github.com/ratelimit/ratelimit/core/store"
 )
 
 // A script that has timed out still runs when Redis gets to it. This file hands its
-// reply on to the engine, which undoes what it had not counted on.
-
-// notRun marks a failure as one that has changed nothing.
-func notRun(cause error) error {
-	if !store.MayHaveRun(cause) {
-		return cause
-	}
-	return fmt.Errorf("%w: %w", store.ErrNotRun, cause)
-}
+// reply on to the engine, which can then refund a charge that it did not expect.
 
 // giveUp fails the ops of a request that has stopped waiting.
 func (t ticket) giveUp(cause error, ops []store.Op) {
 	changesCounts := t.verb == store.Take || t.verb == store.Adjust
 	if !changesCounts || t.batch.NeverWritten() {
-		fail(ops, notRun(cause))
+		guard.SetErr(ops, guard.NotRun(cause))
 		return
 	}
 	sent := slices.Clone(ops) // the caller reuses its own
@@ -69,10 +61,4 @@ func stillCharged(stamp int64, refundErr error) error {
 			return stamp, nil
 		}
 	}}
-}
-
-func fail(ops []store.Op, err error) {
-	for i := range ops {
-		ops[i].Err = err
-	}
 }

@@ -21,6 +21,7 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/ratelimit/ratelimit/core/algorithm"
+	"github.com/ratelimit/ratelimit/core/internal/counting/guard"
 	"github.com/ratelimit/ratelimit/core/store"
 )
 
@@ -104,7 +105,7 @@ type counters struct {
 }
 
 func (c *counters) Apply(_ context.Context, verb store.Verb, ops []store.Op) error {
-	fail(ops, nil)
+	guard.SetErr(ops, nil)
 	var request uint64
 	sent := c.now()
 	if verb == store.Take {
@@ -122,7 +123,7 @@ func (c *counters) Apply(_ context.Context, verb store.Verb, ops []store.Op) err
 	t := trips{servers: c.servers}
 	refunded := t.apply(verb, keys, ops)
 
-	err := failureOf(ops)
+	err := guard.FirstErr(ops)
 	rejected := err == nil && verb == store.Take && rejects(ops) && !penalises(ops)
 	switch {
 	case err != nil && !errors.Is(err, store.ErrBusy):

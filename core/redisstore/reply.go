@@ -8,6 +8,7 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/ratelimit/ratelimit/core/algorithm"
+	"github.com/ratelimit/ratelimit/core/internal/counting/guard"
 	"github.com/ratelimit/ratelimit/core/store"
 )
 
@@ -75,7 +76,7 @@ func (c *call) read(first int, ops []store.Op) error {
 		case formRecord:
 			op.Outcome = shortcutOutcome(answer, op)
 		case formFailed:
-			return notRun(scriptFailure(answer[failedHeadSize:sizeOf(answer)]))
+			return guard.NotRun(scriptFailure(answer[failedHeadSize:sizeOf(answer)]))
 		default:
 			op.Outcome = longOutcome(answer)
 		}
@@ -88,7 +89,7 @@ func (c *call) read(first int, ops []store.Op) error {
 func (c *call) failure() error {
 	_, refused := errors.AsType[redis.Error](c.err)
 	if refused || !c.written || errors.Is(c.err, errRegroup) {
-		return notRun(classify(c.err))
+		return guard.NotRun(classify(c.err))
 	}
 	return classify(c.err)
 }

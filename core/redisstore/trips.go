@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/ratelimit/ratelimit/core/internal/counting/batch"
+	"github.com/ratelimit/ratelimit/core/internal/counting/guard"
 	"github.com/ratelimit/ratelimit/core/store"
 )
 
@@ -67,7 +68,7 @@ func (t *trips) submit(verb store.Verb, keys []string, ops []store.Op) (ticket t
 		ticket.call = l.callFor(tag)
 		ticket.first = ticket.call.add(verb, keys, ops)
 	})
-	fail(ops, notRun(err))
+	guard.SetErr(ops, guard.NotRun(err))
 	return ticket
 }
 
@@ -86,7 +87,7 @@ func (t *trips) wait(ticket ticket, ops []store.Op) {
 		ticket.giveUp(err, ops)
 		return
 	}
-	fail(ops, ticket.call.read(ticket.first, ops))
+	guard.SetErr(ops, ticket.call.read(ticket.first, ops))
 }
 
 // together sends the parts of a stage side by side.
@@ -123,16 +124,6 @@ func (t *trips) pauseIfMoving(ops []store.Op) {
 	if errors.Is(ops[0].Err, errMoving) {
 		time.Sleep(migrationPause)
 	}
-}
-
-// failureOf returns the first Err among the ops.
-func failureOf(ops []store.Op) error {
-	for i := range ops {
-		if ops[i].Err != nil {
-			return ops[i].Err
-		}
-	}
-	return nil
 }
 
 func spansHashSlots(keys []string) bool {

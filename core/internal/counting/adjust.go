@@ -9,8 +9,8 @@ import (
 	"github.com/ratelimit/ratelimit/core/store"
 )
 
-// This file is failover's way with an Adjust. One that the store does not take is made in
-// the local copy, and goes to the backlog, whatever onStoreFailure says.
+// This file sends refunds, settlements and bans to the store. One that the store does not
+// take is applied to the local copy and put in the backlog, whatever onStoreFailure says.
 
 func (f *failover) adjust(ctx context.Context, ops []*Op) (err error) {
 	if f.store.Closed() {
@@ -54,7 +54,8 @@ func (f *failover) goesToTheStore(op *Op) bool {
 	return inStore && !f.inBacklog(op)
 }
 
-// adjustLocally is given the store's failure, if that was asked.
+// adjustLocally applies an op to the local copy, and puts it in the backlog. failure is
+// the store's error, or nil if the op was never sent.
 func (f *failover) adjustLocally(op *Op, failure error) error {
 	op.Status = Unasked
 	return f.backlog.InOneStep(func() error {

@@ -12,7 +12,7 @@ import (
 	"github.com/ratelimit/ratelimit/core/store"
 )
 
-// This file is failover's way with a Take or a Peek of which some ops have failed. A
+// This file decides a Take or a Peek of which some ops have failed. A
 // store may fail only in part, so a Take can end up with some ops in the store and some
 // in the local copy. It is still all or nothing.
 

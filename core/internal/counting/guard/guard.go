@@ -104,10 +104,10 @@ func (g *Store) call(ctx context.Context, verb store.Verb, ops []store.Op) (answ
 	if timed {
 		started = time.Since(epoch)
 	}
-	if err := applySafely(ctx, g.Counters, verb, ops); err != nil {
-		setErr(ops, err)
+	if err := ApplySafely(ctx, g.Counters, verb, ops); err != nil {
+		SetErr(ops, err)
 	}
-	answered = failure(ops) == nil
+	answered = FirstErr(ops) == nil
 	if timed {
 		took := time.Since(epoch) - started
 		g.Took(took)
@@ -122,10 +122,10 @@ func (g *Store) call(ctx context.Context, verb store.Verb, ops []store.Op) (answ
 // that failed have an Err, and the others of a Take or Peek have to be asked again.
 func (g *Store) Apply(ctx context.Context, verb store.Verb, ops []store.Op) (answered bool) {
 	if g.Closed() {
-		setErr(ops, ErrClosed)
+		SetErr(ops, ErrClosed)
 		return false
 	}
-	setErr(ops, nil)
+	SetErr(ops, nil)
 	if !g.breaker.Healthy() && g.holdBack(ctx, verb, ops) {
 		return false
 	}
@@ -137,27 +137,11 @@ func (g *Store) callAndReport(ctx context.Context, verb store.Verb, ops []store.
 	answered = g.call(ctx, verb, ops)
 	switch {
 	case !answered && g.Closed(): // closing has cut the call off, which is no outage
-		setErr(ops, ErrClosed)
+		SetErr(ops, ErrClosed)
 	case !answered || !g.breaker.Healthy():
 		g.report(ops, answered)
 	}
 	return answered
-}
-
-func setErr(ops []store.Op, err error) {
-	for i := range ops {
-		ops[i].Err = err
-	}
-}
-
-// failure returns the first error among the ops.
-func failure(ops []store.Op) error {
-	for i := range ops {
-		if ops[i].Err != nil {
-			return ops[i].Err
-		}
-	}
-	return nil
 }
 
 // holdBack fails the ops of paused shards, and reports whether there are any. The
@@ -222,13 +206,4 @@ func (g *Store) ShardOf(op *store.Op) int {
 		return 0
 	}
 	return g.sharded.ShardOf(op)
-}
-
-func applySafely(ctx context.Context, counters store.Counters, verb store.Verb, ops []store.Op) (err error) {
-	defer func() {
-		if cause := recover(); cause != nil {
-			err = fmt.Errorf("%w: panic in a store or an algorithm: %v", store.ErrBug, cause)
-		}
-	}()
-	return counters.Apply(ctx, verb, ops)
 }

@@ -53,7 +53,7 @@ func (g *Store) pingKey(ctx context.Context, key []byte, algorithms []*algorithm
 			if verb == store.Adjust && a.Adjust == nil {
 				continue
 			}
-			if err := cmp.Or(applySafely(ctx, g.Counters, verb, ops), failure(ops)); err != nil {
+			if err := cmp.Or(ApplySafely(ctx, g.Counters, verb, ops), FirstErr(ops)); err != nil {
 				return err
 			}
 			ops[0].Stamp, ops[1].Stamp = ops[0].Outcome.Stamp, ops[1].Outcome.Stamp

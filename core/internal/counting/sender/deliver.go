@@ -12,8 +12,8 @@ type turn struct {
 	outcome
 }
 
-// Patience is for the deliveries that a request makes before it asks the store. It makes
-// two at most, so with their last steps and its own call it waits for four timeouts.
+// Patience is how long a request goes on delivering before it asks the store. It is short,
+// as a request may deliver twice: first its leases, and then its backlog.
 func (s *Sender) Patience() time.Duration { return s.store.Timeout() / 2 }
 
 // Deliver sends the jobs' ops in the caller's time, until each has no more or has failed.
