@@ -16,8 +16,9 @@ type Observer struct {
 	// Cost is the difference, below zero for what came back, and Charged says that it was
 	// counted: in the store, or if Local in this process until the store is back.
 	Settlement func(Event)
-	// Threshold is called from the one charge or settlement, among all servers, that
-	// takes a counter up to a share in its policy's NotifyAt.
+	// Threshold is called when a counter's settled use has reached a share in its policy's
+	// NotifyAt: once in a period, on one server. After an outage it may be called from a
+	// goroutine of the engine's.
 	Threshold func(Event)
 	// StoreCall is called with the duration of each call to the store.
 	StoreCall func(time.Duration)
@@ -40,6 +41,8 @@ type Event struct {
 	Local bool
 	// Percent is, for Threshold, the share that was reached.
 	Percent int
+	// PeriodEnd is, for Threshold, the end of the period in which the share was reached.
+	PeriodEnd time.Time
 	// Context is the request's. It may have ended.
 	Context context.Context
 	// IP, Client and Identity, which is Client.ID, do not belong in a metric's labels.

@@ -26,7 +26,11 @@ func TestOneServerIsToldOfAThreshold(t *testing.T) {
 		servers[i] = start(t, shared, "{onStoreFailure: deny, policies: {p: {rate: 200/month, key: identity, anchored: true, settle: true, notifyAt: 80%}}}",
 			func(cfg *core.Config) { cfg.Observer.Threshold = func(core.Event) { told.Add(1) } })
 	}
-	require.Equal(t, map[core.Outcome]int{core.Allowed: 200}, parallel(200, func(i int) core.Decision { return servers[i%2].take("ann", "p") }))
+	require.Equal(t, map[core.Outcome]int{core.Allowed: 200}, parallel(200, func(i int) core.Decision {
+		d := servers[i%2].take("ann", "p")
+		assert.NoError(t, d.Settle(t.Context(), 1))
+		return d
+	}))
 	assert.EqualValues(t, 1, told.Load())
 	var decisions [80]core.Decision
 	for i := range decisions {

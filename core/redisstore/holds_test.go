@@ -16,8 +16,11 @@ import (
 
 	"github.com/ratelimit/ratelimit/core"
 	"github.com/ratelimit/ratelimit/core/adapter"
+	"github.com/ratelimit/ratelimit/core/algorithm"
 	"github.com/ratelimit/ratelimit/core/internal/counting/ban"
 	"github.com/ratelimit/ratelimit/core/internal/counting/lease"
+	"github.com/ratelimit/ratelimit/core/internal/counting/lowered"
+	"github.com/ratelimit/ratelimit/core/internal/counting/notice"
 	"github.com/ratelimit/ratelimit/core/internal/testsupport/redistest"
 	"github.com/ratelimit/ratelimit/core/internal/testsupport/refadapter"
 	"github.com/ratelimit/ratelimit/core/limittest"
@@ -36,6 +39,14 @@ func TestLeasesAgreeWithGo(t *testing.T) {
 func TestBansAgreeWithGo(t *testing.T) {
 	t.Parallel()
 	limittest.TestAgreement(t, ban.Algorithm, redisstore.Store{URL: redistest.Start(t).URL(), Timeout: patient}, 2000)
+}
+
+func TestMarksAndClaimsAgreeWithGo(t *testing.T) {
+	t.Parallel()
+	server := redistest.Start(t)
+	for _, a := range []*algorithm.Algorithm{lowered.Algorithm, notice.Algorithm} {
+		limittest.TestAgreement(t, a, redisstore.Store{URL: server.URL(), Prefix: a.Name, Timeout: patient}, 2000)
+	}
 }
 
 func TestLoginsOnTwoServers(t *testing.T) {

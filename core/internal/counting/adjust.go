@@ -16,15 +16,18 @@ func (f *failover) adjust(ctx context.Context, ops []*Op) (err error) {
 	if f.store.Closed() {
 		return guard.ErrClosed
 	}
-	var direct []*Op
+	var direct, marks []*Op
 	for _, op := range ops {
 		if f.goesToTheStore(op) {
 			direct = append(direct, op)
+			if op.lowersUnannounced() {
+				marks = f.appendMark(marks, op)
+			}
 		} else {
 			err = errors.Join(err, f.adjustLocally(op, nil))
 		}
 	}
-	if f.toStore(ctx, store.Adjust, direct) == nil {
+	if f.toStore(ctx, store.Adjust, append(marks, direct...)) == nil {
 		return err
 	}
 	for _, op := range direct {
@@ -37,6 +40,14 @@ func (f *failover) adjust(ctx context.Context, ops []*Op) (err error) {
 		}
 	}
 	return err
+}
+
+// appendMark appends the op that tells other servers that a counter has been lowered.
+func (f *failover) appendMark(marks []*Op, op *Op) []*Op {
+	if f.backlog.Marks == nil || !op.countsUse() {
+		return marks
+	}
+	return append(marks, &Op{Op: f.backlog.Marks.Of(&op.Op)})
 }
 
 // goesToTheStore reports false for an op that has to keep its place behind the counter's
@@ -64,9 +75,16 @@ func (f *failover) adjustLocally(op *Op, failure error) error {
 		}
 		op.Status = Local
 		startsNoBan := op.Rule.Algorithm == ban.Algorithm && !op.Outcome.Write
-		if op.Cost != 0 && !startsNoBan {
-			op.change = f.backlog.Amend(&op.Op, op.change, failure)
+		if op.Cost == 0 || startsNoBan {
+			return nil
 		}
+		if op.lowersUnannounced() {
+			f.backlog.Mark(&op.Op)
+		}
+		if op.Breach != nil && op.Breach.Status == Local {
+			f.backlog.BanRestsOn(&op.Op, op.Breach.Op, op.Breach.Hash())
+		}
+		op.change = f.backlog.Amend(&op.Op, op.change, failure)
 		return nil
 	})
 }

@@ -30,6 +30,8 @@ import (
 	"github.com/ratelimit/ratelimit/core/internal/counting/ban"
 	"github.com/ratelimit/ratelimit/core/internal/counting/guard"
 	"github.com/ratelimit/ratelimit/core/internal/counting/lease"
+	"github.com/ratelimit/ratelimit/core/internal/counting/lowered"
+	"github.com/ratelimit/ratelimit/core/internal/counting/notice"
 	"github.com/ratelimit/ratelimit/core/internal/counting/sender"
 	"github.com/ratelimit/ratelimit/core/internal/support/logbook"
 	"github.com/ratelimit/ratelimit/core/store"
@@ -43,6 +45,7 @@ type backend interface {
 	adjust(ctx context.Context, ops []*Op) error
 	release(charge Charge, units int64)
 	reset(ctx context.Context, ops []*Op) error
+	claim(ctx context.Context, claims []*notice.Claim)
 	// close delivers what it can until the deadline.
 	close(deadline time.Time) error
 }
@@ -91,7 +94,7 @@ type Counters struct {
 
 // Open opens a store. This is the one place that asks what kind of store it is.
 func Open(s store.Store, o Options) (*Counters, error) {
-	o.Env.Algorithms = slices.Concat(o.Env.Algorithms, []*algorithm.Algorithm{lease.Holders, ban.Algorithm})
+	o.Env.Algorithms = slices.Concat(o.Env.Algorithms, []*algorithm.Algorithm{lease.Holders, ban.Algorithm, notice.Algorithm, lowered.Algorithm})
 	opened, err := s.Open(o.Env)
 	if err != nil {
 		return nil, err
@@ -111,6 +114,9 @@ func Open(s store.Store, o Options) (*Counters, error) {
 	default:
 		guarded.WatchShared(firstAccepted(s, o.Env.Algorithms))
 		c.shared = newFailover(guarded, sender.New(guarded), o)
+		if s.Check(lowered.Algorithm) == nil {
+			c.shared.backlog.Marks = lowered.NewMarks()
+		}
 		c.backend = newLeasing(c.shared, o)
 		c.backend = newMigration(c.backend, c.shared, s.Check(algorithm.ElasticWindow) == nil)
 		c.backend = newPrefetching(c.backend, c.shared, o)

@@ -5,11 +5,13 @@ import (
 	"errors"
 	"log/slog"
 	"slices"
+	"sync/atomic"
 	"time"
 
 	"github.com/ratelimit/ratelimit/core/internal/counting/backlog"
 	"github.com/ratelimit/ratelimit/core/internal/counting/fallback"
 	"github.com/ratelimit/ratelimit/core/internal/counting/guard"
+	"github.com/ratelimit/ratelimit/core/internal/counting/lowered"
 	"github.com/ratelimit/ratelimit/core/internal/counting/sender"
 	"github.com/ratelimit/ratelimit/core/internal/support/logbook"
 	"github.com/ratelimit/ratelimit/core/store"
@@ -28,6 +30,8 @@ type failover struct {
 	sender  *sender.Sender
 	backlog *backlog.Backlog
 	log     *logbook.Log
+
+	pendingClaims atomic.Int64
 }
 
 func newFailover(guarded *guard.Store, s *sender.Sender, o Options) *failover {
@@ -53,7 +57,7 @@ func (f *failover) toStore(ctx context.Context, verb store.Verb, ops []*Op) erro
 // remember leaves out what requests hold: other servers' slots would never be freed here.
 func (f *failover) remember(verb store.Verb, ops []*Op) {
 	for _, op := range ops {
-		if op.Status != Stored {
+		if op.Status != Stored || op.Rule.Algorithm == lowered.Algorithm {
 			continue
 		}
 		f.local.FollowClock(op.Now)
@@ -181,13 +185,17 @@ func (f *failover) read(ctx context.Context, ops []*Op) error {
 func (f *failover) reset(ctx context.Context, ops []*Op) error {
 	_ = f.deliverBacklog(ops) // so that none is on its way; what stays is forgotten below
 	failure := f.toStore(ctx, store.Reset, ops)
+	var marks []*Op
 	for _, op := range ops {
 		var stillStored int64
-		if op.Err != nil {
+		if op.Err == nil {
+			marks = f.appendMark(marks, op)
+		} else if op.countsUse() {
 			stillStored, _ = f.local.Used(op.Op)
 		}
 		f.backlog.Forget(&op.Op, stillStored)
 	}
+	_ = f.toStore(ctx, store.Adjust, marks) // the counters are reset all the same
 	return errors.Join(failure, send(ctx, f.local, store.Reset, ops, Local))
 }
 

@@ -37,6 +37,9 @@ func (l *leasing) ask(ctx context.Context, verb store.Verb, ops []*Op) error {
 		return l.backend.ask(ctx, verb, ops)
 	}
 	l.sendHeld(ops) // what was taken in an outage goes first
+	if verb == store.Peek {
+		l.sendClosed(ops)
+	}
 	err := l.askWithClaims(ctx, verb, ops)
 	// Releasing does not wait for the store. So what is in the way may be only what
 	// this process has freed already: then let the store learn of that, and ask again.
@@ -76,6 +79,17 @@ func (l *leasing) sendFreed(ops []*Op) (sent bool) {
 	}
 	l.table.SendFreed(hashes)
 	return len(hashes) > 0
+}
+
+// sendClosed keeps the charges that this process has closed from being read as open.
+func (l *leasing) sendClosed(ops []*Op) {
+	var hashes []uint64
+	for _, op := range ops {
+		if op.openOf != nil {
+			hashes = append(hashes, op.Hash())
+		}
+	}
+	l.table.SendFreed(hashes)
 }
 
 // markIfJustBack is for the first moments after an outage.

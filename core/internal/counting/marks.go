@@ -6,6 +6,7 @@ import (
 
 	"github.com/ratelimit/ratelimit/core/algorithm"
 	"github.com/ratelimit/ratelimit/core/internal/counting/key"
+	"github.com/ratelimit/ratelimit/core/internal/counting/lowered"
 	"github.com/ratelimit/ratelimit/core/internal/support/memo"
 	"github.com/ratelimit/ratelimit/core/store"
 )
@@ -45,15 +46,7 @@ type mark struct {
 	since, renewAt atomic.Int64
 }
 
-// lifetime is the longest that a counter can outlast its last request.
-func lifetime(r *algorithm.Rule) int64 {
-	if r.Algorithm.HasLockout {
-		return r.MaxLockout
-	}
-	return r.Interval * (2 + r.Capacity/r.Limit)
-}
-
-func renewalInterval(r *algorithm.Rule) int64 { return max(lifetime(r), day) }
+func renewalInterval(r *algorithm.Rule) int64 { return max(lowered.Lifetime(r), day) }
 
 func markCounter(e *Endpoint) uint64 { return e.Base ^ e.ID ^ markSalt }
 
@@ -96,7 +89,7 @@ func (marks *endpointMarks) renew(ctx context.Context, op *Op) {
 // that the first release's counters have all expired.
 func (marks *endpointMarks) outlivedOldCounters(op *Op) bool {
 	m, ok := marks.known.Get(markCounter(op.Endpoint))
-	return ok && m.since.Load() != 0 && op.Now-m.since.Load() > lifetime(op.Rule)
+	return ok && m.since.Load() != 0 && op.Now-m.since.Load() > lowered.Lifetime(op.Rule)
 }
 
 // lacksMark reports whether the store says that an op's endpoint has no mark.

@@ -7,10 +7,12 @@ import (
 	"github.com/ratelimit/ratelimit/core/algorithm"
 	"github.com/ratelimit/ratelimit/core/api"
 	"github.com/ratelimit/ratelimit/core/internal/counting/backlog"
+	"github.com/ratelimit/ratelimit/core/internal/counting/ban"
 	"github.com/ratelimit/ratelimit/core/internal/counting/fallback"
 	"github.com/ratelimit/ratelimit/core/internal/counting/key"
 	"github.com/ratelimit/ratelimit/core/internal/counting/keyhash"
 	"github.com/ratelimit/ratelimit/core/internal/counting/lease"
+	"github.com/ratelimit/ratelimit/core/internal/counting/notice"
 	"github.com/ratelimit/ratelimit/core/store"
 )
 
@@ -25,6 +27,11 @@ type Op struct {
 	Held bool
 	// Prefetch says that the units may come out of an advance.
 	Prefetch bool
+	// StillOpen says, for a refund, that its units are counted as open. Other servers then
+	// know that they may come back.
+	StillOpen bool
+	// Breach is, for an op that starts a ban, the op whose rejection has earned it.
+	Breach *Op
 
 	// Status says who has answered. Op.Outcome holds only if somebody has.
 	Status Status
@@ -109,6 +116,15 @@ func (op *Op) heldByOthers() int64 {
 // Lapsed returns, of an op of OpenCharges, the units that Used leaves out as their server
 // has gone silent. If that is only cut off, they may still come back.
 func (op *Op) Lapsed() int64 { return lease.Lapsed(&op.Outcome) }
+
+// lowersUnannounced reports whether an Adjust takes back what other servers have taken for use.
+func (op *Op) lowersUnannounced() bool { return op.Cost < 0 && !op.StillOpen }
+
+// countsUse reports whether the op is of a policy's own counter, and not of one beside that.
+func (op *Op) countsUse() bool {
+	a := op.Rule.Algorithm
+	return !op.Held && a != ban.Algorithm && a != notice.Algorithm
+}
 
 func isHeld(op *Op) bool { return op.Held }
 

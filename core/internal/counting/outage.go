@@ -6,7 +6,6 @@ import (
 	"slices"
 
 	"github.com/ratelimit/ratelimit/core/api"
-	"github.com/ratelimit/ratelimit/core/internal/counting/ban"
 	"github.com/ratelimit/ratelimit/core/internal/counting/guard"
 	"github.com/ratelimit/ratelimit/core/internal/counting/lease"
 	"github.com/ratelimit/ratelimit/core/store"
@@ -109,8 +108,7 @@ func (f *failover) countLocally(ctx context.Context, verb store.Verb, ops []*Op)
 		return err
 	}
 	for _, op := range ops {
-		isUse := !op.Held && op.Cost > 0 && op.Rule.Algorithm != ban.Algorithm
-		if isUse && op.admits() {
+		if op.countsUse() && op.Cost > 0 && op.admits() {
 			op.change = f.backlog.Count(&op.Op)
 		}
 	}

@@ -7,7 +7,8 @@
 //   - Refunds that were not delivered.
 //   - Calls that have timed out. Nothing is sent until their late replies show what they did.
 //   - Doubt: the units that the store may have too many, as a reply never came. The
-//     counter is then read, and lowered by that many at most, but not below the local count.
+//     counter is then read, and lowered by that many, but not below a local count that
+//     is known to be right.
 //
 // The local copy always has this process's own count, backlog included. For as long as
 // a counter has an entry, no answer of the store's may replace that.
@@ -21,6 +22,7 @@ import (
 
 	"github.com/ratelimit/ratelimit/core/internal/counting/fallback"
 	"github.com/ratelimit/ratelimit/core/internal/counting/keyhash"
+	"github.com/ratelimit/ratelimit/core/internal/counting/lowered"
 	"github.com/ratelimit/ratelimit/core/internal/counting/sender"
 	"github.com/ratelimit/ratelimit/core/internal/support/logbook"
 	"github.com/ratelimit/ratelimit/core/store"
@@ -37,6 +39,8 @@ type Backlog struct {
 	// OpenChargesUnsent reports whether this process has open charges on a counter that the
 	// store does not know of. It may be replaced before the backlog's first use.
 	OpenChargesUnsent func(counter uint64, key []byte) bool
+	// Marks may be set before the first use, if other servers share the store.
+	Marks *lowered.Marks
 
 	sender *sender.Sender
 	local  *fallback.Counters
@@ -151,6 +155,7 @@ func (b *Backlog) Forget(op *store.Op, known int64) {
 		e.dropUse()
 		if canUndo(op.Rule) {
 			e.doubt += known
+			e.mark() // the Reset may have run after all
 		}
 	})
 }
@@ -170,7 +175,7 @@ func (b *Backlog) edit(op *store.Op, change func(*entry)) {
 	defer b.mu.Unlock()
 	e := b.entries[hash]
 	if e == nil {
-		e = &entry{backlog: b, hash: hash, counter: op.Counter, key: string(op.Key), policy: op.Policy}
+		e = &entry{backlog: b, hash: hash, counter: op.Counter, key: string(op.Key), policy: op.Policy, began: b.local.Now()}
 		b.add(e)
 	}
 	e.rule = op.Rule

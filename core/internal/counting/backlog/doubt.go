@@ -14,7 +14,7 @@ func (e *entry) takeMayHaveRun(cost int64, failure error) {
 	e.whenKnown(failure, func(stamp int64, err error) {
 		switch {
 		case err == nil:
-			e.addRefund(stamp, cost)
+			e.refundUnannounced(stamp, cost)
 		case store.MayHaveRun(err):
 			e.doubt += cost
 		}
@@ -65,17 +65,24 @@ func (e *entry) whenKnown(failure error, account func(stamp int64, err error)) {
 //
 // What the store will have beyond the local count is either the doubtful units or other
 // servers' use. Taking it for the first is exact on one server, and on several errs in
-// the client's favour.
+// the client's favour. The rest of the doubt was never charged, unless the local count
+// was too high. Refunding it in any case would let a flood earn a fresh quota.
 func (e *entry) resolveDoubt(answer *store.Op) {
-	stored := fallback.UsedAfter(answer)
+	stored, stamp := fallback.UsedAfter(answer), answer.Outcome.Stamp
 	local, localStamp := e.backlog.local.Used(e.op(0))
 	beyondLocal := stored + e.units() - local
-	if stampsItsWindow(e.rule) && localStamp != answer.Outcome.Stamp {
+	if stampsItsWindow(e.rule) && localStamp != stamp {
 		beyondLocal = stored // the local count is of another window
 	}
 	resolved := min(e.doubtRead, e.doubt) // there is none in an entry that has been dropped
-	if excess := min(resolved, beyondLocal, stored); excess > 0 {
-		e.addRefund(answer.Outcome.Stamp, excess)
-	}
 	e.doubt -= resolved
+
+	mayBeCharged := min(resolved, stored)
+	excess := max(min(mayBeCharged, beyondLocal), 0)
+	if excess > 0 {
+		e.refundUnannounced(stamp, excess)
+	}
+	if rest := mayBeCharged - excess; rest > 0 {
+		e.ifStale(e.op(0), func() { e.refundUnannounced(stamp, rest) })
+	}
 }

@@ -11,7 +11,8 @@ import (
 )
 
 // entry is all that the store has yet to learn about one counter. This file adds to it,
-// doubt.go has the calls that may have run, and job.go sends it.
+// doubt.go has the calls that may have run, stale.go checks what rests on the local copy,
+// and job.go sends it.
 type entry struct {
 	sender.Ticket
 	backlog *Backlog
@@ -21,6 +22,8 @@ type entry struct {
 	policy        *store.Policy
 	// rule is the latest that the counter was asked under.
 	rule *algorithm.Rule
+	// began is when the entry was added, on the store's clock.
+	began int64
 
 	changes []*Change
 	// sent is the change whose op is under way, or nil.
@@ -30,6 +33,10 @@ type entry struct {
 	// doubt is the most units that the store may have too many, and doubtRead what that
 	// was when the latest Peek went out.
 	doubt, doubtRead int64
+	// question has yet to be put to the store, and asked is under way. Each may be nil.
+	question, asked *question
+	// unmarked says that other servers have yet to be told that the counter is being lowered.
+	unmarked bool
 }
 
 // Change is units that one Adjust can deliver. A charge that was counted locally keeps a
@@ -153,7 +160,10 @@ func (e *entry) prune() {
 	})
 }
 
-func (e *entry) empty() bool { return len(e.changes) == 0 && e.awaited == 0 && e.doubt == 0 }
+func (e *entry) empty() bool {
+	inDoubt := e.awaited > 0 || e.doubt > 0 || e.question != nil
+	return len(e.changes) == 0 && !inDoubt && !e.unmarked
+}
 
 // tidy prunes the entry, and removes it from the backlog if that leaves nothing.
 func (e *entry) tidy() {

@@ -23,12 +23,21 @@ func (e *entry) Next() (verb store.Verb, op store.Op, state sender.State) {
 		return 0, op, sender.Done
 	}
 
+	if e.unmarked {
+		op = e.op(0)
+		return store.Adjust, e.backlog.Marks.Of(&op), sender.Ready
+	}
 	e.sent = e.find(func(c *Change) bool { return c.units < 0 })
 	switch {
 	case e.sent != nil:
 		op = e.op(e.sent.units)
 		op.Stamp = e.sent.stampInStore()
 		return store.Adjust, op, sender.Ready
+	case e.question != nil && e.backlog.entries[e.question.after] != nil:
+		return 0, op, sender.Later
+	case e.question != nil:
+		e.asked = e.question
+		return store.Peek, e.question.op, sender.Ready
 	case e.doubt > 0:
 		e.doubtRead = e.doubt
 		return store.Peek, e.op(0), sender.Ready
@@ -68,6 +77,7 @@ func (e *entry) Note(verb store.Verb, op *store.Op) (more bool) {
 	defer b.mu.Unlock()
 	e.account(verb, op)
 	e.sent = nil
+	e.asked = nil
 	e.tidy()
 	return e.awaited == 0 && !e.empty()
 }
@@ -76,10 +86,12 @@ func (e *entry) account(verb store.Verb, op *store.Op) {
 	switch c := e.sent; {
 	case errors.Is(op.Err, store.ErrBug): // another try would fare no better
 		e.backlog.remove(e)
+	case verb == store.Adjust && c == nil: // the mark, for which a full store must not keep a refund waiting
+		e.unmarked = op.Err != nil && !errors.Is(op.Err, store.ErrFull)
 	case op.Err != nil && !store.MayHaveRun(op.Err):
 	case verb == store.Peek:
 		if op.Err == nil {
-			e.resolveDoubt(op)
+			e.read(op)
 		}
 	case verb == store.Take:
 		c.units = 0
@@ -90,6 +102,17 @@ func (e *entry) account(verb store.Verb, op *store.Op) {
 		e.adjustMayHaveRun(c, op.Cost, op.Err)
 	default:
 		e.delivered(c, op.Cost, op.Outcome.Stamp)
+	}
+}
+
+// read takes in the answer to a Peek.
+func (e *entry) read(answer *store.Op) {
+	switch e.asked {
+	case nil:
+		e.resolveDoubt(answer)
+	case e.question: // no newer one has replaced it
+		e.question = nil
+		e.asked.then(answer)
 	}
 }
 

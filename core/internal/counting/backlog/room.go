@@ -38,6 +38,8 @@ func (b *Backlog) remove(e *entry) {
 	}
 	e.changes = nil
 	e.doubt = 0
+	e.question = nil
+	e.unmarked = false
 	delete(b.entries, e.hash)
 	b.sender.Remove(e)
 	if b.size.Add(-1) == 0 {

@@ -67,6 +67,7 @@ func (s *stage) startBan(l *limit) {
 
 	start := s.Counters.ChargeOf(l.ban).Change(length)
 	start.Rule = ban.StartRule(l.Wait)
+	start.Breach = &l.op
 	if s.Counters.Adjust(s.req.Context, []*counting.Op{start}) != nil {
 		return // the engine is closed, and the request is rejected all the same
 	}

@@ -6,6 +6,7 @@ import (
 
 	"github.com/ratelimit/ratelimit/core/algorithm"
 	"github.com/ratelimit/ratelimit/core/internal/counting"
+	"github.com/ratelimit/ratelimit/core/internal/counting/notice"
 	"github.com/ratelimit/ratelimit/core/internal/deciding/rules"
 )
 
@@ -66,7 +67,7 @@ func (d *Decider) Read(req *Request, c *Counter) (Check, error) {
 	return c.limit.Check, nil
 }
 
-// Reset forgets counters and their bans. It clears the local ones even if the store is
+// Reset forgets counters and their bans and their notices. It clears the local ones even if the store is
 // down. Slots stay, as their requests are still under way.
 func (d *Decider) Reset(req *Request, counters []*Counter) error {
 	var ops []*counting.Op
@@ -85,6 +86,10 @@ func (d *Decider) Reset(req *Request, counters []*Counter) error {
 		if l.Tier.Policy.HasBan() { // also from a soft plan, which asks for no bans
 			add(banOf(&l.op, l.Tier))
 		}
+		for _, percent := range l.Tier.Policy.Spec.NotifyAt {
+			add(&counting.Op{Op: notice.Of(&l.op.Op, percent)})
+		}
+		d.asked.forget(l.Hash)
 	}
 	return d.Counters.Reset(req.Context, ops)
 }

@@ -9,7 +9,8 @@
 //	waiting   wait.go       a request that may wait does so in turn
 //	counting  stage.go      the limits go to the counters in one call
 //	result    stage.go      a rejection starts bans; an admission gets its receipt, and
-//	                        is put to the application's own limiters (limiters.go)
+//	                        is put to the application's own limiters (limiters.go); shares
+//	                        of a limit that are reached send their notices (notices.go)
 //	events    events.go     the observer, the log and the admin page are told
 //
 // The package knows no transport and no store.
@@ -49,6 +50,8 @@ type Decider struct {
 	Observer api.Observer
 	// Journal is what the admin page shows of this process. It is nil without a page.
 	Journal atomic.Pointer[journal.Journal]
+
+	asked askedClaims
 }
 
 // Decide runs one stage. It adds a check for each policy to result, which has those

@@ -2,7 +2,6 @@ package decide
 
 import (
 	"log/slog"
-	"slices"
 
 	"github.com/ratelimit/ratelimit/core/api"
 	"github.com/ratelimit/ratelimit/core/internal/counting"
@@ -27,7 +26,7 @@ func (d *Decider) report(req *Request, result *Result) {
 		if p.Shadow && ch.Refuses() {
 			d.Log.Seldom(slog.LevelInfo, p.Name, "a shadow policy would have rejected a request", slog.String("route", req.Route))
 		}
-		if d.Observer.Decision != nil || len(p.Spec.NotifyAt) > 0 {
+		if d.Observer.Decision != nil {
 			d.tellCheck(req, ch, result.Allows() && ch.verdict == admitted)
 		}
 	}
@@ -40,24 +39,20 @@ func (d *Decider) tellCheck(req *Request, ch *Check, charged bool) {
 	event := req.event()
 	describe(&event, ch, charged)
 	logbook.Notify(d.Log, d.Observer.Decision, event)
-	if charged {
-		d.tellThresholds(&event, ch)
-	}
 }
 
 // tellChange tells of a charge that was settled, refunded or cancelled. asked is the
 // difference that the caller asked for, of which op has what the counter could take.
 func (d *Decider) tellChange(event api.Event, tier *rules.Tier, op *counting.Op, asked int64) {
+	if asked == 0 {
+		return
+	}
 	ch := Check{Tier: tier, Cost: asked}
 	if op.Answered() {
 		ch.read(op.Answer(), sourceOf(op))
 	}
 	describe(&event, &ch, op.Answered())
-	if asked != 0 {
-		logbook.Notify(d.Log, d.Observer.Settlement, event)
-	}
-	event.Cost = op.Cost
-	d.tellThresholds(&event, &ch)
+	logbook.Notify(d.Log, d.Observer.Settlement, event)
 }
 
 // event returns an event that says only whose request it is about.
@@ -70,25 +65,4 @@ func describe(event *api.Event, ch *Check, charged bool) {
 	event.Cost = ch.Cost
 	event.Charged = charged
 	event.Local = event.Quota.Local
-}
-
-// tellThresholds tells of each share in notifyAt that the event's cost has reached. It
-// goes by the store's answer, which only one charge can get. What is counted locally
-// in an outage would reach a share on every server.
-func (d *Decider) tellThresholds(event *api.Event, ch *Check) {
-	if d.Observer.Threshold == nil || ch.Source != FromStore {
-		return
-	}
-	var reached []int
-	for _, percent := range ch.Tier.Policy.Spec.NotifyAt {
-		units := (ch.Tier.Rule.Capacity*int64(percent) + 99) / 100
-		if ch.Used()-event.Cost < units && units <= ch.Used() {
-			reached = append(reached, percent)
-		}
-	}
-	slices.Sort(reached)
-	for _, percent := range slices.Compact(reached) {
-		event.Percent = percent
-		logbook.Notify(d.Log, d.Observer.Threshold, *event)
-	}
 }

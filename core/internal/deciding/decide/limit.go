@@ -50,10 +50,12 @@ func (l *limit) set(d *Decider, req *Request, b *rules.Binding, tier *rules.Tier
 }
 
 // askForOpenCharges adds the op that counts the units which may come back. They matter
-// only to a limit that can reject.
+// to a limit that can reject, and to notices.
 func (l *limit) askForOpenCharges(counters *counting.Counters, caller Caller) {
 	p := l.Tier.Policy
-	if !p.Open || p.Shadow || l.Tier.Rule.Soft {
+	canReject := !p.Shadow && !l.Tier.Rule.Soft
+	matter := canReject || len(p.Spec.NotifyAt) > 0
+	if !p.Open || !matter {
 		return
 	}
 	l.open = counters.OpenCharges(&l.op)

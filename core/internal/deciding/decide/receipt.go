@@ -51,6 +51,8 @@ type entry struct {
 	total, inWindow int64
 	// asked is the latest total that the caller asked for.
 	asked int64
+	// used is all that the counter had at the latest answer.
+	used int64
 	// cleanUp, if not nil, is called when the entry is released.
 	cleanUp func()
 
@@ -137,6 +139,11 @@ func (r *Receipt) HasEstimates() bool { return r != nil && r.Holds(estimate) }
 // NeedsStatus reports whether RefundByStatus has anything to do.
 func (r *Receipt) NeedsStatus() bool {
 	return r.has(func(e *entry) bool { return e.kind == units && len(e.tier.Policy.Spec.CountStatus) > 0 })
+}
+
+// isOpen reports, under the lock, whether a tier's charge is still counted as open.
+func (r *Receipt) isOpen(tier *rules.Tier) bool {
+	return slices.ContainsFunc(r.entries, func(e entry) bool { return e.kind == OpenCharges && e.tier == tier && !e.closed })
 }
 
 // named reports whether an entry's policy is among the names, or there are none.

@@ -24,6 +24,9 @@ func (r *Receipt) release(kinds Kind, match matcher) {
 		if e.kind != Callbacks {
 			r.decider.Counters.Release(e.charge, e.total)
 		}
+		if e.kind == OpenCharges {
+			defer r.sendNotices(e.tier)
+		}
 		if e.cleanUp != nil {
 			defer e.cleanUp() // each runs, even if another panics
 		}

@@ -135,6 +135,9 @@ func (r *Receipt) adjust(ctx context.Context, total int64, match matcher) error 
 	if r.origin != nil {
 		for _, c := range changes {
 			r.decider.tellChange(*r.origin, c.tier, c.op, c.asked)
+			if !c.op.StillOpen {
+				r.sendNotices(c.tier)
+			}
 		}
 	}
 	return err
@@ -155,7 +158,9 @@ func (r *Receipt) planChanges(total int64, match matcher) (changes []change) {
 		if delta == 0 && total == e.asked {
 			continue
 		}
-		changes = append(changes, change{index: i, tier: e.tier, op: e.charge.Change(delta), asked: total - e.asked})
+		op := e.charge.Change(delta)
+		op.StillOpen = r.isOpen(e.tier)
+		changes = append(changes, change{index: i, tier: e.tier, op: op, asked: total - e.asked})
 		e.asked = total
 		if delta != 0 {
 			e.total = total
@@ -172,6 +177,9 @@ func (r *Receipt) followWindows(changes []change) {
 	defer r.mu.Unlock()
 	for _, c := range changes {
 		e := &r.entries[c.index]
+		if c.op.Answered() {
+			e.used = c.op.Used()
+		}
 		if moved := e.charge.Follow(c.op); moved {
 			e.inWindow = max(c.op.Cost, 0)
 		}

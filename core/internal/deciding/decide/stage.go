@@ -91,7 +91,11 @@ func (s *stage) conclude(bindings []rules.Binding, result *Result) error {
 	for i := range s.limits {
 		result.add(&s.limits[i].Check)
 	}
-	if s.req.Peek || !result.Allows() {
+	if s.req.Peek {
+		return nil
+	}
+	if !result.Allows() {
+		s.sendNotices(false)
 		return nil
 	}
 	firstEntry := result.Receipt.len()
@@ -99,8 +103,10 @@ func (s *stage) conclude(bindings []rules.Binding, result *Result) error {
 	err := s.askLimiters(bindings, result)
 	if err != nil || !result.Allows() {
 		result.Receipt.refundFrom(s.req.Context, firstEntry)
+		return err
 	}
-	return err
+	s.sendNotices(true)
+	return nil
 }
 
 // writeReceipt notes all that the request holds, and each charge that may have to change.
@@ -129,7 +135,9 @@ func needsReceipt(req *Request, p *rules.Policy) bool {
 // keepLimit puts on the receipt what a limit of a stage that passed has been charged.
 func (s *stage) keepLimit(l *limit, result *Result) {
 	if l.verdict == admitted && l.op.Answered() {
-		s.keep(&s.req, result, entryOf(l.Tier, s.Counters.ChargeOf(&l.op), l.op.Cost))
+		e := entryOf(l.Tier, s.Counters.ChargeOf(&l.op), l.op.Cost)
+		e.used = l.Used()
+		s.keep(&s.req, result, e)
 	}
 	if l.open != nil && l.open.Answered() && l.open.Cost > 0 {
 		s.keep(&s.req, result, entry{kind: OpenCharges, tier: l.Tier, charge: s.Counters.ChargeOf(l.open), total: l.open.Cost})

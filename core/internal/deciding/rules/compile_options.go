@@ -6,6 +6,7 @@ import (
 	"github.com/ratelimit/ratelimit/core/algorithm"
 	"github.com/ratelimit/ratelimit/core/internal/counting/ban"
 	"github.com/ratelimit/ratelimit/core/internal/counting/key"
+	"github.com/ratelimit/ratelimit/core/internal/counting/notice"
 	"github.com/ratelimit/ratelimit/core/internal/deciding/rate"
 	"github.com/ratelimit/ratelimit/core/store"
 )
@@ -29,7 +30,7 @@ func checkWait(ms *mistakes, p *Policy) {
 	p.Waits = !p.Shadow && p.MaxWait(true) > 0
 }
 
-func checkNotices(ms *mistakes, p *Policy) {
+func checkNotices(ms *mistakes, p *Policy, s store.Store) {
 	at, shares := p.at.field("notifyAt"), p.Spec.NotifyAt
 	if len(shares) > maxShares || len(shares) > 0 && p.Concurrent {
 		ms.add(at, "notifyAt takes up to %d shares of a rate; shorten the list, or remove it", maxShares)
@@ -38,6 +39,9 @@ func checkNotices(ms *mistakes, p *Policy) {
 		if percent < 1 || percent > maxPercent {
 			ms.add(at.index(i), "%d%% is out of range; use 1%% to %d%%", percent, maxPercent)
 		}
+	}
+	if err := s.Check(notice.Algorithm); err != nil && len(shares) > 0 {
+		ms.add(at, "%v", err)
 	}
 }
 

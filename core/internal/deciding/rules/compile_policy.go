@@ -71,7 +71,7 @@ func (c *Compiler) policy(at place, spec api.Policy, id, name string) *Policy {
 	checkWait(&c.mistakes, p)
 	checkLease(&c.mistakes, p)
 	checkCalendar(&c.mistakes, p)
-	checkNotices(&c.mistakes, p)
+	checkNotices(&c.mistakes, p, c.store)
 	checkPrefetch(&c.mistakes, p)
 	checkBan(&c.mistakes, p, c.store)
 	compileTiers(&c.mistakes, p)

@@ -67,16 +67,13 @@ func (w *world) call(c *client, at int) {
 	if w.take(c, at, 1, policy).Allowed() {
 		c.calls[at]++
 	}
-	lost, _ := w.leeway(policy)
-	require.LessOrEqual(w.t, c.calls[at], callLimit+lost, "a quota was renewed, after\n%s", &w.history)
+	require.LessOrEqual(w.t, c.calls[at], callLimit+w.lost(policy), "a quota was renewed, after\n%s", &w.history)
 }
 
-// leeway returns how far a policy's count may be off. Each call whose reply never came may
-// be left out. It may stay in only if its server has taken the other's unsure calls for use.
-func (w *world) leeway(policy string) (below, above int64) {
-	lost0, unsure0 := w.servers[0].link.unitsOf(policy)
-	lost1, unsure1 := w.servers[1].link.unitsOf(policy)
-	return lost0 + lost1, min(lost0, unsure1) + min(lost1, unsure0)
+// lost returns the units of a policy's calls whose replies never came. Those may be left
+// out of its count, in the client's favour.
+func (w *world) lost(policy string) int64 {
+	return w.servers[0].link.lostOf(policy) + w.servers[1].link.lostOf(policy)
 }
 
 // estimate is a charge that is settled or cancelled when its request ends.
@@ -180,15 +177,24 @@ func (w *world) checkClient(c *client) {
 		leastFailures = 0
 	}
 	w.checkUse(c, "login", leastFailures, c.failures)
-	require.Equal(w.t, c.banned, w.stored(c, c.policy("login")).Banned, "the ban of %s, after\n%s", c.Identity.ID, &w.history)
+	w.checkBan(c)
 
 	w.eventually("no slot is left", func() bool { return w.stored(c, "slots").Used == 0 })
+}
+
+// checkBan expects each ban that a server has announced, and no other. But lost calls may
+// have brought the count below the limit, and then the store cannot see the breach.
+func (w *world) checkBan(c *client) {
+	policy := c.policy("login")
+	banned := w.stored(c, policy).Banned
+	if banned || w.lost(policy) == 0 {
+		require.Equal(w.t, c.banned, banned, "the ban of %s, after\n%s", c.Identity.ID, &w.history)
+	}
 }
 
 func (w *world) checkUse(c *client, kind string, least, most int64) {
 	policy := c.policy(kind)
 	used := w.stored(c, policy).Used
-	below, above := w.leeway(policy)
-	require.LessOrEqual(w.t, used, most+above, "%s of %s, after\n%s", policy, c.Identity.ID, &w.history)
-	require.GreaterOrEqual(w.t, used, least-below, "%s of %s, after\n%s", policy, c.Identity.ID, &w.history)
+	require.LessOrEqual(w.t, used, most, "%s of %s, after\n%s", policy, c.Identity.ID, &w.history)
+	require.GreaterOrEqual(w.t, used, least-w.lost(policy), "%s of %s, after\n%s", policy, c.Identity.ID, &w.history)
 }

@@ -37,8 +37,6 @@ type link struct {
 	frozen []func()
 	// lost has, by policy, the units of the calls whose replies never came.
 	lost map[string]int64
-	// unsure has those of all calls that have failed but may have run.
-	unsure map[string]int64
 }
 
 func (*link) KeepsLeases() {}
@@ -63,18 +61,18 @@ func (l *link) setTrouble(t trouble) {
 	}
 }
 
-func (l *link) unitsOf(policy string) (lost, unsure int64) {
+func (l *link) lostOf(policy string) int64 {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	return l.lost[policy], l.unsure[policy]
+	return l.lost[policy]
 }
 
-// addIfUnknown adds an op's units to one of the link's maps, if err leaves its outcome open.
-func (l *link) addIfUnknown(units map[string]int64, op *store.Op, err error) {
+// loseIfUnknown counts an op's units as lost, if err leaves its outcome open.
+func (l *link) loseIfUnknown(op *store.Op, err error) {
 	if store.MayHaveRun(err) && op.Policy != nil && op.Rule.Algorithm.Name != "concurrent" {
 		l.mu.Lock()
 		defer l.mu.Unlock()
-		units[op.Policy.Name] += max(op.Cost, -op.Cost)
+		l.lost[op.Policy.Name] += max(op.Cost, -op.Cost)
 	}
 }
 
@@ -102,16 +100,15 @@ func (c linkedCounters) Apply(ctx context.Context, verb store.Verb, ops []store.
 }
 
 func (c linkedCounters) watchForLoss(op *store.Op) {
-	c.link.addIfUnknown(c.link.unsure, op, op.Err)
 	late, ok := errors.AsType[*store.Late](op.Err)
 	if !ok {
-		c.link.addIfUnknown(c.link.lost, op, op.Err)
+		c.link.loseIfUnknown(op, op.Err)
 		return
 	}
 	sent := *op
 	op.Err = &store.Late{Cause: late.Cause, Await: func(ctx context.Context) (int64, error) {
 		stamp, err := late.Await(ctx)
-		c.link.addIfUnknown(c.link.lost, &sent, err)
+		c.link.loseIfUnknown(&sent, err)
 		return stamp, err
 	}}
 }

@@ -115,7 +115,7 @@ func (w *world) startServer(s store.Store, open func(store.Env) (store.Counters,
 		}
 		policies["login-"+a.Name] = login
 	}
-	l := &link{Store: s, open: open, lost: map[string]int64{}, unsure: map[string]int64{}}
+	l := &link{Store: s, open: open, lost: map[string]int64{}}
 	engine, err := core.New(core.Config{Policies: policies, Store: l, OnStoreFailure: mode, Clock: w.clock, Logger: slog.New(slog.DiscardHandler)})
 	require.NoError(w.t, err)
 	w.t.Cleanup(func() { require.NoError(w.t, engine.Close()) })

@@ -1,0 +1,149 @@
+package decide
+
+import (
+	"slices"
+	"time"
+
+	"github.com/ratelimit/ratelimit/core/algorithm"
+	"github.com/ratelimit/ratelimit/core/api"
+	"github.com/ratelimit/ratelimit/core/internal/counting"
+	"github.com/ratelimit/ratelimit/core/internal/counting/notice"
+	"github.com/ratelimit/ratelimit/core/internal/deciding/rules"
+	"github.com/ratelimit/ratelimit/core/internal/support/logbook"
+)
+
+// A notice is due whenever a request finds the settled use at or above a share in notifyAt.
+// So none is lost with the call that crossed the share. The server that gets the share's
+// claim in the store sends it; see package notice.
+//
+// A request looks when its stage is decided, and again when an open charge of its own has
+// become final. It goes by the store's answers only, as a local count may be stale.
+
+// finding is the use that a request has found on a counter.
+type finding struct {
+	hash uint64
+	tier *rules.Tier
+	// use is the units that count towards the shares, and own this request's part of them.
+	use, own int64
+	// now is on the engine's clock.
+	now int64
+}
+
+func (f *finding) percentOf(units int64) int { return int(units * 100 / f.tier.Rule.Capacity) }
+
+// shares returns those that the use has reached, from the lowest.
+func (f *finding) shares() (reached []int) {
+	for _, percent := range f.tier.Policy.Spec.NotifyAt {
+		if percent <= f.percentOf(f.use) {
+			reached = append(reached, percent)
+		}
+	}
+	slices.Sort(reached)
+	return slices.Compact(reached)
+}
+
+func (d *Decider) sendsNotices(tier *rules.Tier) bool {
+	return d.Observer.Threshold != nil && len(tier.Policy.Spec.NotifyAt) > 0
+}
+
+// sendNotices looks at the counters of a stage that has been decided.
+func (s *stage) sendNotices(charged bool) {
+	for i := range s.limits {
+		if l := &s.limits[i]; s.sendsNotices(l.Tier) && l.Source == FromStore {
+			event := s.req.event()
+			describe(&event, &l.Check, charged && l.verdict == admitted)
+			s.notify(l, event)
+		}
+	}
+}
+
+// sendNotices looks at the counter of a charge that has become final.
+func (r *Receipt) sendNotices(tier *rules.Tier) {
+	d := r.decider
+	if r.origin == nil || !d.sendsNotices(tier) {
+		return
+	}
+	e, found := r.chargeUnder(tier)
+	if !found {
+		return
+	}
+	l := limit{op: *e.charge.Change(0)}
+	atMost := finding{hash: l.op.Hash(), tier: tier, use: e.used, own: e.total, now: d.Now()}
+	if !d.asked.mayBeNews(&atMost) {
+		return
+	}
+
+	l.Check = Check{Tier: tier, Hash: atMost.hash}
+	l.op.OnFailure = api.FailAllow
+	l.op.Refundable = true
+	l.askForOpenCharges(d.Counters, Caller{})
+	if d.Counters.Peek(r.origin.Context, l.appendOps(nil)) != nil || l.op.Status != counting.Stored {
+		return // the next request finds the use
+	}
+	l.readOp(&l.op)
+	l.Cost = e.total
+	event := *r.origin
+	describe(&event, &l.Check, true)
+	d.notify(&l, event)
+}
+
+// chargeUnder returns the entry of a tier's charge, unless all of that has come back.
+func (r *Receipt) chargeUnder(tier *rules.Tier) (_ entry, found bool) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	for _, e := range r.entries {
+		if e.kind == units && e.tier == tier && e.total > 0 {
+			return e, true
+		}
+	}
+	return entry{}, false
+}
+
+// notify asks for the claims of the shares that a limit has reached, and tells of those that it gets.
+func (d *Decider) notify(l *limit, event api.Event) {
+	f := finding{hash: l.Hash, tier: l.Tier, use: l.Used() - l.openUnits(), now: d.Now()}
+	event.Used = max(f.use, 0)
+	if event.Charged {
+		f.own = event.Cost
+	}
+	refusedForGood := l.verdict == rejected && !l.Pending && !l.op.Outcome.Allowed
+	if refusedForGood {
+		f.use = max(f.use, l.Tier.Rule.Capacity)
+	}
+	if !d.asked.mayBeNews(&f) {
+		return
+	}
+
+	periodEnd := l.noticePeriodEnd(event.Client.Anchor)
+	d.asked.remember(&f, periodEnd.UnixMicro()-l.Now)
+	var claims []*notice.Claim
+	for _, percent := range f.shares() {
+		claims = append(claims, notice.NewClaim(&l.op.Op, percent, f.use, periodEnd.UnixMicro(), func(end int64) {
+			event := event
+			event.Percent = percent
+			event.PeriodEnd = time.UnixMicro(end).In(periodEnd.Location())
+			logbook.Notify(d.Log, d.Observer.Threshold, event)
+		}))
+	}
+	d.Counters.Claim(event.Context, claims)
+}
+
+// openUnits returns the part of a limit's use that may still come back.
+func (l *limit) openUnits() int64 {
+	if l.open == nil || !l.open.Answered() {
+		return 0
+	}
+	return l.open.Used() + l.open.Lapsed()
+}
+
+// noticePeriodEnd returns the end of the counter's window. One that has no end takes its interval.
+func (l *limit) noticePeriodEnd(anchor time.Time) time.Time {
+	if end := l.PeriodEnd(anchor); !end.IsZero() {
+		return end
+	}
+	rest := l.Tier.Rule.Interval
+	if l.Tier.Rule.Algorithm == algorithm.FixedWindow {
+		rest = l.Reset
+	}
+	return time.UnixMicro(l.Now + rest).UTC()
+}

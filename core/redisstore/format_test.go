@@ -1,0 +1,47 @@
+package redisstore_test
+
+import (
+	"crypto/sha256"
+	"encoding/binary"
+	"fmt"
+	"testing"
+	"time"
+
+	"github.com/jonboulle/clockwork"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/ratelimit/ratelimit/core"
+	"github.com/ratelimit/ratelimit/core/internal/testsupport/redistest"
+)
+
+// The keys and records here are worked out from the manual's "Stored format" alone.
+func TestClaimsAndMarksAreStoredAsDocumented(t *testing.T) {
+	t.Parallel()
+	server, now := redistest.Start(t), time.Date(2030, time.January, 1, 0, 0, 0, 0, time.UTC)
+	onClock := func(cfg *core.Config) { cfg.Clock = clockwork.NewFakeClockAt(now) }
+	s := start(t, on(server), "policies: {p: {rate: 2/minute, key: global, notifyAt: 50%}}", onClock, new(inbox).observe)
+	require.NoError(t, s.take("ann", "p").Cancel(t.Context()))
+
+	hash := func(text string) uint64 {
+		sum := sha256.Sum256([]byte(text))
+		return binary.BigEndian.Uint64(sum[:])
+	}
+	recordOf := func(word string) (record [3]int64) {
+		client := sha256.Sum256([]byte("g"))
+		counter := hash(`"policy p" "fixed-window" 60000000 0 ["global"]`) ^ hash(word)
+		value, err := server.Admin.Get(t.Context(), fmt.Sprintf("ratelimit:v1:{%x}:%016x", client[:16], counter)).Bytes()
+		require.NoError(t, err, server.Keys())
+		_, err = binary.Decode(value[1:], binary.BigEndian, &record)
+		require.NoError(t, err)
+		return record
+	}
+
+	claim := recordOf("notice 50")
+	assert.Equal(t, []int64{now.Add(time.Minute).UnixMicro(), 1}, claim[:2])
+	assert.NotZero(t, claim[2])
+	mark := recordOf("lowered")
+	assert.Equal(t, now.Add(3*time.Minute).UnixMicro(), mark[0])
+	assert.NotZero(t, mark[1])
+	assert.Zero(t, mark[2])
+}

@@ -1,0 +1,92 @@
+package redisstore_test
+
+import (
+	"slices"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/ratelimit/ratelimit/core"
+	"github.com/ratelimit/ratelimit/core/internal/testsupport/redistest"
+	"github.com/ratelimit/ratelimit/core/redisstore"
+)
+
+// inbox collects the notices of any number of servers.
+type inbox struct {
+	mu     sync.Mutex
+	events []core.Event
+}
+
+func (in *inbox) observe(cfg *core.Config) {
+	cfg.Observer.Threshold = func(e core.Event) {
+		in.mu.Lock()
+		defer in.mu.Unlock()
+		in.events = append(in.events, e)
+	}
+}
+
+func (in *inbox) percents() (all []int) {
+	in.mu.Lock()
+	defer in.mu.Unlock()
+	for _, e := range in.events {
+		all = append(all, e.Percent)
+	}
+	slices.Sort(all)
+	return all
+}
+
+const noticeAtEight = "policies: {p: {rate: 10/month, key: identity, notifyAt: [80%]}}"
+
+func TestAShareThatIsReachedInAnOutageSendsItsNotice(t *testing.T) {
+	t.Parallel()
+	var in inbox
+	p := startPair(t, redistest.Start(t), noticeAtEight, in.observe)
+	p.cutOff.outcomes(7, "ann")
+	p.inAnOutage(func() { p.cutOff.take("ann", "p") })
+	require.Empty(t, in.percents())
+
+	p.other.take("ann", "p")
+	p.cutOff.take("ann", "p")
+	assert.Equal(t, []int{80}, in.percents())
+}
+
+func TestANoticeOutlastsTheLossOfItsClaimsReply(t *testing.T) {
+	t.Parallel()
+	server := redistest.Start(t, "maxmemory-policy volatile-lru")
+	var in inbox
+	link := redistest.StartProxy(t, server.Addr, 0)
+	var calls atomic.Int64
+	loseTheNinth := func(cfg *core.Config) {
+		cfg.Observer.StoreCall = func(time.Duration) {
+			if calls.Add(1) == 8 {
+				link.LoseNextReply()
+			}
+		}
+	}
+	s := start(t, redisstore.Store{URL: "redis://" + link.Addr}, noticeAtEight, in.observe, loseTheNinth)
+	s.outcomes(7, "ann")
+	redistest.Await(t, "the warning that ends connecting", func() bool { return s.log.Count("may evict") == 1 })
+	s.take("ann", "p")
+	require.Empty(t, in.percents())
+
+	start(t, byDefault(server), noticeAtEight, in.observe).take("ann", "p")
+	redistest.Await(t, "the notice", func() bool { return len(in.percents()) > 0 })
+	s.take("ann", "p")
+	assert.Equal(t, []int{80}, in.percents())
+}
+
+func TestRequestsAboveAShareSeldomAskForItsClaim(t *testing.T) {
+	t.Parallel()
+	server := redistest.Start(t)
+	var in inbox
+	s := start(t, on(server), "{onStoreFailure: deny, policies: {p: {rate: 10000/month, key: identity, notifyAt: [1%]}}}", in.observe)
+	s.outcomes(100, "ann")
+	before := server.ScriptCalls()
+	s.outcomes(200, "ann")
+	assert.EqualValues(t, 202, server.ScriptCalls()-before, "one more for each percent")
+	assert.Equal(t, []int{1}, in.percents())
+}
