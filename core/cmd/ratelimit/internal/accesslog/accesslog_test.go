@@ -40,7 +40,10 @@ var unreadable = map[string]error{
 	`192.0.2.1 - - [09/Mar/2030:12:00:00 +0000] "GET / HTTP/1.1" 0.003 200`:                     errStatus,
 	`192.0.2.999 - - [09/Mar/2030:12:00:00 +0000] "GET / HTTP/1.1" 200 5`:                       errClient,
 	`web | 192.0.2.1 - - [09/Mar/2030:12:00:00 +0000] "GET / HTTP/1.1" 200 5`:                   errFormat,
-	`{"level":"info","ts":1899288000,"msg":"serving"}`:                                          errFields,
+	`{"level":"info","ts":1899288000,"msg":"serving"}`:                                          errNoRequest,
+	`{"level":"info","time":"2030-03-09T12:00:00Z","message":"Starting provider"}`:              errNoRequest,
+	`{"level":"info","msg":"done","http_method":"GET","status_code":200}`:                       errFields,
+	`{"ts":1899288000,"request":{"remote_ip":"10.0.0.1","method":"GET","uri":"/"}}`:             errStatus,
 	`{"ts":1899288000,"request":{"remote_ip":"10.0.0.1","method":"GET","uri":"/"},"status":200`: errCut,
 	`[GIN] 2030/03/09 - 12:00:00 | 200 | 1ms | 192.0.2.1 | GET "/cu`:                            errCut,
 }
@@ -54,6 +57,42 @@ func TestFormats(t *testing.T) {
 	}
 	for line, want := range unreadable {
 		assert.Equal(t, want, new(parser).parse(line, &got), line)
+	}
+}
+
+func TestARequestWithoutAStatusIsOne(t *testing.T) {
+	for _, line := range []string{
+		`192.0.2.1 - - [09/Mar/2030:12:00:00 +0000] "GET /ws HTTP/1.1" 0 0 "-" "-" 2 "r@file" "http://10.0.0.1:80" 1ms`,
+		`{"ClientHost":"192.0.2.1","DownstreamStatus":0,"RequestMethod":"GET","RequestPath":"/ws","StartUTC":"2030-03-09T12:00:00Z"}`,
+		`{"ts":1899288000,"logger":"http.log.access","request":{"remote_ip":"192.0.2.1","method":"GET","uri":"/ws"},"status":0}`,
+	} {
+		var got Entry
+		require.NoError(t, new(parser).parse(line, &got), line)
+		assert.Equal(t, Entry{Time: noon, Peer: "192.0.2.1", Method: "GET", Path: "/ws"}, got)
+	}
+}
+
+func TestCaddysOtherLinesAreNoRequests(t *testing.T) {
+	const request = `"request":{"remote_ip":"192.0.2.1","method":"GET","uri":"/dead"},"status":502}` + "\n"
+	paths, summary, err := read(`{"level":"warn","ts":1899287990,"logger":"admin","msg":"admin endpoint disabled"}` + "\n" +
+		`{"level":"info","ts":1899287991,"msg":"serving initial configuration"}` + "\n" +
+		`{"level":"error","ts":1899288000,"logger":"http.log.error.log0","msg":"connection refused",` + request +
+		`{"level":"warn","ts":1899288000,"logger":"http.handlers.reverse_proxy","msg":"aborting",` + request +
+		`{"level":"error","ts":1899288000,"logger":"http.log.access.log0","msg":"handled request",` + request)
+	require.NoError(t, err)
+	assert.Equal(t, "/dead", paths)
+	assert.Zero(t, summary.Unreadable)
+}
+
+func TestIPv6WithAPortAndNoBrackets(t *testing.T) {
+	format, err := NewFormat(`$time_iso8601 $remote_addr $status "$request"`, nil)
+	require.NoError(t, err)
+	for peer, want := range map[string]string{
+		"2001:db8:1:1:a:b:c:d:50718": "2001:db8:1:1:a:b:c:d", "2001:db8:1:1:a:b:c:d:443": "2001:db8:1:1:a:b:c:d", "2001:db8::d:50718": "2001:db8::d",
+	} {
+		var got Entry
+		require.NoError(t, (&parser{Format: format}).parse("2030-03-09T12:00:00Z "+peer+` 200 "GET / HTTP/1.1"`, &got))
+		assert.Equal(t, want, got.Peer)
 	}
 }
 

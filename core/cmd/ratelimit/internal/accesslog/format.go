@@ -253,6 +253,6 @@ func (e *Entry) set(field, value string) {
 	case "query":
 		e.Query = strings.TrimPrefix(value, "?")
 	case "status":
-		e.Status, _ = strconv.Atoi(value)
+		e.Status = statusOf(value)
 	}
 }

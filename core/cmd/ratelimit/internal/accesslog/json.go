@@ -16,10 +16,13 @@ func parseJSON(line string, e *Entry) error {
 	var took time.Duration
 	var ended, started gjson.Result
 	var known bool
+	var logger string
 	gjson.Parse(line).ForEach(func(key, value gjson.Result) bool {
 		switch key.Str {
 		case "ts", "time":
 			ended = value
+		case "logger":
+			logger = value.Str
 		case "StartUTC":
 			started = value
 		case "duration":
@@ -29,7 +32,7 @@ func parseJSON(line string, e *Entry) error {
 		case "user_id", "ClientUsername":
 			e.User = present(value.Str)
 		case "status", "DownstreamStatus":
-			e.Status = int(value.Num)
+			e.Status = statusOf(value.Raw)
 		case "remote_ip", "ClientHost":
 			e.Peer, known = value.Str, true
 		case "method", "RequestMethod":
@@ -44,7 +47,12 @@ func parseJSON(line string, e *Entry) error {
 		}
 		return true
 	})
-	if !known {
+	switch {
+	case strings.HasPrefix(logger, "http.") && !strings.HasPrefix(logger, "http.log.access"):
+		return errNoRequest // Caddy's errors and handlers repeat a request that its access log has too
+	case !known && isMessage(line):
+		return errNoRequest
+	case !known:
 		return errFields
 	}
 	if started.Exists() {
@@ -53,6 +61,14 @@ func parseJSON(line string, e *Entry) error {
 	e.Time = timeOf(cmp.Or(ended.Str, ended.Raw))
 	e.began(took)
 	return nil
+}
+
+// isMessage tells what a server says as it starts or runs from a request in an unknown format.
+func isMessage(line string) bool {
+	has := func(name string) bool { return gjson.Get(line, name).Exists() }
+	lower := strings.ToLower(line)
+	mayBeARequest := strings.Contains(lower, "status") && strings.Contains(lower, "method")
+	return has("level") && (has("msg") || has("message")) && !mayBeARequest
 }
 
 func parseCaddyRequest(request gjson.Result, e *Entry) {

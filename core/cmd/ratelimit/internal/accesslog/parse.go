@@ -28,7 +28,7 @@ var (
 	errTime    = errors.New("its time is missing, or not one that can be read")
 	errClient  = errors.New("its client is missing, or neither an address nor a host's name")
 	errRequest = errors.New("its request is not a method and a path")
-	errStatus  = errors.New("its status is not a number from 100 to 999")
+	errStatus  = errors.New("its status is not 0, or a number from 100 to 999")
 	// errNoRequest is for a line that is understood, and is about something else.
 	errNoRequest = errors.New("it is no request")
 )
@@ -42,9 +42,21 @@ type Entry struct {
 	User            string
 	// Path is decoded; RawPath and Query are as in url.URL.
 	Method, Path, RawPath, Query string
-	Status                       int
+	// Status is zero where the server has seen none: the client hung up, or the connection was upgraded.
+	Status int
 	// Zoneless says that the time has no zone, and was read as UTC.
 	Named, Zoneless bool
+}
+
+// noStatus stands for one that is missing or cannot be read.
+const noStatus = -1
+
+func statusOf(text string) int {
+	status, err := strconv.Atoi(text)
+	if err != nil {
+		return noStatus
+	}
+	return status
 }
 
 // parser remembers the last timestamp, which the next line usually repeats.
@@ -55,7 +67,7 @@ type parser struct {
 }
 
 func (p *parser) parse(line string, e *Entry) (err error) {
-	*e = Entry{}
+	*e = Entry{Status: noStatus}
 	if p.parts != nil {
 		err = p.parseByParts(line, e)
 	} else {
@@ -70,7 +82,7 @@ func (p *parser) parse(line string, e *Entry) (err error) {
 		return errClient
 	case e.Method == "" || e.Method == "-" || e.Path == "":
 		return errRequest
-	case e.Status < 100 || e.Status > 999:
+	case e.Status != 0 && (e.Status < 100 || e.Status > 999):
 		return errStatus
 	}
 	return nil
@@ -168,8 +180,23 @@ func (e *Entry) checkPeer() bool {
 		e.Peer = peer.Addr().String()
 		return true
 	}
+	if addr, found := cutBarePort(e.Peer); found {
+		e.Peer = addr
+		return true
+	}
 	e.Named = true
 	return hostName.MatchString(e.Peer)
+}
+
+// cutBarePort reads an IPv6 address that has a port and no brackets, as AWS's balancers write it.
+// A short address with a short port is itself an address, but then of the same /64.
+func cutBarePort(text string) (addr string, found bool) {
+	i := strings.LastIndexByte(text, ':')
+	if i < 0 {
+		return "", false
+	}
+	_, err := strconv.ParseUint(text[i+1:], 10, 16)
+	return text[:i], err == nil && isAddress(text[:i])
 }
 
 var hostName = regexp.MustCompile(`^(?i:localhost|([a-z0-9_-]+\.)+[a-z][a-z0-9-]*)$`)

@@ -1,7 +1,6 @@
 package accesslog
 
 import (
-	"strconv"
 	"strings"
 	"time"
 )
@@ -27,7 +26,7 @@ func (p *parser) parseCommon(line string, e *Entry) error {
 	}
 	e.setRequest(unescape(request))
 	status, rest, _ := strings.Cut(strings.TrimLeft(rest, " "), " ")
-	e.Status, _ = strconv.Atoi(status)
+	e.Status = statusOf(status)
 
 	_, rest, _ = strings.Cut(rest, " ") // the size
 	e.Forwarded = forwardedIn(rest)
@@ -89,7 +88,7 @@ func (p *parser) parseGin(line string, e *Entry) error {
 	p.setTime(e, "2006/01/02 - 15:04:05", fields[0])
 	took, _ := time.ParseDuration(fields[2])
 	e.began(took.Truncate(time.Second)) // the time is in whole seconds
-	e.Status, _ = strconv.Atoi(fields[1])
+	e.Status = statusOf(fields[1])
 	e.Zoneless = true
 	e.Peer = fields[3]
 	e.Method = fields[4]
@@ -137,7 +136,7 @@ func (p *parser) parseSlog(line string, e *Entry) error {
 		case "uri":
 			e.setTarget(value)
 		case "status":
-			e.Status, _ = strconv.Atoi(value)
+			e.Status = statusOf(value)
 		case "latency":
 			took, _ = time.ParseDuration(value)
 		case "remote_ip":

@@ -138,7 +138,7 @@ func sourceOf(set *rules.Set, m api.Message) string {
 	switch {
 	case source == clientip.Forwarded:
 		return resolver.Header + ", from a trusted proxy"
-	case source == clientip.Fallback, source == clientip.Proxy && header != "":
+	case source == clientip.Fallback, source == clientip.OnlyProxies, source == clientip.Proxy && header != "":
 		return "a trusted proxy, as " + resolver.Header + " names no client behind it"
 	case header != "":
 		return "the peer; " + header + " is ignored, as the peer is not in trustedProxies"

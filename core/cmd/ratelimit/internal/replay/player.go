@@ -109,7 +109,9 @@ func (p *player) decide(req *decide.Request, judged stages, res *result) error {
 	if res.rejected {
 		status = http.StatusTooManyRequests
 	}
-	decided.Receipt.RefundByStatus(req.Context, status)
+	if status != 0 { // as in a server, a hang-up or an upgrade gets no refund
+		decided.Receipt.RefundByStatus(req.Context, status)
+	}
 	decided.Receipt.Release(decide.AllHeld)
 	return nil
 }

@@ -61,6 +61,7 @@ func TestWhatALogSupplies(t *testing.T) {
 		"unless it got a 401":      {"default: {rate: 2/hour, key: identity}", times(line(0, a, "ann", "GET /", 401), 4) + line(0, a, "ann", "GET /", 200), 0, ""},
 		"a log without users":      {"routes: {/: {rate: 2/hour, key: identity}}", times(line(0, a, "-", "GET /", 200), 4), 0, "no line names a user"},
 		"the status":               {"default: {rate: 2/hour, countStatus: 401}", times(line(0, a, "-", "GET /", 200), 5) + times(line(0, a, "-", "GET /", 401), 3), 1, ""},
+		"no status":                {"default: {rate: 2/hour, countStatus: 401}", times(line(0, a, "-", "GET /", 0), 3), 1, ""},
 		"a query key":              {"default: {rate: 1/hour, key: 'query:k'}", line(0, a, "-", "GET /?k=1", 200) + times(line(0, a, "-", "GET /?k=2", 200), 2), 1, ""},
 		"no header key":            {"default: {rate: 1/hour, key: 'header:X-Key'}", times(line(0, a, "-", "GET /", 200), 3), 0, "does not show its key"},
 		"no routes for a key":      {"default: {rate: 1/hour, key: endpoint}", line(0, a, "-", "GET /a", 200) + line(0, a, "-", "GET /b", 200), 1, "does not show routes"},
