@@ -38,6 +38,7 @@ test-footprint:
 servers:
 	@scripts/need redis-server redis-server redis redis-server
 	@scripts/need memcached memcached memcached memcached
+	@scripts/need lua5.4 lua5.4 lua@5.4 lua=5.4
 	@scripts/need nginx nginx-light nginx nginx
 
 ## test-servers: the Redis store's tests on the oldest and newest Redis and on Valkey; needs micromamba

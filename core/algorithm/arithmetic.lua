@@ -9,7 +9,7 @@ local MAX_COUNT = 1e15
 -- one bit of b at a time, and keeps each term as a quotient and a remainder of c.
 local function longMulDiv(a, b, c)
   local quotient, remainder = 0, 0
-  local termQuotient = floor(a / c)
+  local termQuotient = floor(a / c) + 0.0 -- a float, as in mulDiv
   local termRemainder = a % c
   while b > 0 do
     if b % 2 == 1 then
@@ -34,6 +34,7 @@ end
 -- mulDiv returns the quotient and the remainder of a * b / c.
 local function mulDiv(a, b, c)
   if c == 0 then return HORIZON, 0 end
+  a = a + 0.0 -- Lua 5.4 also has integers, whose products would wrap around
   local quotient, remainder
   if a * b < 2 ^ 52 then
     quotient = floor(a * b / c)

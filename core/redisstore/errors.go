@@ -5,11 +5,17 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"slices"
 	"strings"
 	"syscall"
 
 	"github.com/redis/go-redis/v9"
 
+	"github.com/ratelimit/ratelimit/core/algorithm"
+	"github.com/ratelimit/ratelimit/core/internal/counting/ban"
+	"github.com/ratelimit/ratelimit/core/internal/counting/lease"
+	"github.com/ratelimit/ratelimit/core/internal/counting/lowered"
+	"github.com/ratelimit/ratelimit/core/internal/counting/notice"
 	"github.com/ratelimit/ratelimit/core/store"
 )
 
@@ -17,7 +23,7 @@ import (
 const refusedByRedis = "redis refused: "
 
 // permissions is the ACL that the store needs. A Cluster needs +cluster|slots and +asking too.
-const permissions = "+eval +evalsha +time +mget +get +set +setrange +del +pttl +pexpire +llen +lindex +lrange +lset +lrem +ltrim +rpush +ping"
+const permissions = "+eval +evalsha +time +mget +get +set +setrange +del +pttl +pexpire +llen +lindex +lrange +lset +lrem +ltrim +rpush +ping +select"
 
 var errForeignReply = errors.New("the reply is not the script's")
 
@@ -40,16 +46,25 @@ func classify(err error) error {
 	case redis.IsOOMError(err):
 		return fmt.Errorf("%w: %w", store.ErrFull, err)
 	case strings.Contains(text, refusedByRedis), strings.Contains(text, "user_script"):
-		return scriptFailure(text)
+		return scriptFailure(text, nil)
 	default:
 		return err
 	}
 }
 
-func scriptFailure(text string) error {
+// ownAlgorithms are those whose Lua is known to be right.
+var ownAlgorithms = append(algorithm.Builtin(), lease.Holders, ban.Algorithm, notice.Algorithm, lowered.Algorithm)
+
+func hasCustomAlgorithm(op store.Op) bool { return !slices.Contains(ownAlgorithms, op.Rule.Algorithm) }
+
+// scriptFailure explains an error that the script has met with some ops, or as a whole.
+func scriptFailure(text string, ops []store.Op) error {
+	inLua := !strings.Contains(text, refusedByRedis)
 	switch {
-	case !strings.Contains(text, refusedByRedis):
+	case inLua && slices.ContainsFunc(ops, hasCustomAlgorithm):
 		return fmt.Errorf("%w in a Lua step: %s", store.ErrBug, text)
+	case inLua:
+		return setupError("the server cannot run the store's Lua script; use Redis 6.2 or later, or Valkey, and check the syntax of a custom algorithm's Lua", errors.New(text))
 	case strings.Contains(text, "OOM "):
 		return fmt.Errorf("%w: %s", store.ErrFull, text)
 	// Each version of Redis has other words for it.

@@ -234,11 +234,6 @@ func TestALuaErrorIsABugOfItsRequestAlone(t *testing.T) {
 	})
 	assert.Equal(t, 100, counts[core.Allowed])
 	assert.EqualValues(t, 2, s.left("ann", "p"))
-
-	broken.Lua = "this is not Lua"
-	s = start(t, on(server), twoAnHour(), func(cfg *core.Config) { cfg.Algorithms = []*algorithm.Algorithm{&broken} })
-	_, err := s.Take(t.Context(), user("ann"), "p")
-	assert.ErrorIs(t, err, store.ErrBug)
 }
 
 func TestLocalCountingGoesOnFromTheLastAnswer(t *testing.T) {

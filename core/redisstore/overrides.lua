@@ -5,6 +5,7 @@
 --   write end keepFrom keepFor line [line ...]  1, or 0 if the list does not end there
 
 local PAGE_SIZE = 1000
+local unpack = table.unpack or unpack -- Lua 5.4 has the first, and 5.1 the second
 local key, verb = KEYS[1], ARGV[1]
 
 local head = redis.call('LINDEX', key, 0)

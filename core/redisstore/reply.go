@@ -76,7 +76,7 @@ func (c *call) read(first int, ops []store.Op) error {
 		case formRecord:
 			op.Outcome = shortcutOutcome(answer, op)
 		case formFailed:
-			return guard.NotRun(scriptFailure(answer[failedHeadSize:sizeOf(answer)]))
+			return guard.NotRun(scriptFailure(answer[failedHeadSize:sizeOf(answer)], ops))
 		default:
 			op.Outcome = longOutcome(answer)
 		}

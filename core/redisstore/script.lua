@@ -7,6 +7,7 @@
 -- so those of the long way are built only when a request needs them.
 
 local pack, unpackFrom, try = struct.pack, struct.unpack, redis.pcall
+local unpack = table.unpack or unpack -- Lua 5.4 has the first, and 5.1 the second
 local KEYS, argument = KEYS, ARGV[1]
 if argument == '' then return '' end -- its requests have stopped waiting
 
@@ -35,7 +36,7 @@ end
 -- lifetime returns a key's PX as text, which Redis reads faster than a number.
 local function lifetime(expires)
   if expires <= now then return '1' end
-  return string.format('%d', (expires - now) / 1000 + 1 + grace)
+  return string.format('%d', math.floor((expires - now) / 1000) + 1 + grace)
 end
 
 -- stored has each op's value as the call found it. MGET gives nothing for a key of

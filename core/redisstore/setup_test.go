@@ -17,7 +17,7 @@ import (
 
 func TestAMissingPermissionIsAnErrorWithItsFix(t *testing.T) {
 	server := redistest.Start(t, "user app on >hunter2 ~* +@read +@write +@scripting +@connection")
-	asApp := redisstore.Store{URL: "redis://app:hunter2@" + server.Addr, Timeout: patient}
+	asApp := redisstore.Store{URL: "redis://app:hunter2@" + server.Addr + "/3", Timeout: patient}
 	s := start(t, asApp, twoAnHour())
 	assert.Equal(t, map[core.Outcome]int{core.Allowed: 2, core.Rejected: 998}, parallel(1000, func(int) core.Decision { return s.take("ann", "p") }))
 	assert.Equal(t, 1, s.log.Count("level=ERROR"), s.log)
@@ -27,7 +27,8 @@ func TestAMissingPermissionIsAnErrorWithItsFix(t *testing.T) {
 	fix := regexp.MustCompile(`(\+\w+ ?)+`).FindString(err.Error())
 	server.Do("acl setuser app -@all " + fix)
 	require.NoError(t, s.Ping(t.Context()))
-	assert.Empty(t, server.Keys())
+	assert.NotContains(t, server.Admin.Info(t.Context(), "keyspace").Val(), "keys=")
+	require.NoError(t, start(t, asApp, twoAnHour()).Ping(t.Context()), "a new connection selects its database")
 	t.Run("suite", func(t *testing.T) { limittest.TestStore(t, fresh(asApp)) })
 	t.Run("a long log", func(t *testing.T) { testLongLog(t, fresh(asApp)(t)) })
 
