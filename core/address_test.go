@@ -121,6 +121,34 @@ func TestATrustedProxysUnusableHeaderIsLoggedOnce(t *testing.T) {
 	}
 }
 
+func TestAServerlessPeerNeedsNoPort(t *testing.T) {
+	s := serve(t, parse(t, "default: 1/hour"))
+	for _, peer := range []string{"198.51.100.1", "198.51.100.2", "2001:db8::1"} {
+		assert.Equal(t, []int{200, 429}, codes(s, 2, "/", "Peer: "+peer, "X-Forwarded-For: "+peer))
+	}
+	assert.Empty(t, s.log.String())
+}
+
+// An ingress that replaces the header names the balancer in front of it.
+func TestAForwardedProxyIsNeverExempt(t *testing.T) {
+	s := serve(t, parse(t, "{default: 1/hour, trustedProxies: [10.0.0.0/16], exempt: {ips: [10.0.0.0/8]}}"))
+	assert.Equal(t, []int{200, 200}, codes(s, 2, "/", "Peer: 10.0.1.1:1", "X-Forwarded-For: 10.9.0.1"), "a client of the inner network")
+	assert.Equal(t, []int{200, 200}, codes(s, 2, "/", "Peer: 10.0.1.1:1"), "the proxy's own request")
+	assert.Empty(t, s.log.String())
+	assert.Equal(t, []int{200, 429, 429}, codes(s, 3, "/", "Peer: 10.0.1.1:1", "X-Forwarded-For: 10.0.2.1"))
+	assert.Equal(t, 1, s.log.Count("append to the header"))
+}
+
+func TestMustRateBehindABalancer(t *testing.T) {
+	h := before(core.MustRate("1/hour", "10.0.0.0/8"), http.NotFoundHandler())
+	for _, client := range []string{"198.51.100.1", "198.51.100.2"} {
+		assert.Equal(t, []int{404, 429}, codes(h, 2, "/", "Peer: 10.0.0.1:1", "X-Forwarded-For: "+client))
+	}
+	assert.Equal(t, 429, get(h, "/", "Peer: 198.51.100.1:1", "X-Forwarded-For: 198.51.100.3").Code)
+	assert.PanicsWithValue(t, `ratelimit: trustedProxies.0: "5/second" is not an address or a range; write it as 192.0.2.1 or 10.0.0.0/8, or unix`,
+		func() { core.MustRate("1/hour", "5/second") })
+}
+
 func TestWarningsOfArithmetic(t *testing.T) {
 	for file, want := range map[string]string{
 		"default: {rate: 1/10s, algorithm: sliding-window}":                                                    "refuses up to half",

@@ -44,9 +44,10 @@ func New(cfg Config) (*Engine, error) {
 }
 
 // MustRate returns an engine that limits each client address to the rates, as in
-// "100/minute", counting in memory. It needs no Close, and panics on a bad rate.
-func MustRate(rates string) *Engine {
-	e, err := New(Config{Default: Use(rates)})
+// "100/minute", counting in memory. Behind a balancer, add the addresses or ranges that it
+// connects from, as for Config.TrustedProxies. It needs no Close, and panics on a bad argument.
+func MustRate(rates string, trustedProxies ...string) *Engine {
+	e, err := New(Config{Default: Use(rates), TrustedProxies: trustedProxies})
 	if err != nil {
 		panic("ratelimit: " + err.Error())
 	}

@@ -150,7 +150,8 @@ func TestABanOutlastsAnOutage(t *testing.T) {
 
 func TestBansThatCannotWork(t *testing.T) {
 	for policy, want := range map[string]string{
-		"ban: 10ms": "from 1s", "ban: 1m, soft: true": "has done no wrong", "ban: 1m, key: global": "get everyone banned",
+		"ban: 10ms": "from 1s", "ban: 1m, soft: true": "has done no wrong",
+		"ban: 1m, key: global": "get everyone banned", "ban: 1m, key: endpoint": "get everyone banned", "ban: 1m, key: [host, endpoint]": "get everyone banned",
 		"ban: 1m, algorithm: elastic-window": "a penalty of its own",
 	} {
 		_, err := config.Parse("limits.yaml", []byte("default: {rate: 1/day, "+policy+"}"))

@@ -118,12 +118,14 @@ func runToEnd(c echo.Context, next echo.HandlerFunc, ending *adapter.Ending) err
 	res := c.Response()
 	res.Writer = httpadapter.Watch(ending, res.Writer)
 	err := next(c)
-	switch {
+	switch last := c.Response(); {
+	case err != nil && !last.Committed:
+		// Only the error handler knows which status the error becomes. It is no 200, even if
+		// a middleware under WrapMiddleware has sent one, and has left another Response.
+		status = adapter.StatusUnknown
+		last.Before(func() { ending.End(last.Status) })
 	case res.Committed:
 		status = res.Status
-	case err != nil: // only the error handler knows which status the error becomes
-		status = adapter.StatusUnknown
-		res.Before(func() { ending.End(res.Status) })
 	default:
 		status = ending.Status() // the handler may have written past Echo
 	}

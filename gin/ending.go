@@ -19,26 +19,38 @@ func runToEnd(c *gin.Context, ending *adapter.Ending) {
 	c.Next()
 
 	status = c.Writer.Status()
-	// A middleware further out will answer an error that has no status yet.
-	w.awaited = !w.hijacked && len(c.Errors) > 0 && !c.Writer.Written() && status == http.StatusOK
-	if w.hijacked || w.awaited {
+	// Such an error is for middleware further out to answer. It is no 200, even if middleware
+	// further in has sent an empty one, as gzip does.
+	unanswered := len(c.Errors) > 0 && status == http.StatusOK && w.Size() <= 0
+	if w.hijacked || unanswered {
 		status = adapter.StatusUnknown
+	}
+	if unanswered && !w.hijacked {
+		c.Writer = &lateWatcher{ResponseWriter: c.Writer, ending: ending}
 	}
 }
 
-// watcher notes when the status goes out, a hijack, which Gin reports as a 200,
-// and a status that is set after the middleware has returned.
-type watcher struct {
+// lateWatcher notes a status that is set after the middleware has returned. It goes around
+// whatever writer has been left by then, as that may pass nothing on.
+type lateWatcher struct {
 	gin.ResponseWriter
-	ending            *adapter.Ending
-	hijacked, awaited bool
+	ending *adapter.Ending
 }
 
-func (w *watcher) WriteHeader(status int) {
-	if w.awaited && status >= http.StatusOK {
+func (w *lateWatcher) WriteHeader(status int) {
+	if status >= http.StatusOK {
 		w.ending.End(status)
 	}
 	w.ResponseWriter.WriteHeader(status)
+}
+
+func (w *lateWatcher) Unwrap() http.ResponseWriter { return w.ResponseWriter }
+
+// watcher notes when the status goes out, and a hijack, which Gin reports as a 200.
+type watcher struct {
+	gin.ResponseWriter
+	ending   *adapter.Ending
+	hijacked bool
 }
 
 func (w *watcher) WriteHeaderNow() {

@@ -5,23 +5,18 @@ import (
 
 	"github.com/gin-gonic/gin"
 
-	"github.com/ratelimit/ratelimit/core"
 	"github.com/ratelimit/ratelimit/core/adapter"
 )
 
-// Verify checks the engine's rules against the router's routes. Call it after
-// adding them all.
-func Verify(engine *core.Engine, router *gin.Engine) error {
-	var routes []string
-	for _, route := range router.Routes() {
-		routes = append(routes, route.Method+" "+route.Path)
-	}
-	return adapter.Verify(engine, routes)
-}
+// Gin adds a route for any method as one for each, and does not tell which handlers a route
+// has. No method of a Context even gives the router away. So all that is read by reflection.
+// Nothing is written, and tests pin the layout.
 
-// Gin adds a route for any method as one for each, so only the router shows which
-// those are. No method of a Context gives the router away, so it is read by
-// reflection. Nothing is written, and the suite's "any method" pins the layout.
+// node is a route in one of Gin's trees.
+type node struct {
+	route    string
+	handlers []reflect.Value
+}
 
 var routerField, hasRouterField = reflect.TypeFor[gin.Context]().FieldByName("engine")
 
@@ -33,22 +28,29 @@ func takesAny(stage *adapter.Stage, c *gin.Context) bool {
 	return stage.TakesAny(router.Addr(), c.FullPath(), func() []string { return routesOf(router) })
 }
 
-// routesOf lists the routes of a gin.Engine, which has a tree for each method.
 func routesOf(router reflect.Value) (routes []string) {
-	for _, tree := range elements(router, "trees") {
-		routes = appendRoutes(routes, field(tree, "method").String(), field(tree, "root"))
+	for _, n := range nodesOf(router) {
+		routes = append(routes, n.route)
 	}
 	return routes
 }
 
-func appendRoutes(routes []string, method string, node reflect.Value) []string {
-	if len(elements(node, "handlers")) > 0 {
-		routes = append(routes, method+" "+field(node, "fullPath").String())
+// nodesOf lists the routes of a gin.Engine, which has a tree for each method.
+func nodesOf(router reflect.Value) (nodes []node) {
+	for _, tree := range elements(router, "trees") {
+		nodes = appendNodes(nodes, field(tree, "method").String(), field(tree, "root"))
 	}
-	for _, child := range elements(node, "children") {
-		routes = appendRoutes(routes, method, child)
+	return nodes
+}
+
+func appendNodes(nodes []node, method string, tree reflect.Value) []node {
+	if handlers := elements(tree, "handlers"); len(handlers) > 0 {
+		nodes = append(nodes, node{route: method + " " + field(tree, "fullPath").String(), handlers: handlers})
 	}
-	return routes
+	for _, child := range elements(tree, "children") {
+		nodes = appendNodes(nodes, method, child)
+	}
+	return nodes
 }
 
 // field returns the zero Value for a field that another version of Gin lacks.

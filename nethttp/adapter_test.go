@@ -2,6 +2,7 @@ package ratelimit_test
 
 import (
 	"cmp"
+	"fmt"
 	"io"
 	"log/slog"
 	"net/http"
@@ -210,17 +211,32 @@ func TestStagesOnBothSidesOfATimeoutHandlerAndStripPrefix(t *testing.T) {
 }
 
 func TestBehindChisRealIP(t *testing.T) {
-	var log strings.Builder
-	engine := limittest.FromConfig(t, core.Config{Default: core.Use("1/minute"), Logger: slog.New(slog.NewTextHandler(&log, nil))}).Engine
-	h := middleware.RealIP(ratelimit.HTTP(engine)(ok)) //nolint:staticcheck // applications have it
-	send(h, "GET /")
-	assert.Empty(t, log.String())
-	for _, forged := range []string{"198.51.100.1", "2001:db8::1"} {
-		r := httptest.NewRequest(http.MethodGet, "/", http.NoBody)
-		r.Header.Set("X-Real-IP", forged)
-		h.ServeHTTP(httptest.NewRecorder(), r)
+	for _, proxies := range [][]string{nil, {"127.0.0.1", "10.0.0.0/8"}} {
+		var log strings.Builder
+		engine := limittest.FromConfig(t, core.Config{
+			Default: core.Use("1/minute"), TrustedProxies: proxies, Exempt: core.Exempt{IPs: []string{"203.0.113.9"}},
+			Logger: slog.New(slog.NewTextHandler(&log, nil)),
+		}).Engine
+		server := httptest.NewServer(middleware.RealIP(ratelimit.HTTP(engine)(ok))) //nolint:staticcheck // applications have it
+		var codes []int
+		for i, forged := range []string{"198.51.100.1", "198.51.100.2", "2001:db8::1", "203.0.113.9", "10.0.0.1"} {
+			r, err := http.NewRequest(http.MethodGet, server.URL, http.NoBody)
+			require.NoError(t, err)
+			r.Header.Set("X-Real-IP", forged)
+			r.Header.Set("X-Forwarded-For", fmt.Sprint("192.0.2.", i))
+			res, err := server.Client().Do(r)
+			require.NoError(t, err)
+			require.NoError(t, res.Body.Close())
+			codes = append(codes, res.StatusCode)
+		}
+		server.Close()
+		assert.Equal(t, []int{200, 429, 429, 429, 429}, codes)
+		assert.Regexp(t, `^[^\n]*level=ERROR[^\n]*RealIP[^\n]*remove that middleware[^\n]*\n$`, log.String())
+
+		usage, err := engine.Usage(t.Context(), core.Subject{IP: netip.MustParseAddr("198.51.100.1")})
+		require.NoError(t, err)
+		assert.Zero(t, usage[0].Used, "the address that was forged")
 	}
-	assert.Regexp(t, `^[^\n]*level=ERROR[^\n]*RealIP[^\n]*remove that middleware[^\n]*\n$`, log.String())
 }
 
 func TestBehindChisURLFormat(t *testing.T) {

@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"github.com/ratelimit/ratelimit/core"
+	"github.com/ratelimit/ratelimit/core/adapter/httpadapter"
 )
 
 // RejectedError is Transport's error for a request that it did not send: its
@@ -52,10 +53,8 @@ func (t *transport) RoundTrip(r *http.Request) (res *http.Response, err error) {
 	defer func() {
 		if res == nil || res.Body == nil {
 			release()
-		} else if upgraded, ok := res.Body.(io.ReadWriteCloser); ok {
-			res.Body = upgradedBody{releasingBody{upgraded, release}, upgraded}
 		} else {
-			res.Body = releasingBody{res.Body, release}
+			res.Body = releasing(res.Body, release)
 		}
 	}()
 	return t.base.RoundTrip(r)
@@ -65,6 +64,21 @@ func (t *transport) RoundTrip(r *http.Request) (res *http.Response, err error) {
 func (t *transport) CloseIdleConnections() {
 	if base, ok := t.base.(interface{ CloseIdleConnections() }); ok {
 		base.CloseIdleConnections()
+	}
+}
+
+// releasing returns a body with the same abilities, whose Close also calls release.
+func releasing(body io.ReadCloser, release func()) io.ReadCloser {
+	plain := releasingBody{body, release}
+	writer, upgraded := body.(io.Writer)
+	half, halfClosable := body.(httpadapter.HalfCloser)
+	switch {
+	case upgraded && halfClosable:
+		return halfClosableBody{upgradedBody{plain, writer}, half}
+	case upgraded:
+		return upgradedBody{plain, writer}
+	default:
+		return plain
 	}
 }
 
@@ -82,4 +96,9 @@ func (b releasingBody) Close() error {
 type upgradedBody struct {
 	releasingBody
 	io.Writer
+}
+
+type halfClosableBody struct {
+	upgradedBody
+	httpadapter.HalfCloser
 }

@@ -32,6 +32,9 @@ type Ending struct {
 	// sent is the status that has gone out, and delivered says that the client was still there.
 	sent      int
 	delivered bool
+	// awaited says that the handler has returned to a client that was still there, and has
+	// left the status to middleware further out.
+	awaited bool
 	// takenOver says that the handler has taken the connection, and so sends no status that we see.
 	takenOver bool
 
@@ -53,8 +56,14 @@ func (e *Ending) Sent(status int) {
 	if e.sent == 0 && final {
 		e.sent = status
 		e.delivered = e.ctx.Err() == nil
+		if e.awaited {
+			e.End(status)
+		}
 	}
 }
+
+// HasSent reports whether Sent has noted a status.
+func (e *Ending) HasSent() bool { return e.sent != 0 }
 
 // Status returns the status that Sent has noted: 200 if there was none.
 func (e *Ending) Status() int {
@@ -83,13 +92,19 @@ func (e *Ending) dropSlotHolder() {
 func (e *Ending) End(status int) {
 	// The refund comes first, so that a request which waits for a slot finds it done.
 	defer e.release(status)
-	if status == StatusUnknown || !e.NeedsStatus() || e.hasStatus.Swap(true) {
+	// Middleware further out may cancel its context before it sends the status, so ask now.
+	hungUp := !e.awaited && errors.Is(e.ctx.Err(), context.Canceled)
+	if status == StatusUnknown {
+		e.awaited = !hungUp && !e.takenOver
+		return
+	}
+	if !e.NeedsStatus() || e.hasStatus.Swap(true) {
 		return
 	}
 	if e.nets != nil {
 		e.nets.charge(status)
 	}
-	if errors.Is(e.ctx.Err(), context.Canceled) {
+	if hungUp {
 		if !e.delivered {
 			return // a client that hangs up before the verdict must not get its guess for free
 		}

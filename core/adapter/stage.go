@@ -11,6 +11,7 @@ package adapter
 import (
 	"log/slog"
 	"reflect"
+	"slices"
 
 	"github.com/ratelimit/ratelimit/core"
 	"github.com/ratelimit/ratelimit/core/internal/engine"
@@ -85,11 +86,16 @@ func (s *Stage) TakesAny(router reflect.Value, pattern string, routes func() []s
 // without a method, as in "GET /users/:id". It returns core.Mistakes for a rule
 // that matches none, and for after-auth policies that no middleware will charge.
 // It logs the configuration's warnings.
-func Verify(engine *core.Engine, routes []string) error {
+//
+// bare lists those of the routes that are known to have no middleware in front of them.
+// One that a rule limits is a mistake, and the others are a warning.
+func Verify(engine *core.Engine, routes []string, bare ...string) error {
 	e := opaque.Engine(engine)
 	set := e.Rules()
 	mistakes, warnings := set.UnusedRules(routes)
-	for _, warning := range append(set.Warnings(), warnings...) {
+	unlimited, unwatched := set.BareRoutes(bare)
+	mistakes = append(mistakes, unlimited...)
+	for _, warning := range slices.Concat(set.Warnings(), warnings, unwatched) {
 		e.Log.Warn("ratelimit: " + warning.String())
 	}
 	if !e.Mounts.AfterAuth.Load() {

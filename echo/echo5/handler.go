@@ -35,10 +35,12 @@ func WithBody(body func(c *echo.Context, d core.Decision) error) Option {
 
 // Reject sends the standard response to a decision that does not allow. Return
 // its result from the handler.
-func Reject(c *echo.Context, d core.Decision) error {
-	res, err := echo.UnwrapResponse(c.Response())
-	if err != nil {
-		return err
+func Reject(c *echo.Context, d core.Decision) (err error) {
+	res, direct := c.Response().(*echo.Response)
+	if !direct { // middleware's writer may hold a status back, or hide Echo's Response
+		defer c.SetResponse(c.Response())
+		res = echo.NewResponse(c.Response(), c.Logger())
+		c.SetResponse(res)
 	}
 	res.Status = d.Status()
 	var write func(core.Decision)

@@ -96,20 +96,28 @@ func param(c *echo.Context, name string) string {
 func runToEnd(c *echo.Context, next echo.HandlerFunc, ending *adapter.Ending) error {
 	status := http.StatusInternalServerError // unless the handler returns
 	defer func() { ending.End(status) }()
-	res, err := echo.UnwrapResponse(c.Response())
-	if err != nil {
-		return err
+	res, _ := echo.UnwrapResponse(c.Response()) // nil behind a writer without Unwrap
+	if c.Response() == http.ResponseWriter(res) {
+		res.ResponseWriter = httpadapter.Watch(ending, res.ResponseWriter)
+	} else { // the writer in between may hold the status back, as Gzip's does
+		c.SetResponse(httpadapter.Watch(ending, c.Response()))
 	}
-	res.ResponseWriter = httpadapter.Watch(ending, res.ResponseWriter)
-	err = next(c)
-	switch {
-	case res.Committed:
-		status = res.Status
-	case err != nil: // only the error handler knows which status the error becomes
+
+	err := next(c)
+	switch last, _ := echo.UnwrapResponse(c.Response()); {
+	case err != nil && last != nil && !last.Committed:
+		// Only the error handler knows which status the error becomes. It is no 200, even if
+		// a middleware under WrapMiddleware has sent one, and has left another Response.
 		status = adapter.StatusUnknown
-		res.Before(func() { ending.End(res.Status) })
+		last.Before(func() { ending.End(last.Status) })
+	case ending.HasSent():
+		status = ending.Status()
+	case res != nil && res.Committed:
+		status = res.Status
+	case err != nil:
+		status = adapter.StatusUnknown
 	default:
-		status = ending.Status() // the handler may have written past Echo
+		status = http.StatusOK
 	}
 	return err
 }

@@ -18,13 +18,15 @@ import (
 // platforms has, by the manual's heading, the peer and the headers with which a
 // request of CLIENT arrives, after it has forged all that it can.
 var platforms = map[string][]string{
-	"nginx": {"127.0.0.1:1", "X-Forwarded-For: 192.0.2.99, CLIENT"},
-	"aws-load-balancer-heroku-kubernetes-ingress": {"10.0.2.7:1", "X-Forwarded-For: 192.0.2.99, CLIENT"},
-	"google-load-balancer":                        {"35.191.3.4:1", "X-Forwarded-For: 192.0.2.99,CLIENT,203.0.113.50"},
-	"cloud-run":                                   {"169.254.169.126:1", "X-Forwarded-For: 192.0.2.99,CLIENT"},
-	"fly":                                         {"172.16.5.2:1", "X-Forwarded-For: 192.0.2.99, CLIENT, 66.241.124.1", "Fly-Client-IP: CLIENT"},
-	"cloudfront":                                  {"10.0.1.7:1", "X-Forwarded-For: 192.0.2.99, CLIENT, 130.176.0.1", "CloudFront-Viewer-Address: CLIENT:50001"},
-	"cloudflare":                                  {"173.245.48.9:1", "X-Forwarded-For: 192.0.2.99,CLIENT", "CF-Connecting-IP: CLIENT"},
+	"nginx":                            {"127.0.0.1:1", "X-Forwarded-For: 192.0.2.99, CLIENT"},
+	"kubernetes-ingress-traefik-caddy": {"10.244.0.9:1", "X-Forwarded-For: 192.0.2.99, CLIENT, 10.0.1.7"},
+	"google-regional-load-balancer":    {"10.129.0.5:1", "X-Forwarded-For: 192.0.2.99,CLIENT,203.0.113.50"},
+	"aws-load-balancer-heroku":         {"10.0.2.7:1", "X-Forwarded-For: 192.0.2.99, CLIENT"},
+	"google-load-balancer":             {"35.191.3.4:1", "X-Forwarded-For: 192.0.2.99,CLIENT,203.0.113.50"},
+	"cloud-run":                        {"169.254.169.126:1", "X-Forwarded-For: 192.0.2.99,CLIENT"},
+	"fly":                              {"172.16.5.2:1", "X-Forwarded-For: 192.0.2.99, CLIENT, 66.241.124.1", "Fly-Client-IP: CLIENT"},
+	"cloudfront":                       {"10.0.1.7:1", "X-Forwarded-For: 192.0.2.99, CLIENT, 130.176.0.1", "CloudFront-Viewer-Address: CLIENT:50001"},
+	"cloudflare":                       {"173.245.48.9:1", "X-Forwarded-For: 192.0.2.99,CLIENT", "CF-Connecting-IP: CLIENT"},
 }
 
 func TestEachProxyRecipeFindsTheClient(t *testing.T) {

@@ -14,11 +14,15 @@ import (
 // Watch returns a writer with the same abilities as w that tells e of the status and
 // of a hijack, or w itself if nothing hangs on them.
 func Watch(e *adapter.Ending, w http.ResponseWriter) http.ResponseWriter {
+	if !e.NeedsStatus() && !e.HoldsSlots() {
+		return w
+	}
+	w = showHijacker(w)
 	hijack := func(next httpsnoop.HijackFunc) httpsnoop.HijackFunc {
 		return func() (net.Conn, *bufio.ReadWriter, error) { return Hijack(e, next) }
 	}
 	if !e.NeedsStatus() {
-		if _, can := w.(http.Hijacker); !can || !e.HoldsSlots() {
+		if _, can := w.(http.Hijacker); !can {
 			return w
 		}
 		return httpsnoop.Wrap(w, httpsnoop.Hooks{Hijack: hijack})
@@ -64,6 +68,41 @@ func Watch(e *adapter.Ending, w http.ResponseWriter) http.ResponseWriter {
 	})
 }
 
+// showHijacker lets Watch see a hijack that an http.ResponseController would make through
+// Unwrap, past a writer that has no Hijack of its own.
+func showHijacker(w http.ResponseWriter) http.ResponseWriter {
+	if _, has := w.(http.Hijacker); has || !unwrapsToHijacker(w) {
+		return w
+	}
+	return controlled{w}
+}
+
+func unwrapsToHijacker(w http.ResponseWriter) bool {
+	for {
+		switch inner := w.(type) {
+		case http.Hijacker:
+			return true
+		case interface{ Unwrap() http.ResponseWriter }:
+			w = inner.Unwrap()
+		default:
+			return false
+		}
+	}
+}
+
+// controlled has as methods what a ResponseController can do with a writer.
+type controlled struct{ http.ResponseWriter }
+
+func (c controlled) Hijack() (net.Conn, *bufio.ReadWriter, error) {
+	return http.NewResponseController(c.ResponseWriter).Hijack()
+}
+
+func (c controlled) FlushError() error { return http.NewResponseController(c.ResponseWriter).Flush() }
+
+func (c controlled) Flush() { _ = c.FlushError() } // a Flusher has no way to fail
+
+func (c controlled) Unwrap() http.ResponseWriter { return c.ResponseWriter }
+
 // Hijack calls a writer's Hijack, for an adapter that cannot use Watch. The
 // request's slots are then held until the connection is closed too.
 func Hijack(e *adapter.Ending, hijack func() (net.Conn, *bufio.ReadWriter, error)) (net.Conn, *bufio.ReadWriter, error) {
@@ -73,7 +112,20 @@ func Hijack(e *adapter.Ending, hijack func() (net.Conn, *bufio.ReadWriter, error
 		closed()
 		return conn, buffer, err
 	}
-	return &watchedConn{conn, closed}, buffer, nil
+	watched := &watchedConn{conn, closed}
+	if half, ok := conn.(HalfCloser); ok {
+		return halfClosableConn{watched, half}, buffer, nil
+	}
+	return watched, buffer, nil
+}
+
+// HalfCloser is a connection that can end its sending and go on reading. A ReverseProxy
+// looks for that on both ends of an upgraded connection, so a wrapper must not hide it.
+type HalfCloser interface{ CloseWrite() error }
+
+type halfClosableConn struct {
+	*watchedConn
+	HalfCloser
 }
 
 type watchedConn struct {

@@ -37,7 +37,7 @@ import (
 
 var (
 	_ func(core.Config) (*core.Engine, error) = core.New
-	_ func(string) *core.Engine               = core.MustRate
+	_ func(string, ...string) *core.Engine    = core.MustRate
 	_ func(...string) core.List               = core.Use
 
 	_ interface {

@@ -28,8 +28,6 @@ type Client struct {
 	Addr netip.Addr
 	// Source says how Addr was found.
 	Source Source
-	// LacksPort says that the peer is not written as a socket gives it, so something has replaced it.
-	LacksPort bool
 }
 
 // Source is the origin of a client's address.
@@ -37,10 +35,12 @@ type Source uint8
 
 // Where an address can come from.
 const (
-	Peer      Source = iota // the socket, with no header read
-	Proxy                   // a trusted proxy, which sent no header
-	Forwarded               // a trusted proxy named it
-	Fallback                // a trusted proxy, which named no usable client
+	Peer        Source = iota // the socket, with no header read
+	Proxy                     // a trusted proxy, which sent no header
+	Forwarded                 // a trusted proxy named it
+	Fallback                  // a trusted proxy, which named no usable client
+	OnlyProxies               // a trusted proxy, which named another and nobody behind that
+	Rewritten                 // nowhere: middleware has replaced the socket's peer, perhaps by a client's header
 )
 
 // maxHops bounds the work on a header, together with maxHop.
@@ -50,11 +50,16 @@ const maxHops = 64
 // so we read it from the end, and believe it up to the first address that we do not trust.
 func (res *Resolver) Resolve(m api.Message) Client {
 	peer, lacksPort := parsePeer(m.Peer())
+	untrusted := Client{Addr: peer, Source: Peer}
+	if lacksPort && fromListener(m) {
+		peer = netip.Addr{}
+		untrusted = Client{Source: Rewritten}
+	}
 	trusted := res.Proxies.Contains(peer) || res.TrustUnix && OnUnixSocket(m)
 	if !trusted {
-		return Client{Addr: peer, Source: Peer, LacksPort: lacksPort}
+		return untrusted
 	}
-	client := Client{Addr: peer, Source: Proxy, LacksPort: lacksPort}
+	client := Client{Addr: peer, Source: Proxy}
 	hops := 0
 	for _, line := range slices.Backward(m.Header(res.Header)) {
 		for ; line != ""; hops++ {
@@ -67,10 +72,10 @@ func (res *Resolver) Resolve(m api.Message) Client {
 			if !addr.IsValid() || hops >= maxHops {
 				return Client{Addr: client.Addr, Source: Fallback}
 			}
-			client = Client{Addr: addr, Source: Forwarded}
 			if !res.Proxies.Contains(addr) {
-				return client
+				return Client{Addr: addr, Source: Forwarded}
 			}
+			client = Client{Addr: addr, Source: OnlyProxies}
 		}
 	}
 	return client
@@ -90,7 +95,8 @@ func parsePeer(text string) (_ netip.Addr, lacksPort bool) {
 		return addr, !hasPort
 	}
 	addr := parseAny(text)
-	return addr, addr.IsValid() && text[0] != '['
+	hasPort := strings.Contains(text, "]:")
+	return addr, addr.IsValid() && !hasPort
 }
 
 // ForwardedHeader returns the name of a header by which the request claims to
@@ -103,6 +109,10 @@ func (res *Resolver) ForwardedHeader(m api.Message) string {
 	}
 	return ""
 }
+
+// fromListener reports whether a server has read the request from a socket, whose peer always has
+// a port. An adapter for a serverless platform makes up its requests, and may give none.
+func fromListener(m api.Message) bool { return m.Context().Value(http.LocalAddrContextKey) != nil }
 
 // OnUnixSocket reports whether the request came over a Unix socket.
 func OnUnixSocket(m api.Message) bool {

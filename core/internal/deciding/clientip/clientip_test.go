@@ -38,7 +38,7 @@ func TestResolve(t *testing.T) {
 		{xff, "[fe80::1%eth0]:1", []string{"[2001:DB8::1%x]:80"}, "2001:db8::1", Forwarded},
 		{xff, "[::ffff:10.0.0.1]:1", []string{"2001:db8::1"}, "2001:db8::1", Forwarded},
 		{xff, proxy, []string{"203.0.113.1", "198.51.100.1, 10.0.0.2", "10.0.0.3,, "}, "198.51.100.1", Forwarded},
-		{xff, proxy, []string{"10.0.0.3, 10.0.0.2"}, "10.0.0.3", Forwarded},
+		{xff, proxy, []string{"10.0.0.3, 10.0.0.2"}, "10.0.0.3", OnlyProxies},
 		{xff, proxy, []string{"198.51.100.1, unknown, 10.0.0.2"}, "10.0.0.2", Fallback},
 		{xff, proxy, []string{`"open, 198.51.100.1`}, "198.51.100.1", Forwarded},
 		{xff, proxy, []string{"198.51.100.1" + strings.Repeat(",10.0.0.2", maxHops-1)}, "198.51.100.1", Forwarded},

@@ -49,7 +49,8 @@ func askApplication(m api.Message, set *rules.Set) (clientip.Client, error) {
 // isExempt never lets a proxy's address exempt the clients behind it.
 func isExempt(m api.Message, set *rules.Set, found clientip.Client, addr netip.Addr) bool {
 	listed := set.ExemptIPs.Contains(addr) || addr != found.Addr && set.ExemptIPs.Contains(found.Addr)
-	if !listed || found.Source == clientip.Fallback {
+	standsForOthers := found.Source == clientip.Fallback || found.Source == clientip.OnlyProxies
+	if !listed || standsForOthers {
 		return false
 	}
 	return found.Source == clientip.Forwarded || set.Resolver.ForwardedHeader(m) == ""
@@ -59,12 +60,14 @@ func isExempt(m api.Message, set *rules.Set, found clientip.Client, addr netip.A
 // counts is not the client's.
 func warnOfProxies(m api.Message, set *rules.Set, found clientip.Client, log *logbook.Log) {
 	var text string
-	level := slog.LevelWarn
 	switch {
-	case found.Source != clientip.Fallback && found.LacksPort:
-		level = slog.LevelError
-		text = "a middleware such as chi's RealIP has replaced the peer's address by a header's, so a client that forges it gets a fresh quota; " +
-			"remove that middleware or mount it after this one, and list your proxies in trustedProxies"
+	case found.Source == clientip.Rewritten:
+		log.Once(slog.LevelError, "", "a middleware such as chi's RealIP has replaced the peer's address, which a client can forge, so all such requests count as one; "+
+			"remove that middleware or mount it after this one, and list your proxies in trustedProxies")
+		return
+	case found.Source == clientip.OnlyProxies:
+		text = "a request was forwarded for a trusted proxy and nobody else, so all clients behind that count as one, and none is exempt; " +
+			"have the proxy in between trust it and append to the header, or if it is a client, take it out of trustedProxies"
 	case found.Source != clientip.Peer:
 		text = "a trusted proxy's request names no usable client in clientIPHeader, so such requests count as the proxy's; check that header's name and format"
 	case isNearby(found.Addr):
@@ -81,7 +84,7 @@ func warnOfProxies(m api.Message, set *rules.Set, found clientip.Client, log *lo
 	if found.Addr.IsValid() {
 		peer = found.Addr.String()
 	}
-	log.Once(level, "", text, slog.String("peer", peer), slog.String("header", header), slog.String("clientIPHeader", set.Resolver.Header))
+	log.Once(slog.LevelWarn, "", text, slog.String("peer", peer), slog.String("header", header), slog.String("clientIPHeader", set.Resolver.Header))
 }
 
 // isNearby reports whether a peer is likely to be the service's own proxy.

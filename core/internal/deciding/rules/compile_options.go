@@ -1,6 +1,7 @@
 package rules
 
 import (
+	"slices"
 	"time"
 
 	"github.com/ratelimit/ratelimit/core/algorithm"
@@ -58,6 +59,11 @@ func checkPrefetch(ms *mistakes, p *Policy) {
 	}
 }
 
+// tellsClientsApart reports false for a part of a key that all clients of a route or a site share.
+func tellsClientsApart(part key.Part) bool {
+	return part.Kind.Traits().Breadth != store.Everyone && part.Kind != key.Host
+}
+
 func checkBan(ms *mistakes, p *Policy, s store.Store) {
 	if !p.HasBan() {
 		return
@@ -76,7 +82,7 @@ func checkBan(ms *mistakes, p *Policy, s store.Store) {
 		ms.add(at, "a request that finds no slot, is in overage or may wait has done no wrong; put ban on a policy without concurrent, soft and wait")
 	case p.Algorithm.HasLockout && p.Algorithm != unknownAlgorithm:
 		ms.add(at, "%s has a penalty of its own; use fixed-window with ban, or remove ban", p.Algorithm.Name)
-	case p.KeyedBy(key.Global) && len(p.Key) == 1:
+	case !slices.ContainsFunc(p.Key, tellsClientsApart):
 		ms.add(at, "one client would get everyone banned; put ban on a policy that counts each client apart")
 	}
 	if err := s.Check(ban.Algorithm); err != nil {

@@ -18,12 +18,7 @@ func (s *Set) UnusedRules(routes []string) (unused, warnings api.Mistakes) {
 	var ms, doubts mistakes
 	patterns, names := make([]route.Pattern, len(routes)), make([]string, len(routes))
 	for i, text := range routes {
-		method := route.AnyMethod
-		if name, path, ok := strings.Cut(text, " "); ok && !strings.HasPrefix(name, "/") {
-			method = route.MethodOf(name)
-			text = strings.TrimSpace(path)
-		}
-		patterns[i] = route.Parse(method, text)
+		patterns[i] = route.Parse(splitRoute(text))
 		names[i] = patterns[i].String()
 	}
 	for _, r := range s.Rules {
@@ -32,6 +27,37 @@ func (s *Set) UnusedRules(routes []string) (unused, warnings api.Mistakes) {
 		} else if slices.ContainsFunc(patterns, r.Pattern.NamesSubtree) {
 			doubts.add(place{"routes", r.Text}, "the route covers all below it, but the rule does so only where the middleware is right around the ServeMux; end it in /* to be sure, or in /{$} for that path alone")
 		}
+	}
+	return api.Mistakes(ms), api.Mistakes(doubts)
+}
+
+func splitRoute(text string) (_ route.Method, path string) {
+	if name, path, ok := strings.Cut(text, " "); ok && !strings.HasPrefix(name, "/") {
+		return route.MethodOf(name), strings.TrimSpace(path)
+	}
+	return route.AnyMethod, text
+}
+
+// BareRoutes judges routes that have no middleware. Each that a rule limits is a mistake.
+// The others share one warning, unless a rule says off, or there is nothing to charge anywhere.
+func (s *Set) BareRoutes(routes []string) (ruled, warnings api.Mistakes) {
+	const fix = "call Use before adding a route or a group"
+	var ms, doubts mistakes
+	var others []string
+	for _, text := range routes {
+		if policies := s.ByPattern(splitRoute(text)); policies != nil && policies.Off {
+			continue
+		}
+		pattern := route.Parse(splitRoute(text))
+		i := slices.IndexFunc(s.Rules, func(r *RouteRule) bool { return len(r.list) > 0 && r.Pattern.Reaches(pattern) })
+		if i < 0 {
+			others = append(others, text)
+			continue
+		}
+		ms.add(place{"routes", s.Rules[i].Text}, "%s has no middleware in front of it, so the rule does not hold there; %s", text, fix)
+	}
+	if len(others) > 0 && s.LimitsRoutes() {
+		doubts.add(nil, "these routes have no middleware in front of them, so no default or block holds there: %s; %s, or say off in a rule", strings.Join(others, ", "), fix)
 	}
 	return api.Mistakes(ms), api.Mistakes(doubts)
 }
