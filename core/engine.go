@@ -63,7 +63,7 @@ func (e *Engine) Config() Config {
 }
 
 // Reload replaces the policies atomically and keeps the counters. Requests under
-// way finish on the old ones. On an error nothing changes.
+// way finish on the old ones, unless they are waiting. On an error nothing changes.
 //
 // Store, Algorithms, Clock, Logger and Observer stay as they were at New; a
 // different Store is logged as needing a restart.

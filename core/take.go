@@ -6,6 +6,7 @@ import (
 
 	"github.com/ratelimit/ratelimit/core/internal/counting/guard"
 	"github.com/ratelimit/ratelimit/core/internal/deciding/decide"
+	"github.com/ratelimit/ratelimit/core/internal/engine"
 	"github.com/ratelimit/ratelimit/core/internal/opaque"
 )
 
@@ -43,19 +44,11 @@ func (e *Engine) decide(ctx context.Context, caller decide.Caller, s *Subject, p
 	d.Outcome = Unavailable
 
 	req := decide.Request{Caller: caller}
-	if err := s.describe(ctx, inner, &req); err != nil {
-		return err
+	err := s.decide(ctx, inner, &req, policies, result)
+	for req.Again(err) {
+		err = s.decide(ctx, inner, &req, policies, result)
 	}
-	bindings, err := bindingsOf(req.Rules, policies)
 	if err != nil {
-		return err
-	}
-	if s.Costs != nil {
-		if err := checkCosts(&req, bindings); err != nil {
-			return err
-		}
-	}
-	if err := inner.Decide(&req, bindings, result); err != nil {
 		return err
 	}
 	if result.Outcome() == Unavailable && inner.Closed() {
@@ -70,6 +63,23 @@ func (e *Engine) decide(ctx context.Context, caller decide.Caller, s *Subject, p
 		result.Receipt.ReleaseWith(ctx)
 	}
 	return nil
+}
+
+// decide takes the subject to the decision layer, under the rules that are in force now.
+func (s *Subject) decide(ctx context.Context, e *engine.Engine, req *decide.Request, policies []string, result *decide.Result) error {
+	if err := s.describe(ctx, e, req); err != nil {
+		return err
+	}
+	bindings, err := bindingsOf(req.Rules, policies)
+	if err != nil {
+		return err
+	}
+	if s.Costs != nil {
+		if err := checkCosts(req, bindings); err != nil {
+			return err
+		}
+	}
+	return e.Decide(req, bindings, result)
 }
 
 // Reset forgets what the subject has used of the policies, on every plan, and its bans.

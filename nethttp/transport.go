@@ -7,26 +7,54 @@ import (
 	"io"
 	"net/http"
 	"strings"
+	"time"
 
 	"github.com/ratelimit/ratelimit/core"
 	"github.com/ratelimit/ratelimit/core/adapter/httpadapter"
 )
 
-// RejectedError is Transport's error for a request that it did not send: its
-// context would have ended first, too many were waiting, or the store is down.
+// RejectedError is Transport's error for a request that it did not send: its context
+// would have ended first, too many were waiting, its host is blocked, or the store is down.
 type RejectedError struct {
 	Host     string
 	Decision core.Decision
+
+	hadDeadline bool
 }
 
-// Error names the host and the wait.
+// Error names the host, the cause and the fix.
 func (e *RejectedError) Error() string {
-	return fmt.Sprintf("ratelimit: the request to %s was %s, and could go in %v; give it a later deadline, or send fewer", e.Host, e.Decision.Outcome, e.Decision.RetryAfter)
+	d := e.Decision
+	var cause string
+	switch {
+	case d.Blocked():
+		cause = fmt.Sprintf("an operator has blocked it for another %v; lift the block to send sooner", d.RetryAfter.Round(time.Second))
+	case d.Outcome == core.Unavailable:
+		cause = "the store is down, and onStoreFailure is deny; try again shortly"
+	case d.RetryAfter == 0:
+		cause = "it costs more than the whole quota; lower its cost, or raise the limit"
+	case e.hadDeadline:
+		cause = fmt.Sprintf("it could go in %v; give it a later deadline, or send fewer", d.RetryAfter)
+	default:
+		cause = "too many calls are waiting; send fewer at a time"
+	}
+	return fmt.Sprintf("ratelimit: the request to %s was not sent, as %s", e.Host, cause)
+}
+
+type subjectKey struct{}
+
+// WithSubject returns a context for an outgoing call that Transport counts as this subject, with
+// its identity or cost. An empty ID still stands for the host.
+func WithSubject(ctx context.Context, s core.Subject) context.Context {
+	return context.WithValue(ctx, subjectKey{}, s)
 }
 
 // Transport paces outgoing requests: each waits for the policies as in
 // Engine.Wait, with the target's host as the identity. It holds a concurrency
 // slot until the response's body is closed. A nil base is http.DefaultTransport.
+//
+// After a 429 or 503 with a Retry-After, calls of that identity wait so long, an hour at most,
+// on all servers that share the store. The response itself is returned as it is.
 func Transport(engine *core.Engine, base http.RoundTripper, policies ...string) http.RoundTripper {
 	return &transport{engine, cmp.Or(base, http.DefaultTransport), policies}
 }
@@ -39,9 +67,12 @@ type transport struct {
 
 func (t *transport) RoundTrip(r *http.Request) (res *http.Response, err error) {
 	host := strings.TrimSuffix(strings.ToLower(r.URL.Hostname()), ".")
-	d, err := t.engine.Wait(r.Context(), core.Subject{Identity: core.Identity{ID: host}}, t.policies...)
+	subject, _ := r.Context().Value(subjectKey{}).(core.Subject)
+	subject.Identity.ID = cmp.Or(subject.Identity.ID, host)
+	d, err := httpadapter.WaitToCall(r.Context(), t.engine, subject, t.policies)
 	if err == nil && !d.Allowed() {
-		err = &RejectedError{host, d}
+		_, hasDeadline := r.Context().Deadline()
+		err = &RejectedError{Host: host, Decision: d, hadDeadline: hasDeadline}
 	}
 	if err != nil {
 		if r.Body != nil {
@@ -57,7 +88,11 @@ func (t *transport) RoundTrip(r *http.Request) (res *http.Response, err error) {
 			res.Body = releasing(res.Body, release)
 		}
 	}()
-	return t.base.RoundTrip(r)
+	res, err = t.base.RoundTrip(r)
+	if err == nil {
+		httpadapter.Heed(r.Context(), t.engine, subject, res)
+	}
+	return res, err
 }
 
 // CloseIdleConnections lets http.Client's reach the base.

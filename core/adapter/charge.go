@@ -15,13 +15,52 @@ import (
 // This file says which policies each kind of stage has.
 
 func (p *Pass) charge(rt *Route) error {
-	switch p.stage.kind {
+	if p.stage.kind == afterAuth && p.policies == nil { // no first stage has run, so this one does its work first
+		p.warnOfLostState()
+		if err := p.chargeAs(standIn, rt); err != nil || p.Rejected() {
+			return err
+		}
+	}
+	return p.chargeAs(p.stage.kind, rt)
+}
+
+// chargeAs charges one kind of stage. A request that waits does that anew from time to
+// time, and so follows a reload or a change of plan.
+func (p *Pass) chargeAs(kind stageKind, rt *Route) error {
+	err := p.chargeOnce(kind, rt)
+	if !p.req.Again(err) {
+		return err
+	}
+	defer p.req.Again(nil) // or a router's panic would hold up the line for good
+	for p.req.Again(err) {
+		p.followReload(rt)
+		err = p.chargeOnce(kind, rt)
+	}
+	return err
+}
+
+func (p *Pass) chargeOnce(kind stageKind, rt *Route) error {
+	switch kind {
 	case beforeAuth:
 		return p.chargeBeforeAuth(rt)
+	case standIn:
+		p.findPolicies(rt)
+		return p.decide(p.policies.Before, rt)
 	case afterAuth:
 		return p.chargeAfterAuth(rt)
 	default:
 		return p.chargeLimit(rt)
+	}
+}
+
+func (p *Pass) followReload(rt *Route) {
+	set := p.stage.engine.Rules()
+	if set == p.req.Rules {
+		return
+	}
+	p.req.Rules = set
+	if p.policies != nil {
+		p.findPolicies(rt)
 	}
 }
 
@@ -43,16 +82,8 @@ func (p *Pass) chargeBeforeAuth(rt *Route) error {
 	}
 }
 
-// chargeAfterAuth charges the route's policies that need an identity. If no first
-// stage has run, it does that one's work first.
+// chargeAfterAuth charges the route's policies that need an identity.
 func (p *Pass) chargeAfterAuth(rt *Route) error {
-	if p.policies == nil {
-		p.warnOfLostState()
-		p.findPolicies(rt)
-		if err := p.decide(p.policies.Before, rt); err != nil || p.Rejected() {
-			return err
-		}
-	}
 	wasIdentified := p.req.Identified
 	if err := p.identify(rt); err != nil {
 		return err

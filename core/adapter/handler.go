@@ -19,7 +19,7 @@ import (
 func Settle(ctx context.Context, cost int64, policies ...string) error {
 	var receipts []*decide.Receipt
 	for s := range stateIn(ctx).perEngine() {
-		if s.rules.Unlimited {
+		if s.engine.Rules().Unlimited {
 			return nil
 		}
 		receipts = s.appendReceipts(receipts)
@@ -70,7 +70,7 @@ func AddEarlier(ctx context.Context, d *core.Decision) {
 func addEarlier(result *decide.Result, inContext *state, except *engine.Engine) {
 	for s := range inContext.perEngine() {
 		if s.engine != except {
-			result.Prepend(s.appendChecks(nil), s.rules == result.Rules)
+			result.Prepend(s.appendChecks(nil), s.currentRules() == result.Rules)
 		}
 	}
 	result.HasEarlier = true

@@ -24,6 +24,7 @@ const (
 	beforeAuth stageKind = iota
 	afterAuth
 	besideHandler // a Limit
+	standIn       // the first stage's work, where the after-auth middleware is mounted alone
 )
 
 // Stage is one middleware, in one place.

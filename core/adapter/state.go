@@ -6,6 +6,7 @@ import (
 	"net/netip"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/ratelimit/ratelimit/core/api"
 	"github.com/ratelimit/ratelimit/core/internal/deciding/decide"
@@ -20,7 +21,6 @@ type state struct {
 	// outer is another engine's state, or that of the request which sent this one.
 	outer  *state
 	engine *engine.Engine
-	rules  *rules.Set
 	// message is the request as it was handed on.
 	message api.Message
 
@@ -29,6 +29,9 @@ type state struct {
 
 	// mu guards the rest. A middleware may run in a goroutine of its own, as under a timeout.
 	mu sync.Mutex
+	// rules are those in force when the request began, or when it last waited.
+	rules  *rules.Set
+	waited time.Duration
 	// policies are those of the route, once a first or second stage has found them.
 	policies *rules.RoutePolicies
 	// path is the request's at its latest visit.
@@ -114,6 +117,7 @@ func (s *state) resume(p *Pass, rt *Route) bool {
 		return false
 	}
 	p.req.Rules = s.rules
+	p.req.Waited = s.waited
 	p.req.Addr = s.addr
 	p.req.ExemptAddr = s.exemptAddr
 	p.hasAddr = s.hasAddr
@@ -129,6 +133,8 @@ func (s *state) resume(p *Pass, rt *Route) bool {
 func (s *state) enter(p *Pass) int {
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	s.rules = p.req.Rules
+	s.waited = p.req.Waited
 	s.addr = p.req.Addr
 	s.exemptAddr = p.req.ExemptAddr
 	s.hasAddr = p.hasAddr
@@ -167,6 +173,12 @@ func (s *state) appendChecks(all []decide.Check) []decide.Check {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	return append(all, s.checks...)
+}
+
+func (s *state) currentRules() *rules.Set {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.rules
 }
 
 func (s *state) address() (_ netip.Addr, known bool) {

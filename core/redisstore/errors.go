@@ -12,10 +12,7 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/ratelimit/ratelimit/core/algorithm"
-	"github.com/ratelimit/ratelimit/core/internal/counting/ban"
-	"github.com/ratelimit/ratelimit/core/internal/counting/lease"
-	"github.com/ratelimit/ratelimit/core/internal/counting/lowered"
-	"github.com/ratelimit/ratelimit/core/internal/counting/notice"
+	"github.com/ratelimit/ratelimit/core/internal/counting"
 	"github.com/ratelimit/ratelimit/core/store"
 )
 
@@ -53,7 +50,7 @@ func classify(err error) error {
 }
 
 // ownAlgorithms are those whose Lua is known to be right.
-var ownAlgorithms = append(algorithm.Builtin(), lease.Holders, ban.Algorithm, notice.Algorithm, lowered.Algorithm)
+var ownAlgorithms = append(algorithm.Builtin(), counting.Algorithms...)
 
 func hasCustomAlgorithm(op store.Op) bool { return !slices.Contains(ownAlgorithms, op.Rule.Algorithm) }
 

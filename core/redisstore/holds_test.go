@@ -41,10 +41,10 @@ func TestBansAgreeWithGo(t *testing.T) {
 	limittest.TestAgreement(t, ban.Algorithm, redisstore.Store{URL: redistest.Start(t).URL(), Timeout: patient}, 2000)
 }
 
-func TestMarksAndClaimsAgreeWithGo(t *testing.T) {
+func TestMarksClaimsAndPausesAgreeWithGo(t *testing.T) {
 	t.Parallel()
 	server := redistest.Start(t)
-	for _, a := range []*algorithm.Algorithm{lowered.Algorithm, notice.Algorithm} {
+	for _, a := range []*algorithm.Algorithm{lowered.Algorithm, notice.Algorithm, ban.Pause} {
 		limittest.TestAgreement(t, a, redisstore.Store{URL: server.URL(), Prefix: a.Name, Timeout: patient}, 2000)
 	}
 }

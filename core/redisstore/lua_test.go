@@ -10,10 +10,7 @@ import (
 
 	"github.com/ratelimit/ratelimit/core"
 	"github.com/ratelimit/ratelimit/core/algorithm"
-	"github.com/ratelimit/ratelimit/core/internal/counting/ban"
-	"github.com/ratelimit/ratelimit/core/internal/counting/lease"
-	"github.com/ratelimit/ratelimit/core/internal/counting/lowered"
-	"github.com/ratelimit/ratelimit/core/internal/counting/notice"
+	"github.com/ratelimit/ratelimit/core/internal/counting"
 	"github.com/ratelimit/ratelimit/core/internal/testsupport/redistest"
 	"github.com/ratelimit/ratelimit/core/limittest"
 	"github.com/ratelimit/ratelimit/core/redisstore"
@@ -23,7 +20,7 @@ import (
 func TestTheScriptsOnLua54(t *testing.T) {
 	t.Parallel()
 	onLua54 := fresh(redisstore.Store{Client: redistest.Start(t).OnLua54()})
-	for _, a := range append(algorithm.Builtin(), lease.Holders, ban.Algorithm, lowered.Algorithm, notice.Algorithm) {
+	for _, a := range append(algorithm.Builtin(), counting.Algorithms...) {
 		t.Run(a.Name, func(t *testing.T) { limittest.TestAgreement(t, a, onLua54(t), 1500) })
 	}
 	t.Run("on the server's clock, with overrides", func(t *testing.T) {

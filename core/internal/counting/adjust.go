@@ -74,7 +74,7 @@ func (f *failover) adjustLocally(op *Op, failure error) error {
 			return err
 		}
 		op.Status = Local
-		startsNoBan := op.Rule.Algorithm == ban.Algorithm && !op.Outcome.Write
+		startsNoBan := ban.Is(op.Rule) && !op.Outcome.Write
 		if op.Cost == 0 || startsNoBan {
 			return nil
 		}

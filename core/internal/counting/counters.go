@@ -50,6 +50,9 @@ type backend interface {
 	close(deadline time.Time) error
 }
 
+// Algorithms are those of the counters that the engine keeps beside the policies' own.
+var Algorithms = []*algorithm.Algorithm{lease.Holders, ban.Algorithm, ban.Pause, notice.Algorithm, lowered.Algorithm}
+
 // closeWithin is how long Close goes on delivering to a store that answers.
 const closeWithin = 5 * time.Second
 
@@ -94,7 +97,7 @@ type Counters struct {
 
 // Open opens a store. This is the one place that asks what kind of store it is.
 func Open(s store.Store, o Options) (*Counters, error) {
-	o.Env.Algorithms = slices.Concat(o.Env.Algorithms, []*algorithm.Algorithm{lease.Holders, ban.Algorithm, notice.Algorithm, lowered.Algorithm})
+	o.Env.Algorithms = slices.Concat(o.Env.Algorithms, Algorithms)
 	opened, err := s.Open(o.Env)
 	if err != nil {
 		return nil, err

@@ -122,8 +122,7 @@ func (op *Op) lowersUnannounced() bool { return op.Cost < 0 && !op.StillOpen }
 
 // countsUse reports whether the op is of a policy's own counter, and not of one beside that.
 func (op *Op) countsUse() bool {
-	a := op.Rule.Algorithm
-	return !op.Held && a != ban.Algorithm && a != notice.Algorithm
+	return !op.Held && !ban.Is(op.Rule) && op.Rule.Algorithm != notice.Algorithm
 }
 
 func isHeld(op *Op) bool { return op.Held }

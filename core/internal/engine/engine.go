@@ -10,7 +10,6 @@ import (
 	"os"
 	"slices"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"github.com/jonboulle/clockwork"
@@ -28,13 +27,12 @@ import (
 	"github.com/ratelimit/ratelimit/core/store"
 )
 
-// Engine is a Decider, with the rules in force and what is known of its middlewares.
+// Engine is a Decider, with what is known of its middlewares.
 // Once it has started, it is safe for concurrent use.
 type Engine struct {
 	decide.Decider
 	Mounts Mounts
 
-	rules atomic.Pointer[rules.Set]
 	close func() error
 }
 
@@ -49,7 +47,7 @@ type Options struct {
 
 // Start opens the store of an empty Engine. It connects to nothing.
 func (e *Engine) Start(set *rules.Set, o Options) (err error) {
-	e.rules.Store(set)
+	e.InForce.Store(set)
 	e.Clock = cmp.Or(o.Clock, clockwork.NewRealClock())
 	e.Now = clock.Microseconds(o.Clock)
 	e.Log = logbook.New(o.Logger)
@@ -106,8 +104,8 @@ func (e *Engine) overridesLost(n int) {
 		"it may have lost counters too, so check its persistence and that it evicts nothing", slog.Int("overrides", n))
 }
 
-// Rules returns the rules in force. A request keeps them throughout.
-func (e *Engine) Rules() *rules.Set { return e.rules.Load() }
+// Rules returns the rules in force.
+func (e *Engine) Rules() *rules.Set { return e.InForce.Load() }
 
 // Time returns the engine's time.
 func (e *Engine) Time() time.Time { return time.UnixMicro(e.Now()) }

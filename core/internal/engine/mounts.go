@@ -92,6 +92,6 @@ func (e *Engine) Reload(set *rules.Set) error {
 			return err
 		}
 	}
-	e.rules.Store(set)
+	e.InForce.Store(set)
 	return nil
 }

@@ -23,7 +23,7 @@ const (
 	keepsItsStamp sharing = false
 )
 
-var builtin = append(algorithm.Builtin(), ban.Algorithm)
+var builtin = append(algorithm.Builtin(), ban.Algorithm, ban.Pause)
 
 func isBuiltin(r *algorithm.Rule) bool { return slices.Contains(builtin, r.Algorithm) }
 
@@ -35,7 +35,7 @@ func spanOf(op *store.Op) (stamp, until int64) {
 		return out.Stamp, out.Stamp + op.Rule.Interval
 	case algorithm.SlidingWindow:
 		return out.Stamp, out.Stamp + 2*op.Rule.Interval
-	case ban.Algorithm: // its stamp is the number of earlier bans
+	case ban.Algorithm, ban.Pause: // a ban's stamp is the number of earlier bans
 		return op.Stamp, out.State.Time
 	default:
 		return out.Stamp, max(out.Expires, 1)
@@ -70,5 +70,5 @@ func refillTime(r *algorithm.Rule, tokens int64) int64 {
 // canUndo reports whether a charge can be taken back. A Take starts no ban, and starting
 // one twice changes nothing, so those are never in doubt.
 func canUndo(r *algorithm.Rule) bool {
-	return r.Algorithm.Adjust != nil && r.Algorithm != ban.Algorithm
+	return r.Algorithm.Adjust != nil && !ban.Is(r)
 }

@@ -17,7 +17,6 @@
 package decide
 
 import (
-	"errors"
 	"sync/atomic"
 
 	"github.com/jonboulle/clockwork"
@@ -34,6 +33,8 @@ import (
 // Decider is what decisions are made with. Once its fields are set, it is safe for
 // concurrent use.
 type Decider struct {
+	// InForce has the rules for new requests. Others keep theirs, unless they wait.
+	InForce  atomic.Pointer[rules.Set]
 	Counters *counting.Counters
 	// SafetyNets are counters in this process; see safetynet.go.
 	SafetyNets *counting.Counters
@@ -56,19 +57,17 @@ type Decider struct {
 
 // Decide runs one stage. It adds a check for each policy to result, which has those
 // of the request's earlier stages. An error is a bug; an outage shows in the result.
+// A caller that may wait has to give the error to Request.Again first.
 func (d *Decider) Decide(req *Request, bindings []rules.Binding, result *Result) error {
 	result.beginStage(req.Rules)
 	err := d.try(req, bindings, result)
-	for err != nil && errors.Is(err, errTermsChanged) {
-		err = d.try(req, bindings, result)
-	}
 	if err == nil && !req.Peek {
 		d.report(req, result)
 	}
 	return err
 }
 
-// try takes all the steps before the events. It is repeated only if the terms change during a wait.
+// try takes all the steps before the events.
 func (d *Decider) try(req *Request, bindings []rules.Binding, result *Result) error {
 	req.overrides = d.OverridesOf(req)
 	if req.overrides != nil && d.rejectBlocked(req, result) {
@@ -83,7 +82,9 @@ func (d *Decider) try(req *Request, bindings []rules.Binding, result *Result) er
 	if err := s.setTerms(bindings, result); err != nil {
 		return err
 	}
-	if err := s.waitAndCount(); err != nil {
+	err := s.waitAndCount()
+	req.wait = s.req.wait
+	if err != nil {
 		return err
 	}
 	return s.conclude(bindings, result)

@@ -26,7 +26,8 @@ func (d *Decider) report(req *Request, result *Result) {
 		if p.Shadow && ch.Refuses() {
 			d.Log.Seldom(slog.LevelInfo, p.Name, "a shadow policy would have rejected a request", slog.String("route", req.Route))
 		}
-		if d.Observer.Decision != nil {
+		noPause := p == rules.Pause && !ch.Refuses()
+		if d.Observer.Decision != nil && !noPause {
 			d.tellCheck(req, ch, result.Allows() && ch.verdict == admitted)
 		}
 	}

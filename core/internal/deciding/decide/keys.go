@@ -91,6 +91,7 @@ type Param struct {
 
 // ReadParams fills in Params for a list. Only a router or a rule knows their values.
 func (req *Request) ReadParams(bindings []rules.Binding, valueOf func(b *rules.Binding, name string) string) {
+	req.Params = req.Params[:0]
 	for i := range bindings {
 		b := &bindings[i]
 		for _, part := range b.Policy.Key {

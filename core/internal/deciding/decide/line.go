@@ -1,13 +1,15 @@
 package decide
 
 import (
-	"math"
+	"log/slog"
+	"slices"
 	"time"
 
 	"github.com/jonboulle/clockwork"
 
 	"github.com/ratelimit/ratelimit/core/internal/deciding/queue"
 	"github.com/ratelimit/ratelimit/core/internal/support/clock"
+	"github.com/ratelimit/ratelimit/core/store"
 )
 
 // This file has a waiter's time in a line, between two questions to the counters.
@@ -17,139 +19,208 @@ const (
 	// a time that doubles from firstPoll to lastPoll. Its own server's wake it at once.
 	firstPoll = 10 * time.Millisecond
 	lastPoll  = 200 * time.Millisecond
-	// longestSleep lets a long wait notice a reset by another process.
-	longestSleep = 10 * time.Second
+	// termsLast is how long the first in line goes by its terms and by the store's answer.
+	termsLast = 500 * time.Millisecond
 	// grace lets a line move up to a request whose time is over at that very moment.
 	grace = 100 * time.Millisecond
 )
 
 var systemClock = clockwork.NewRealClock()
 
-// forecast returns what the latest answer says of the line's counter.
-func (w *waiter) forecast() queue.Forecast {
-	l := w.waitsFor
-	p := l.Tier.Policy
-	mayComeBack := l.Pending || p.Concurrent || p.Open && !l.Refuses()
-	if !l.Answered() || mayComeBack {
-		return queue.Forecast{}
-	}
-	now := w.Now()
-	f := queue.Forecast{Known: true, State: l.op.State(), Skew: l.op.Now - now}
-	if l.Refuses() {
-		f.At = now + l.Wait
-	}
-	return f
-}
-
 // join takes a place in the line of waitsFor, unless the request has one, or turns it away.
-func (w *waiter) join(forecast queue.Forecast) bool {
+func (w *waiter) join() bool {
 	l := w.waitsFor
-	if w.place != nil && w.place.Line == l.Hash {
+	l.Pending = l.roomIsPending()
+	if w.limitOfPlace() == l {
 		return true
 	}
-	w.leave(1)
-	now := w.Now()
-	place, due := w.Queue.Join(l.Hash, l.op.Rule, l.op.Cost, now, w.deadlineOf(l), forecast)
-	if place == nil {
-		w.turnAway(due - now)
+	request := queue.Request{Line: l.line(), Cost: l.op.Cost, Arrival: w.arrival}
+	for i := range w.limits {
+		if own := &w.limits[i]; own.boundsPlaces() {
+			request.Demands = append(request.Demands, queue.Demand{Counter: own.Hash, Cost: own.op.Cost})
+		}
+	}
+	var err error
+	w.place, err = w.Queue.Join(request, w.place, w.isWorthWaiting)
+	if err != nil {
+		w.giveWay()
+	}
+	if w.place == nil {
 		w.shortenWaits()
 		return false
 	}
-	w.place = place
+	if h, ok := w.req.Message.(Holdable); ok && w.req.Patience == AsPolicySays && w.endHold == nil {
+		w.endHold = h.Hold()
+	}
 	return true
+}
+
+// roomIsPending reports whether a limit's room hangs on requests that are under way.
+func (l *limit) roomIsPending() bool {
+	p := l.Tier.Policy
+	return l.Pending || p.Concurrent || p.Open && !l.Refuses() || !l.Answered()
+}
+
+// boundsPlaces reports whether a limit is one that can reject this client alone.
+func (l *limit) boundsPlaces() bool {
+	p := l.Tier.Policy
+	return l.Answered() && !p.Shadow && !l.Tier.Rule.Soft && p.Stored.Breadth != store.Everyone
+}
+
+// isWorthWaiting turns a request away that would not pass in time, once those ahead have had theirs.
+// That also keeps a client from taking more places than its own limits will let it use.
+func (w *waiter) isWorthWaiting(ahead queue.Ahead) bool {
+	if l := w.waitsFor; !l.Pending {
+		if wait := l.roomAfter(ahead.InLine); wait > w.timeLeft(l).Microseconds() {
+			w.turnAway(l, wait)
+			return false
+		}
+	}
+	for i := range w.limits {
+		if l := &w.limits[i]; l != w.waitsFor && l.boundsPlaces() && !w.hasRoomInTime(l, ahead.Demanded[l.Hash]) {
+			w.turnAway(l, 0) // it hangs on the client's other requests
+			return false
+		}
+	}
+	return true
+}
+
+func (w *waiter) hasRoomInTime(l *limit, costsAhead []int64) bool {
+	if !l.roomIsPending() {
+		return l.roomAfter(costsAhead) <= max(w.timeLeft(l).Microseconds(), 0)
+	}
+	free := l.Free
+	for _, cost := range costsAhead {
+		free -= cost
+	}
+	return w.mayWaitFor(l) || l.Cost <= free
+}
+
+// roomAfter returns the time until a limit has room for the request, if other costs go first.
+// It runs the algorithm over the latest answer.
+func (l *limit) roomAfter(costs []int64) int64 {
+	rule, state, at := l.op.Rule, l.op.State(), l.op.Now
+	state.Log = slices.Clip(state.Log) // the store may hold the same
+	pass := func(cost int64) {
+		out := rule.Algorithm.Step(rule, state, at, cost)
+		if !out.Allowed {
+			at += out.Wait
+			out = rule.Algorithm.Step(rule, state, at, cost)
+		}
+		state = out.State
+	}
+	for _, cost := range costs {
+		pass(min(cost, rule.Capacity))
+	}
+	pass(l.op.Cost)
+	return at - l.op.Now
 }
 
 // sleep returns true when the request should ask again, or else turns it away.
 func (w *waiter) sleep() bool {
-	hadGrace := false
+	w.called = false
+	if w.place.IsFirst() && !w.waitsFor.Violated() { // those in front have left meanwhile
+		return w.takeTurn()
+	}
+	alarm := w.alarm()
+	defer alarm.Stop()
+	review := time.Tick(termsLast)
+	var graceEnds <-chan time.Time
+	reviewsSinceChange := 0
 	for {
-		now := w.Now()
-		due, first, known := w.place.Due(now)
-		left := w.timeLeft(w.waitsFor, !known)
-		if w.req.Context.Err() != nil || hadGrace && !first {
-			w.turnAway(0)
+		select {
+		case <-w.place.Turn:
+			return w.takeTurn()
+		case <-w.Closing:
+			return w.takeTurn() // the answer will say so
+		case <-alarm.Chan():
+			if w.place.IsFirst() {
+				return w.takeTurn()
+			}
+			if w.timeLeft(w.waitsFor) > 0 { // it was first, until an earlier request moved into its line
+				return true
+			}
+			graceEnds = time.After(grace)
+		case <-review:
+			if w.place.IsFirst() {
+				return w.takeTurn()
+			}
+			// A change for the whole line reaches each request in turn, which keeps their order.
+			// One that has not in two more reviews is this client's alone.
+			if w.overridesHaveChanged() {
+				reviewsSinceChange++
+			}
+			if reviewsSinceChange > 2 {
+				return true
+			}
+		case <-w.place.Ousted:
+			w.giveWay()
+			return false
+		case <-graceEnds:
+			w.turnAway(w.waitsFor, 0)
+			return false
+		case <-w.req.Context.Done():
+			w.turnAway(w.waitsFor, 0)
 			return false
 		}
-		// If waiting is no use any more, the first asks too, so that its rejection has the true wait.
-		hopeless := due > w.deadlineOf(w.waitsFor) || left <= 0
-		if first && (hopeless || known && due <= now) {
-			return true
-		}
-
-		var alarm clockwork.Timer
-		switch {
-		case first && known:
-			alarm = w.Clock.NewTimer(min(clock.Duration(due-now), longestSleep))
-		case first:
-			w.poll = min(max(2*w.poll, firstPoll), lastPoll)
-			alarm = systemClock.NewTimer(min(w.poll, left))
-		case left <= 0:
-			hadGrace = true
-			alarm = systemClock.NewTimer(grace)
-		case known:
-			alarm = w.Clock.NewTimer(left)
-		default:
-			alarm = systemClock.NewTimer(left)
-		}
-		if w.await(alarm, first) {
-			return true
-		}
 	}
 }
 
-// await sleeps until something happens, and reports whether that is a reason to ask.
-func (w *waiter) await(alarm clockwork.Timer, first bool) bool {
-	defer alarm.Stop()
-	select {
-	case <-alarm.Chan():
-		return first
-	case <-w.Closing:
-		return true // the answer will say so
-	case <-w.place.Turn:
-		return false
-	case <-w.req.Context.Done():
-		return false
+func (w *waiter) takeTurn() bool {
+	w.called = true
+	return true
+}
+
+// alarm rings when the first in line is due to ask, or when another's time is over.
+func (w *waiter) alarm() clockwork.Timer {
+	l := w.waitsFor
+	switch first := w.place.IsFirst(); {
+	case first && l.Pending:
+		w.poll = min(max(2*w.poll, firstPoll), lastPoll)
+		return systemClock.NewTimer(min(w.poll, w.timeLeft(l)))
+	case first:
+		return w.Clock.NewTimer(clock.Duration(l.Wait))
+	case l.Pending:
+		return systemClock.NewTimer(w.timeLeft(l))
+	default:
+		return w.Clock.NewTimer(w.timeLeft(l))
 	}
 }
 
-// timeLeft returns how much longer the request may wait for a limit.
-func (w *waiter) timeLeft(l *limit, pending bool) time.Duration {
-	const longest = math.MaxInt64 / int64(time.Microsecond)
-	deadline := w.deadlineOf(l)
-	left := clock.Duration(min(deadline-w.Now(), longest))
-	if pending {
-		allowed := clock.Duration(min(deadline-w.began, longest))
-		left = min(left, allowed-time.Since(w.beganOnSystemClock))
-	}
-	return left
+// termsAreOld goes by their age too, as a plan or a RateFunc can change without a sign.
+func (w *waiter) termsAreOld() bool {
+	reloaded := w.req.Rules != w.InForce.Load()
+	return reloaded || w.overridesHaveChanged() || time.Since(w.termsFrom) >= termsLast
 }
 
-// turnAway rejects the request without asking the counters. A wait of zero is not known.
-func (w *waiter) turnAway(wait int64) {
+func (w *waiter) overridesHaveChanged() bool {
+	return !slices.Equal(w.req.overrides, w.OverridesOf(&w.req))
+}
+
+// giveWay turns the request away as there are no more places.
+func (w *waiter) giveWay() {
+	w.Log.Seldom(slog.LevelWarn, w.waitsFor.Tier.Policy.Name, "too many requests are waiting, so the newest of the longest line are rejected; "+
+		"if that is no flood, raise the limit or shorten the wait")
+	w.turnAway(w.waitsFor, 0)
+}
+
+// turnAway has a limit reject the request, without asking the counters. A wait of zero is not known.
+func (w *waiter) turnAway(by *limit, wait int64) {
 	for i := range w.limits {
-		if l := &w.limits[i]; l != w.waitsFor && !l.Violated() {
+		if l := &w.limits[i]; l != by && !l.Violated() {
 			l.verdict = admitted
 			l.Source = FromNobody // its numbers are out of date
 		}
 	}
-	l := w.waitsFor
-	l.verdict = rejected
-	l.Source = FromEngine
-	l.Now = w.Now()
-	l.Free = min(l.Free, 0)
-	l.Pending = wait <= 0
-	l.Wait = wait
-	l.Reset = wait
-	if l.Pending {
-		l.Wait = time.Second.Microseconds()
-		l.Reset = 0
-	}
-}
-
-// leave gives up the request's place, and lets the next few in line ask at once.
-func (w *waiter) leave(next int64) {
-	if w.place != nil {
-		w.place.Leave(next)
-		w.place = nil
+	by.verdict = rejected
+	by.Source = FromEngine
+	by.Now = w.Now()
+	by.Free = min(by.Free, 0)
+	by.Pending = wait <= 0
+	by.Wait = wait
+	by.Reset = wait
+	if by.Pending {
+		by.Wait = time.Second.Microseconds()
+		by.Reset = 0
 	}
 }

@@ -3,6 +3,7 @@ package decide
 import (
 	"context"
 	"net/netip"
+	"time"
 
 	"github.com/ratelimit/ratelimit/core/api"
 	"github.com/ratelimit/ratelimit/core/internal/deciding/message"
@@ -31,7 +32,12 @@ type Request struct {
 	Cost  int64
 	Costs map[string]int64
 
+	// Waited is how long earlier stages have held the request.
+	Waited time.Duration
+
 	overrides []*api.Override
+	// wait is this stage's, or nil.
+	wait *wait
 }
 
 // Client is who sends a request.

@@ -118,7 +118,7 @@ func (r *Result) Prepend(earlier []Check, sameEngine bool) {
 	r.count = 0
 	r.more = nil
 	for _, ch := range earlier {
-		if own.covers(ch.Tier.Policy) {
+		if sameEngine && own.covers(ch.Tier.Policy) {
 			continue
 		}
 		if !sameEngine && ch.Source != FromNobody {

@@ -143,7 +143,7 @@ func (d *Decider) tierOf(req *Request, b *rules.Binding) (tier *rules.Tier, err 
 
 // costUnder returns the cost that the caller has named, or else the policy's own.
 func (req *Request) costUnder(p *rules.Policy, own int64) int64 {
-	if p.Concurrent {
+	if p.Concurrent || p == rules.Pause {
 		return 1
 	}
 	if req.Costs != nil {

@@ -1,43 +1,52 @@
 package decide
 
 import (
+	"cmp"
 	"errors"
-	"math"
-	"slices"
 	"time"
 
 	"github.com/ratelimit/ratelimit/core/internal/deciding/queue"
 )
 
-// A request that may wait asks the counters as any other does. If they reject it, and
-// all that do will have room in time, it joins the line of the one that keeps it
-// longest, and asks again when it is first there and room is due. A request that finds
-// others waiting joins them without asking, so that it overtakes nobody.
+// A request that may wait asks the counters as any other does. If they reject it, and all
+// that do will have room in time, it joins the line of the one that keeps it longest. It asks
+// again when it is first there. A request that finds others waiting only reads the counters,
+// and goes behind them, so that it overtakes nobody.
 //
 // A wait is of one of two kinds. For a window or a bucket, the time of room is known.
 // For slots and open charges it is pending: it hangs on requests that are under way.
+//
+// Terms can change meanwhile. So a request whose terms are old starts its stage anew before it
+// asks, and keeps its place. line.go has the time in a line, and patience.go how long that may be.
 
 // farStore is the time of a store's answer from which as many ask at once as have
 // room. One after another they would fall behind the rate.
 const farStore = 5 * time.Millisecond
 
-// errTermsChanged says that a stage has to start again, as an operator has changed
-// the client's terms while it waited.
-var errTermsChanged = errors.New("the overrides have changed")
+// errOldTerms says that a request which waits has to start its stage anew; see Request.Again.
+var errOldTerms = errors.New("the terms are old")
 
-// waiter takes a stage through the queue.
+// Again has to follow each Decide of a caller that may wait. If it returns true, the request
+// is still waiting: the caller finds its rules, identity and policies anew, and calls Decide again.
+func (req *Request) Again(err error) bool {
+	if req.wait == nil {
+		return false
+	}
+	if errors.Is(err, errOldTerms) {
+		return true
+	}
+	req.Waited += req.wait.end()
+	req.wait = nil
+	return false
+}
+
+// waiter takes a stage through the queue, on one set of terms.
 type waiter struct {
 	*stage
-	// began and contextEnds are on the engine's clock.
-	began, contextEnds int64
-	// beganOnSystemClock times a pending wait: the other requests end by that clock,
-	// whatever a test does to the engine's.
-	beganOnSystemClock time.Time
-
+	// wait is nil until the request is found to have no room.
+	*wait
 	// waitsFor is the limit in whose line the request stands, or is about to.
 	waitsFor *limit
-	place    *queue.Place
-	poll     time.Duration
 }
 
 // waitAndCount is count, after any wait that the caller and the policies allow.
@@ -45,12 +54,19 @@ func (s *stage) waitAndCount() error {
 	if !s.mayWait() {
 		return s.count(s.req.Peek)
 	}
-	w := waiter{stage: s, began: s.Now(), contextEnds: math.MaxInt64, beganOnSystemClock: time.Now(), waitsFor: &s.limits[0]}
-	if deadline, ok := s.req.Context.Deadline(); ok {
-		w.contextEnds = w.began + time.Until(deadline).Microseconds()
+	w := waiter{stage: s, wait: s.req.wait}
+	if w.wait != nil {
+		w.termsFrom = time.Now()
 	}
-	defer w.leave(0)
-	return w.run()
+	for {
+		if waitsOn, err := w.ask(); !waitsOn || err != nil {
+			w.leave()
+			return err
+		}
+		if w.termsAreOld() {
+			return errOldTerms
+		}
+	}
 }
 
 func (s *stage) mayWait() bool {
@@ -73,117 +89,53 @@ func (s *stage) mayWaitFor(l *limit) bool {
 	}
 }
 
-func (w *waiter) run() error {
-	mayAsk, err := w.arrive()
-	if err != nil {
-		return err
-	}
-	var forecast queue.Forecast
-	for {
-		if mayAsk {
-			if waitsOn, err := w.ask(); !waitsOn || err != nil {
-				return err
-			}
-			forecast = w.forecast()
-		}
-		if !w.join(forecast) || !w.sleep() {
-			return nil // it has been turned away
-		}
-		if !slices.Equal(w.req.overrides, w.OverridesOf(&w.req)) {
-			w.leave(1)
-			return errTermsChanged
-		}
-		mayAsk = true
-	}
-}
-
-// arrive reports whether the request may ask at once. Otherwise others wait for one
-// of its counters, and it has to go behind them.
-func (w *waiter) arrive() (mayAsk bool, err error) {
-	crowded := w.firstWithALine()
-	if crowded == nil || w.cannotPass() {
-		return true, nil
-	}
+// ask tries to take the stage. If the request has to wait, it returns true when it is time to ask again.
+func (w *waiter) ask() (waitsOn bool, err error) {
+	behindOthers := w.limitWithOthersInFront()
+	asked := time.Now()
 	w.useRules(withoutPenalties)
-	// A client that its own limit rejects must not take up room in a shared line.
-	if len(w.limits) > 1 {
-		if err := w.count(true); err != nil {
-			return false, err
-		}
-		if !w.passed() {
-			return !w.chooseLine(), nil
-		}
+	if err := w.count(behindOthers != nil); err != nil {
+		return false, err
 	}
-	w.waitsFor = crowded
-	crowded.Pending = true
-	return false, nil
+	if w.passed() && behindOthers == nil {
+		w.leaveAdmitted(time.Since(asked))
+		return false, nil
+	}
+
+	w.beginWait()
+	if w.passed() {
+		w.waitsFor = behindOthers
+	} else if !w.chooseLine() {
+		return false, w.leaveRejected()
+	}
+	return w.join() && w.sleep(), nil
 }
 
-func (w *waiter) firstWithALine() *limit {
+// limitWithOthersInFront returns one in whose line the request has to wait its turn, or nil.
+func (w *waiter) limitWithOthersInFront() *limit {
+	if w.wait != nil && w.called && w.limitOfPlace() != nil {
+		return nil
+	}
 	for i := range w.limits {
-		if l := &w.limits[i]; w.mayWaitFor(l) && w.Queue.Busy(l.Hash) {
+		if l := &w.limits[i]; w.mayWaitFor(l) && w.Queue.AnyBefore(l.line(), w.arrivalOrLatest()) {
 			return l
 		}
 	}
 	return nil
 }
 
-// ask tries to take the stage, and reports whether the request has to wait on.
-func (w *waiter) ask() (waitsOn bool, err error) {
-	asked := time.Now()
-	w.useRules(withoutPenalties)
-	if err := w.count(false); err != nil {
-		return false, err
-	}
-	if w.place != nil {
-		w.place.Learn(w.forecast())
-	}
-	switch {
-	case w.passed():
-		w.leaveAdmitted(time.Since(asked))
-		return false, nil
-	case w.chooseLine():
-		return true, nil
-	default:
-		return false, w.leaveRejected()
-	}
-}
-
-// leaveAdmitted leaves the line, if the request was in one. took is the store's time.
-func (w *waiter) leaveAdmitted(took time.Duration) {
-	l := w.waitsFor
-	switch {
-	case w.place == nil:
-	case w.req.Context.Err() != nil: // its client has gone meanwhile
-		w.giveBack()
-		w.turnAway(0)
-	case took > farStore:
-		w.leave(l.Remaining() / max(l.Cost, 1))
-	case l.Answered() && l.Remaining() < l.Cost:
-		w.leave(0)
-	default:
-		w.leave(1)
-	}
-}
-
-// leaveRejected ends the wait of a request that cannot fit in time.
-func (w *waiter) leaveRejected() error {
-	l := w.waitsFor
-	waitedForOpenCharges := w.req.Patience == AsPolicySays && l.Tier.Policy.Spec.Wait == 0
-	if waitedForOpenCharges && !l.Pending {
-		w.leave(queue.MaxPerLine) // they have become final, so all will get the same answer
-	} else {
-		w.leave(1)
-	}
-	// Waiting is no rejection, but this is one, and has the penalties of any other.
-	if w.hasPenalties() && w.req.Context.Err() == nil {
-		w.useRules(withPenalties)
-		if err := w.count(false); err != nil {
-			return err
+// limitOfPlace returns nil if the request has no place, or one on terms that it no longer has.
+func (w *waiter) limitOfPlace() *limit {
+	for i := range w.limits {
+		if l := &w.limits[i]; w.place != nil && w.place.Line == l.line() {
+			return l
 		}
 	}
-	w.shortenWaits()
 	return nil
+}
+
+func (l *limit) line() queue.LineID {
+	return queue.LineID{Counter: l.Hash, Limit: l.Tier.Rule.Limit, Capacity: l.Tier.Rule.Capacity}
 }
 
 // chooseLine picks the limit with the longest wait. It reports false, and picks none,
@@ -206,31 +158,37 @@ func (w *waiter) chooseLine() bool {
 	return true
 }
 
-func (w *waiter) canWaitFor(l *limit) bool {
-	if l.Pending {
-		return w.timeLeft(l, true) > 0
-	}
-	return w.Now()+l.Wait <= w.deadlineOf(l)
-}
-
-// deadlineOf returns until when the request waits for a limit.
-func (w *waiter) deadlineOf(l *limit) int64 {
-	if w.req.Patience == UntilDeadline {
-		return w.contextEnds
-	}
-	return w.began + l.Tier.Policy.MaxWait(l.Pending).Microseconds()
-}
-
-// shortenWaits makes each wait of a rejection the time until a retry would be queued.
-func (w *waiter) shortenWaits() {
-	if w.req.Patience != AsPolicySays {
+// leaveAdmitted leaves the line, if the request was in one. took is the store's time.
+func (w *waiter) leaveAdmitted(took time.Duration) {
+	if w.wait == nil {
 		return
 	}
-	for i := range w.limits {
-		if l := &w.limits[i]; l.verdict == rejected && !l.Pending {
-			l.Wait = max(l.Wait-l.Tier.Policy.Spec.Wait.Microseconds(), 1)
+	switch l := w.limitOfPlace(); {
+	case w.req.Context.Err() != nil: // its client has gone meanwhile
+		w.giveBack()
+		w.turnAway(cmp.Or(l, &w.limits[0]), 0)
+	case l != nil && took > farStore:
+		w.place.Leave(l.Remaining() / max(l.Cost, 1))
+	}
+}
+
+// leaveRejected ends the wait of a request that cannot fit in time.
+func (w *waiter) leaveRejected() error {
+	if l := w.limitOfPlace(); l != nil {
+		waitedForOpenCharges := w.req.Patience == AsPolicySays && l.Tier.Policy.Spec.Wait == 0
+		if waitedForOpenCharges && l.Violated() && !l.Pending {
+			w.place.Leave(queue.MaxPerLine) // they have become final, so all will get the same answer
 		}
 	}
+	// Waiting is no rejection, but this is one, and has the penalties of any other.
+	if w.hasPenalties() && w.req.Context.Err() == nil {
+		w.useRules(withPenalties)
+		if err := w.count(false); err != nil {
+			return err
+		}
+	}
+	w.shortenWaits()
+	return nil
 }
 
 // penalties says whether a rejection may stretch an elastic window.

@@ -1,177 +1,212 @@
-// Package queue lets requests wait for a counter in order of arrival. It calls no store.
+// Package queue keeps waiting requests in order of arrival. It knows no store and no
+// algorithm, and remembers nothing but who waits.
 //
-// Only the first in a line asks the store. The line keeps that answer as a forecast,
-// and runs the counter's algorithm over it for each request in turn. So it knows when
-// the first should ask again, and can tell a newcomer at once that it would wait too long.
+// Requests for one counter on the same terms stand in one line. Its first asks the store,
+// and when that leaves, the next is called to ask for itself.
 package queue
 
 import (
+	"cmp"
+	"errors"
 	"slices"
 	"sync"
 	"sync/atomic"
-
-	"github.com/ratelimit/ratelimit/core/algorithm"
 )
 
-// The bounds on those who wait: for one counter, and in all.
+// The bounds on those who wait: in one line, and in all.
 const (
 	MaxPerLine = 1000
 	MaxInAll   = 10_000
 )
 
-// Queue has a line for each counter that is waited for. The zero value is empty,
-// and safe for concurrent use. Times are microseconds on the engine's clock.
-type Queue struct {
-	waiting atomic.Int64
+// ErrFull says that a request finds no place, as its own line is the longest.
+var ErrFull = errors.New("too many requests are waiting")
 
-	mu    sync.Mutex
-	lines map[uint64]*line
+// LineID names a line: a counter's hash, and the terms on which it is asked.
+type LineID struct {
+	Counter         uint64
+	Limit, Capacity int64
 }
 
-// Forecast is what the store last said of a counter.
-type Forecast struct {
-	// Known is false where room depends on requests that are under way.
-	Known bool
-	State algorithm.State
-	// Skew is how far the state's clock is ahead, and At when the line can move.
-	Skew, At int64
+// Request is one that wants a place.
+type Request struct {
+	Line LineID
+	Cost int64
+	// Arrival is from Queue.Arrive. A request keeps it when it moves to another line.
+	Arrival uint64
+	// Demands has what it is going to take from the counters that are its client's own.
+	Demands []Demand
 }
 
-type line struct {
-	places []*Place
-	// latest is the store's word, and end what it comes to once all have passed.
-	latest, end Forecast
-	// stale says that end has to be worked out again.
-	stale bool
+// Demand is units that a waiting request is going to take from a counter.
+type Demand struct {
+	Counter uint64
+	Cost    int64
 }
 
-// Place is one request's in a line.
+// Place is a request's in a line.
 type Place struct {
-	// Turn is signalled when the request may ask the store sooner than it thought.
+	Request
+	// Turn is signalled when the request should ask the store.
 	Turn chan struct{}
-	// Line is the hash of the counter that is waited for.
-	Line uint64
+	// Ousted is closed when the place has been given to a request of a shorter line.
+	Ousted chan struct{}
 
 	queue *Queue
-	rule  algorithm.Rule
-	cost  int64
-	// called says that it may ask although it is not the first.
-	called bool
+	// line is nil once the place has been left.
+	line *line
 }
 
-// Busy reports whether anybody waits for a counter.
-func (q *Queue) Busy(counter uint64) bool {
-	if q.waiting.Load() == 0 {
+type line struct{ places []*Place }
+
+// Queue has all the lines. The zero value is empty, and safe for concurrent use.
+type Queue struct {
+	arrivals atomic.Uint64
+	// waiting is the number of places. It spares requests the lock while there are none.
+	waiting atomic.Int64
+
+	mu sync.Mutex
+	// lines has those of each counter.
+	lines map[uint64]map[LineID]*line
+	// byLength has the same lines by their lengths, so that the longest is found at once.
+	byLength map[int]map[*line]bool
+	// demanded has, for each counter, the costs of the places' Demands.
+	demanded map[uint64][]int64
+}
+
+// Len returns the number of requests that wait.
+func (q *Queue) Len() int { return int(q.waiting.Load()) }
+
+// Arrive returns a number that is higher than all before.
+func (q *Queue) Arrive() uint64 { return q.arrivals.Add(1) }
+
+// AnyBefore reports whether a line has a request that came before an arrival.
+func (q *Queue) AnyBefore(id LineID, arrival uint64) bool {
+	if q.Len() == 0 {
 		return false
 	}
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	return q.lines[counter] != nil
+	l := q.lines[id.Counter][id]
+	return l != nil && l.places[0].Arrival < arrival
 }
 
-// Join returns a place at the end of a line, or nil if the line is full or would
-// not get there by the deadline. due is when it would. first is the forecast for
-// a line that is new.
-func (q *Queue) Join(counter uint64, rule *algorithm.Rule, cost, now, deadline int64, first Forecast) (p *Place, due int64) {
+// Ahead is what other waiting requests are going to take first.
+type Ahead struct {
+	// InLine has the costs of those in front, in order.
+	InLine []int64
+	// Demanded has, for each counter, the costs of their Demands.
+	Demanded map[uint64][]int64
+}
+
+// Join returns a place, unless worthWaiting says no; then it returns nil. That function runs
+// under the lock, so that a burst of requests cannot all count on the same room. A request that
+// moves gives up its old place in the same step, so that nobody behind it gets past.
+func (q *Queue) Join(r Request, old *Place, worthWaiting func(Ahead) bool) (*Place, error) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	l := q.lines[counter]
-	if l == nil {
-		l = &line{latest: first, stale: true}
+	if old != nil {
+		q.remove(old)
 	}
-	if l.stale {
-		l.stale = false
-		l.end = l.latest
-		for _, ahead := range l.places {
-			l.end = ahead.pass(l.end, now)
+	l := cmp.Or(q.lines[r.Line.Counter][r.Line], new(line))
+	at, _ := slices.BinarySearchFunc(l.places, r.Arrival, func(p *Place, arrival uint64) int { return cmp.Compare(p.Arrival, arrival) })
+	if !worthWaiting(Ahead{InLine: costsOf(l.places[:at]), Demanded: q.demanded}) {
+		return nil, nil
+	}
+	if len(l.places) >= MaxPerLine || q.Len() >= MaxInAll && !q.oustFromALineLongerThan(len(l.places)+1) {
+		return nil, ErrFull
+	}
+	p := &Place{Request: r, Turn: make(chan struct{}, 1), Ousted: make(chan struct{}), queue: q, line: l}
+	q.setPlaces(r.Line, l, slices.Insert(l.places, at, p))
+	for _, d := range r.Demands {
+		q.demanded[d.Counter] = append(q.demanded[d.Counter], d.Cost)
+	}
+	return p, nil
+}
+
+func costsOf(places []*Place) []int64 {
+	costs := make([]int64, len(places))
+	for i, p := range places {
+		costs[i] = p.Cost
+	}
+	return costs
+}
+
+// oustFromALineLongerThan frees the newest place of the longest line, if that is long enough.
+func (q *Queue) oustFromALineLongerThan(length int) bool {
+	for n := MaxPerLine; n > length; n-- {
+		for l := range q.byLength[n] {
+			newest := l.places[n-1]
+			q.remove(newest)
+			close(newest.Ousted)
+			return true
 		}
 	}
-	p = &Place{Line: counter, queue: q, rule: *rule, cost: cost}
-	end := p.pass(l.end, now)
-	if end.At > deadline || len(l.places) >= MaxPerLine || q.waiting.Load() >= MaxInAll {
-		return nil, end.At
+	return false
+}
+
+// remove takes a place out of its line, if it is still there. If it was the first, the next is called.
+func (q *Queue) remove(p *Place) {
+	l := p.line
+	if l == nil {
+		return
 	}
+	p.line = nil
+	at := slices.Index(l.places, p)
+	q.setPlaces(p.Line, l, slices.Delete(l.places, at, at+1))
+	if at == 0 {
+		l.call(1)
+	}
+	for _, d := range p.Demands {
+		costs := q.demanded[d.Counter]
+		i := slices.Index(costs, d.Cost)
+		q.demanded[d.Counter] = slices.Delete(costs, i, i+1)
+		if len(costs) == 1 {
+			delete(q.demanded, d.Counter)
+		}
+	}
+}
+
+// setPlaces changes a line, and keeps the indexes in step.
+func (q *Queue) setPlaces(id LineID, l *line, places []*Place) {
 	if q.lines == nil {
-		q.lines = map[uint64]*line{}
+		q.lines = map[uint64]map[LineID]*line{}
+		q.byLength = map[int]map[*line]bool{}
+		q.demanded = map[uint64][]int64{}
 	}
-	p.Turn = make(chan struct{}, 1)
-	l.places = append(l.places, p)
-	l.end = end
-	q.lines[counter] = l
-	q.waiting.Add(1)
-	return p, end.At
-}
-
-// pass returns the forecast once the request has passed, with the time of that.
-func (p *Place) pass(f Forecast, now int64) Forecast {
-	f.At = max(f.At, now)
-	if !f.Known {
-		return f
-	}
-	f.State.Log = slices.Clip(f.State.Log) // others may hold the same
-	out := p.rule.Algorithm.Step(&p.rule, f.State, f.At+f.Skew, p.cost)
-	if !out.Allowed {
-		f.At += out.Wait
-		out = p.rule.Algorithm.Step(&p.rule, f.State, f.At+f.Skew, p.cost)
-	}
-	f.State = out.State
-	return f
-}
-
-// Due reports whether it is the request's turn, and when it should then ask. If
-// that is not known, it has to try from time to time.
-func (p *Place) Due(now int64) (at int64, turn, known bool) {
-	p.queue.mu.Lock()
-	defer p.queue.mu.Unlock()
-	l := p.queue.lines[p.Line]
-	if p.called {
-		p.called = false
-		return now, true, true
-	}
-	if l.places[0] != p {
-		return 0, false, l.latest.Known
-	}
-	return p.pass(l.latest, now).At, true, l.latest.Known
-}
-
-// Learn notes the store's answer to a request of the line.
-func (p *Place) Learn(f Forecast) {
-	p.queue.mu.Lock()
-	defer p.queue.mu.Unlock()
-	l := p.queue.lines[p.Line]
-	l.latest = f
-	l.stale = true
-}
-
-// Leave gives up the place, and lets the next n ask at once. With 0, the next
-// goes by the forecast.
-func (p *Place) Leave(n int64) {
-	q := p.queue
-	q.mu.Lock()
-	defer q.mu.Unlock()
-	l := q.lines[p.Line]
-	first := l.places[0] == p
-	l.places = slices.DeleteFunc(l.places, func(other *Place) bool { return other == p })
-	l.stale = true
-	q.waiting.Add(-1)
-	if len(l.places) == 0 {
-		delete(q.lines, p.Line)
+	q.waiting.Add(int64(len(places) - len(l.places)))
+	deleteFrom(q.byLength, len(l.places), l)
+	l.places = places
+	if len(places) == 0 {
+		deleteFrom(q.lines, id.Counter, id)
 		return
 	}
-	l.call(n)
-	if first {
-		l.places[0].signal()
+	putInto(q.byLength, len(places), l, true)
+	putInto(q.lines, id.Counter, id, l)
+}
+
+func putInto[Outer, Inner comparable, V any](maps map[Outer]map[Inner]V, outer Outer, inner Inner, value V) {
+	if maps[outer] == nil {
+		maps[outer] = map[Inner]V{}
+	}
+	maps[outer][inner] = value
+}
+
+func deleteFrom[Outer, Inner comparable, V any](maps map[Outer]map[Inner]V, outer Outer, inner Inner) {
+	delete(maps[outer], inner)
+	if len(maps[outer]) == 0 {
+		delete(maps, outer)
 	}
 }
 
-// Wake lets the first in a counter's line ask at once, as units have come back.
+// Wake calls the first in each line of a counter, as units have come back.
 func (q *Queue) Wake(counter uint64) {
-	if q.waiting.Load() == 0 {
+	if q.Len() == 0 {
 		return
 	}
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	if l := q.lines[counter]; l != nil {
+	for _, l := range q.lines[counter] {
 		l.call(1)
 	}
 }
@@ -179,14 +214,26 @@ func (q *Queue) Wake(counter uint64) {
 // call lets the first n ask at once.
 func (l *line) call(n int64) {
 	for _, p := range l.places[:min(n, int64(len(l.places)))] {
-		p.called = true
-		p.signal()
+		select {
+		case p.Turn <- struct{}{}:
+		default:
+		}
 	}
 }
 
-func (p *Place) signal() {
-	select {
-	case p.Turn <- struct{}{}:
-	default:
+// IsFirst reports whether nobody is in front of the place.
+func (p *Place) IsFirst() bool {
+	p.queue.mu.Lock()
+	defer p.queue.mu.Unlock()
+	return p.line != nil && p.line.places[0] == p
+}
+
+// Leave gives up the place. Beside a new first, the next n are called too. A second call does nothing.
+func (p *Place) Leave(n int64) {
+	p.queue.mu.Lock()
+	defer p.queue.mu.Unlock()
+	if l := p.line; l != nil {
+		p.queue.remove(p)
+		l.call(n)
 	}
 }

@@ -125,10 +125,14 @@ func (p *Policy) Tiers() []*Tier {
 	return slices.DeleteFunc(tiers, func(t *Tier) bool { return t == nil })
 }
 
-// Is reports whether charging both would charge one thing twice.
+// Is reports whether charging both would charge one thing twice. A request that has
+// waited through a reload meets a named policy in two versions.
 func (p *Policy) Is(q *Policy) bool {
 	if p == q {
 		return true
+	}
+	if p.Named && q.Named {
+		return p.Name == q.Name && p.Stored.ID == q.Stored.ID
 	}
 	return p.Limiter != nil && q.Limiter != nil && p.Spec.Use == q.Spec.Use
 }

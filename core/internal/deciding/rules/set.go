@@ -154,6 +154,9 @@ func (s *Set) TakeList(entry string) ([]Binding, error) {
 	if list, ok := s.takeLists.Get(entry); ok {
 		return list, nil
 	}
+	if entry == PauseEntry {
+		return s.takeLists.Put(PauseEntry, s.pauseList()), nil
+	}
 	name := strings.Clone(entry) // keeps the caller's arguments off the heap
 	list, err := s.listInCode("Take", []string{name}, site{id: "Take " + rate.Tidy(name)})
 	if err != nil {

@@ -1,0 +1,48 @@
+package httpadapter
+
+import (
+	"context"
+	"errors"
+	"net/http"
+	"slices"
+	"strconv"
+	"time"
+
+	"github.com/ratelimit/ratelimit/core"
+	"github.com/ratelimit/ratelimit/core/internal/deciding/rules"
+	"github.com/ratelimit/ratelimit/core/internal/opaque"
+)
+
+// maxPause keeps a receiver from stopping our calls for good.
+const maxPause = time.Hour
+
+// WaitToCall is Engine.Wait for an outgoing call. It also waits out a pause that Heed has
+// begun for the subject's ID, on any server.
+func WaitToCall(ctx context.Context, engine *core.Engine, s core.Subject, policies []string) (core.Decision, error) {
+	if len(policies) > 0 { // naming none stays an error
+		policies = append(slices.Clip(policies), rules.PauseEntry)
+	}
+	return engine.Wait(ctx, s, policies...)
+}
+
+// Heed begins a pause for the subject's ID, if a response is a 429 or a 503 with a Retry-After.
+func Heed(ctx context.Context, engine *core.Engine, s core.Subject, res *http.Response) {
+	if res.StatusCode != http.StatusTooManyRequests && res.StatusCode != http.StatusServiceUnavailable {
+		return
+	}
+	e := opaque.Engine(engine)
+	if pause := retryAfter(res.Header.Get("Retry-After"), e.Time()); pause > 0 {
+		e.Pause(ctx, s.Identity.ID, min(pause, maxPause))
+	}
+}
+
+// retryAfter reads seconds or a date. Anything else gives zero.
+func retryAfter(text string, now time.Time) time.Duration {
+	if seconds, err := strconv.ParseUint(text, 10, 32); err == nil || errors.Is(err, strconv.ErrRange) {
+		return time.Duration(seconds) * time.Second
+	}
+	if date, err := http.ParseTime(text); err == nil {
+		return date.Sub(now)
+	}
+	return 0
+}

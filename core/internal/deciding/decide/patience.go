@@ -1,0 +1,124 @@
+package decide
+
+import (
+	"math"
+	"time"
+
+	"github.com/ratelimit/ratelimit/core/internal/deciding/queue"
+	"github.com/ratelimit/ratelimit/core/internal/support/clock"
+)
+
+// This file says how long a request may wait.
+
+// Holdable is a Message whose transport has a part in waiting.
+type Holdable interface {
+	// Timeout returns how long the server allows a request, or zero.
+	Timeout() time.Duration
+	// Hold is called when the request begins to wait, and its result when that is over.
+	Hold() (end func())
+}
+
+// wait is one stage's, from when it finds no room. It outlasts the stage's terms.
+type wait struct {
+	// began is on the engine's clock.
+	began int64
+	// beganOnSystemClock times a pending wait: the other requests end by that clock,
+	// whatever a test does to the engine's.
+	beganOnSystemClock time.Time
+	// longest is how long the context and the server allow.
+	longest time.Duration
+
+	arrival uint64
+	place   *queue.Place
+	// called says that it is the request's turn to ask.
+	called bool
+	// termsFrom is when the terms were found, on the system's clock.
+	termsFrom time.Time
+	poll      time.Duration
+	// endHold is Holdable's, or nil.
+	endHold func()
+}
+
+func (w *waiter) beginWait() {
+	if w.wait != nil {
+		return
+	}
+	now := time.Now()
+	w.wait = &wait{began: w.Now(), beganOnSystemClock: now, termsFrom: now, longest: w.req.timeAllowed(), arrival: w.Queue.Arrive()}
+	w.req.wait = w.wait
+}
+
+// timeAllowed returns how long a request can be held, whatever its policies say.
+func (req *Request) timeAllowed() time.Duration {
+	allowed := time.Duration(math.MaxInt64 / 2)
+	if deadline, ok := req.Context.Deadline(); ok {
+		allowed = time.Until(deadline)
+	}
+	if req.Patience == UntilDeadline {
+		return allowed
+	}
+	if h, ok := req.Message.(Holdable); ok && h.Timeout() > 0 {
+		allowed = min(allowed, h.Timeout()-req.Waited)
+	}
+	return max(allowed-allowed/4, 0) // the handler needs time too
+}
+
+// leave gives up the place, if there is one.
+func (w *wait) leave() {
+	if w != nil && w.place != nil {
+		w.place.Leave(0)
+	}
+}
+
+// end returns how long the wait has taken.
+func (w *wait) end() time.Duration {
+	w.leave()
+	if w.endHold != nil {
+		w.endHold()
+	}
+	return time.Since(w.beganOnSystemClock)
+}
+
+// arrivalOrLatest puts a request that does not wait yet behind all that do.
+func (w *wait) arrivalOrLatest() uint64 {
+	if w == nil {
+		return math.MaxUint64
+	}
+	return w.arrival
+}
+
+// patienceFor returns how long the request waits for a limit, in all.
+func (w *waiter) patienceFor(l *limit) time.Duration {
+	if w.req.Patience == UntilDeadline {
+		return w.longest
+	}
+	return min(w.longest, l.Tier.Policy.MaxWait(l.Pending))
+}
+
+// timeLeft returns how much of that is left.
+func (w *waiter) timeLeft(l *limit) time.Duration {
+	waited := clock.Duration(w.Now() - w.began)
+	if l.Pending {
+		waited = max(waited, time.Since(w.beganOnSystemClock))
+	}
+	return w.patienceFor(l) - waited
+}
+
+func (w *waiter) canWaitFor(l *limit) bool {
+	if l.Pending {
+		return w.timeLeft(l) > 0
+	}
+	return l.Wait <= w.timeLeft(l).Microseconds()
+}
+
+// shortenWaits makes each wait of a rejection the time until a retry would be queued.
+func (w *waiter) shortenWaits() {
+	if w.req.Patience != AsPolicySays {
+		return
+	}
+	for i := range w.limits {
+		if l := &w.limits[i]; l.verdict == rejected && !l.Pending {
+			l.Wait = max(l.Wait-w.patienceFor(l).Microseconds(), 1)
+		}
+	}
+}

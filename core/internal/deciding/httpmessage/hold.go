@@ -1,0 +1,131 @@
+package httpmessage
+
+import (
+	"io"
+	"net/http"
+	"sync"
+	"sync/atomic"
+	"time"
+)
+
+// This file makes a message a decide.Holdable.
+
+// The bounds on what is read ahead: of one body, and of all that wait in this process.
+const (
+	maxAheadEach  = 1 << 20
+	maxAheadInAll = 64 << 20
+	firstBuffer   = 512
+)
+
+var aheadInAll atomic.Int64
+
+// Timeout returns the shorter of the server's read and write timeouts.
+func (m message) Timeout() (shortest time.Duration) {
+	server, ok := m.r.Context().Value(http.ServerContextKey).(*http.Server)
+	if !ok {
+		return 0
+	}
+	for _, timeout := range []time.Duration{server.ReadTimeout, server.WriteTimeout} {
+		if timeout > 0 && (shortest == 0 || timeout < shortest) {
+			shortest = timeout
+		}
+	}
+	return shortest
+}
+
+// Hold reads the body ahead. On HTTP/1, Go notices a client that leaves only once its body
+// has been read, and would otherwise run the handler for nobody.
+func (m message) Hold() (end func()) {
+	if m.r.Body == nil || m.r.Body == http.NoBody || m.r.ProtoMajor != 1 {
+		return func() {}
+	}
+	b := &aheadBody{ReadCloser: m.r.Body, filling: true}
+	b.changed.L = &b.mu
+	m.r.Body = b
+	go b.fill()
+	return b.stop
+}
+
+// aheadBody gives out what has been read ahead, and then the rest.
+type aheadBody struct {
+	io.ReadCloser
+
+	mu      sync.Mutex
+	changed sync.Cond
+	// unread is the part of the buffer that Read has yet to give out. Its capacity is the room left.
+	unread []byte
+	// err is the one that ended the reading ahead, or nil.
+	err error
+	// reserved is the buffer's size, as far as it counts towards aheadInAll.
+	reserved int
+	// filling says that fill may still add to unread, and stopped that it starts no more reads.
+	filling, stopped bool
+}
+
+func (b *aheadBody) fill() {
+	for room := b.nextRoom(); len(room) > 0; room = b.nextRoom() {
+		n, err := b.ReadCloser.Read(room)
+		b.mu.Lock()
+		b.unread = b.unread[:len(b.unread)+n]
+		b.err = err
+		b.changed.Broadcast()
+		b.mu.Unlock()
+	}
+}
+
+// nextRoom returns the free part of the buffer, or nothing if the reading ahead is over.
+func (b *aheadBody) nextRoom() []byte {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	isFull := len(b.unread) == cap(b.unread)
+	if b.stopped || b.err != nil || isFull && !b.grow() {
+		b.filling = false
+		b.changed.Broadcast()
+		return nil
+	}
+	return b.unread[len(b.unread):cap(b.unread)]
+}
+
+// grow doubles the buffer, so that a client takes about as much memory as it has really sent.
+func (b *aheadBody) grow() bool {
+	more := max(b.reserved, firstBuffer)
+	if b.reserved+more > maxAheadEach {
+		return false
+	}
+	if aheadInAll.Add(int64(more)) > maxAheadInAll {
+		aheadInAll.Add(-int64(more))
+		return false
+	}
+	b.reserved += more
+	b.unread = append(make([]byte, 0, len(b.unread)+more), b.unread...)
+	return true
+}
+
+// stop does not wait for a read that is under way: a client can stall that for good.
+func (b *aheadBody) stop() {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.stopped = true
+	aheadInAll.Add(-int64(b.reserved))
+}
+
+func (b *aheadBody) Read(p []byte) (int, error) {
+	if buffered, n, err := b.readBuffered(p); buffered {
+		return n, err
+	}
+	return b.ReadCloser.Read(p)
+}
+
+func (b *aheadBody) readBuffered(p []byte) (buffered bool, n int, err error) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	for len(b.unread) == 0 && b.filling {
+		b.changed.Wait()
+	}
+	if len(b.unread) == 0 {
+		return b.err != nil, 0, b.err
+	}
+	n = copy(p, b.unread)
+	b.unread = b.unread[n:]
+	return true, n, nil
+}
