@@ -27,12 +27,15 @@ func Settle(ctx context.Context, cost int64, policies ...string) error {
 	return decide.Settle(ctx, receipts, cost, policies)
 }
 
-// Overage returns the soft quotas that the request was above when it was admitted.
+// Overage returns the soft quotas whose settled use was above the limit when the request was
+// admitted. Their Used leaves out open charges.
 func Overage(ctx context.Context) (over []core.Quota) {
 	for s := range stateIn(ctx).perEngine() {
 		for _, ch := range s.appendChecks(nil) {
 			if ch.Overage() {
-				over = append(over, ch.Quota())
+				q := ch.Quota()
+				q.Used = ch.Settled()
+				over = append(over, q)
 			}
 		}
 	}

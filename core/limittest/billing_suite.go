@@ -12,6 +12,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/ratelimit/ratelimit/core"
+	"github.com/ratelimit/ratelimit/core/algorithm"
 	"github.com/ratelimit/ratelimit/core/internal/deciding/period"
 )
 
@@ -90,4 +91,26 @@ func (s adapterSuite) overage(t *testing.T) {
 	})
 	step{Req: "GET /api/me", User: "a", N: 3, Want: http.StatusOK, Quota: `"9/hour";r=6;t=3600, "p";r=0;t=3600`}.run(t, handler, rig.Clock, "the third")
 	assert.Equal(t, []int64{2, 3}, used)
+}
+
+func testRefundAfterReset(t *testing.T, newStore NewStore) {
+	for _, a := range algorithm.Builtin() {
+		for name, refund := range map[string]func(core.Decision) error{
+			"settled":   func(d core.Decision) error { return d.Settle(t.Context(), 20) },
+			"cancelled": func(d core.Decision) error { return d.Cancel(t.Context()) },
+		} {
+			t.Run(a.Name+", "+name, func(t *testing.T) {
+				c := newCustomer(t, newStore, core.Policy{Rate: "1000/day", Algorithm: a.Name, Align: a.HasAlign, Settle: name == "settled"})
+				c.take(1)
+				first := c.take(600)
+				require.NoError(t, c.engine.Reset(t.Context(), c.subject, "p"))
+				later := c.take(300)
+				require.NoError(t, refund(first))
+				assert.EqualValues(t, 700, remaining(t)(c.engine.Peek(t.Context(), c.subject, "p")))
+
+				require.NoError(t, later.Cancel(t.Context()))
+				assert.EqualValues(t, 1000, remaining(t)(c.engine.Peek(t.Context(), c.subject, "p")), "a later charge still comes back")
+			})
+		}
+	}
 }

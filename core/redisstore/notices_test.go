@@ -1,6 +1,8 @@
 package redisstore_test
 
 import (
+	"fmt"
+	"net/netip"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -89,4 +91,43 @@ func TestRequestsAboveAShareSeldomAskForItsClaim(t *testing.T) {
 	s.outcomes(200, "ann")
 	assert.EqualValues(t, 202, server.ScriptCalls()-before, "one more for each percent")
 	assert.Equal(t, []int{1}, in.percents())
+}
+
+// A request that another slot's policy rejects is charged and refunded, and so crosses the
+// share in place of the one that stays.
+func TestNoNoticeIsLostToARaceOnACluster(t *testing.T) {
+	t.Parallel()
+	var in inbox
+	s := start(t, redisstore.Store{URL: redistest.StartCluster(t).URL(), Mode: redisstore.Cluster, Timeout: patient}, `
+onStoreFailure: deny
+policies:
+  p: {rate: 10/month, key: identity, notifyAt: [10%]}
+  once: {rate: 1/month, key: ip}`, in.observe)
+	for i := range 200 {
+		subject := core.Subject{Identity: core.Identity{ID: fmt.Sprint(i)}, IP: netip.AddrFrom4([4]byte{192, 0, 2, byte(i)})}
+		outcomes := parallel(4, func(int) core.Decision {
+			d, err := s.Take(t.Context(), subject, "p", "once")
+			assert.NoError(t, err)
+			return d
+		})
+		require.Equal(t, 1, outcomes[core.Allowed])
+	}
+	customers := map[string]int{}
+	for _, e := range in.events {
+		customers[e.Identity]++
+	}
+	assert.Len(t, customers, 200)
+	assert.Len(t, in.events, 200)
+}
+
+func TestTheCallThatCrossesAShareTimesOut(t *testing.T) {
+	t.Parallel()
+	server := redistest.Start(t)
+	var in inbox
+	s := start(t, byDefault(server), noticeAtEight, in.observe)
+	s.outcomes(7, "ann")
+	freeze(server, func() { s.take("ann", "p") })
+	s.awaitDelivery()
+	s.outcomes(2, "ann")
+	assert.Equal(t, []int{80}, in.percents())
 }

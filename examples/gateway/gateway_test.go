@@ -18,17 +18,17 @@ import (
 	"github.com/ratelimit/ratelimit/examples/internal/e2e"
 )
 
-const path = "/v1/models/small/complete"
+const path = "/v1/complete"
 
 func complete(t *testing.T, url, tokens string) e2e.Response {
-	return e2e.Send(t, "POST", url+path, "tokens="+tokens, "X-Api-Key: demo-key")
+	return e2e.Send(t, "POST", url+path, "model=small&tokens="+tokens, "X-Api-Key: demo-key")
 }
 
 func TestDebtBlocksForTheRightTime(t *testing.T) {
 	rig := limittest.New(t, "limits.yaml")
 	url := e2e.Serve(t, rig.Engine, model(counting).routes)
 	assert.Equal(t, 10, strings.Count(complete(t, url, "10").Body, "data:"))
-	assert.Contains(t, complete(t, url, "790").Header.Get("RateLimit"), `"tokens";r=490`, "the unused estimate came back")
+	assert.Contains(t, complete(t, url, "790").Header.Get("RateLimit"), `"perModel";r=490`, "the unused estimate came back")
 
 	// 200 tokens of debt and the next call's 100 refill at 10 a second.
 	assert.Equal(t, "30", complete(t, url, "1").Header.Get("Retry-After"))
@@ -36,6 +36,14 @@ func TestDebtBlocksForTheRightTime(t *testing.T) {
 	assert.Equal(t, 429, complete(t, url, "1").Status)
 	rig.Clock.Advance(time.Second)
 	assert.Equal(t, 200, complete(t, url, "1").Status)
+}
+
+func TestEachModelHasItsOwnTokens(t *testing.T) {
+	url := e2e.Serve(t, limittest.New(t, "limits.yaml").Engine, model(counting).routes)
+	complete(t, url, "600")
+	for name, want := range map[string]int{"small": 429, "large": 200, "made-up": 400} {
+		assert.Equal(t, want, e2e.Send(t, "POST", url+path, "tokens=1&model="+name, "X-Api-Key: demo-key").Status, name)
+	}
 }
 
 func TestAClientThatHangsUpStillPays(t *testing.T) {
@@ -48,7 +56,7 @@ func TestAClientThatHangsUpStillPays(t *testing.T) {
 		}
 	}
 	rig := limittest.New(t, "limits.yaml")
-	r, err := http.NewRequest(http.MethodPost, e2e.Serve(t, rig.Engine, model(endless).routes)+path, http.NoBody)
+	r, err := http.NewRequest(http.MethodPost, e2e.Serve(t, rig.Engine, model(endless).routes)+path+"?model=small", http.NoBody)
 	require.NoError(t, err)
 	r.Header.Set("X-Api-Key", "demo-key")
 	res, err := http.DefaultClient.Do(r)
@@ -60,7 +68,7 @@ func TestAClientThatHangsUpStillPays(t *testing.T) {
 	require.NoError(t, res.Body.Close())
 
 	assert.Eventually(t, func() bool {
-		d, err := rig.Engine.Peek(t.Context(), core.Subject{Identity: core.Identity{ID: "ann"}}, "tokens")
+		d, err := rig.Engine.Peek(t.Context(), core.Subject{Identity: core.Identity{ID: "ann", Attrs: map[string]string{"model": "small"}}}, "perModel")
 		return err == nil && slices.Collect(d.Quotas())[0].Remaining == 350
 	}, 20*time.Second, time.Millisecond)
 }

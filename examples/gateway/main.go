@@ -1,5 +1,6 @@
 // Gateway streams a model's answers on net/http and chi. It caps each customer's
-// streams, and charges for their tokens, whose number is known only at the end.
+// streams, and limits their tokens by plan and by model. The number of those is known
+// only at the end.
 package main
 
 import (
@@ -10,6 +11,7 @@ import (
 	"iter"
 	"log/slog"
 	"net/http"
+	"slices"
 	"strconv"
 	"time"
 
@@ -26,7 +28,9 @@ var limits []byte
 var file = flag.String("config", "", "a policy file (default: the limits.yaml built in)")
 
 // apiKeys stands in for real authentication.
-var apiKeys = map[string]string{"demo-key": "ann"}
+var apiKeys = map[string]core.Identity{"demo-key": {ID: "ann"}, "pro-key": {ID: "bob", Plan: "pro"}}
+
+var modelNames = []string{"small", "large"}
 
 // model yields up to n tokens, until ctx ends.
 type model func(ctx context.Context, n int) iter.Seq[string]
@@ -38,13 +42,16 @@ func run() error {
 	if err != nil {
 		return err
 	}
-	return demo.Run(cfg, model(counting).routes, "Run this twice:\n  curl -Ni -H 'X-Api-Key: demo-key' -d tokens=700 %[1]s/v1/models/small/complete")
+	cfg.Observer.Threshold = func(e core.Event) {
+		slog.Info("quota notice", slog.String("customer", e.Identity), slog.Int("percent", e.Percent), slog.Time("until", e.PeriodEnd))
+	}
+	return demo.Run(cfg, model(counting).routes, "Run this twice:\n  curl -Ni -H 'X-Api-Key: demo-key' -d model=small -d tokens=700 %[1]s/v1/complete")
 }
 
 func (m model) routes(engine *core.Engine) (http.Handler, error) {
 	r := chi.NewRouter()
 	r.Use(ratelimit.HTTP(engine))
-	r.With(authenticate, ratelimit.HTTPAfterAuth(engine, identify)).Post("/v1/models/{model}/complete", m.complete)
+	r.With(checkRequest, ratelimit.HTTPAfterAuth(engine, identify)).Post("/v1/complete", m.complete)
 
 	var routes []string
 	_ = chi.Walk(r, func(method, route string, _ http.Handler, _ ...func(http.Handler) http.Handler) error {
@@ -62,6 +69,9 @@ func (m model) complete(w http.ResponseWriter, r *http.Request) {
 			slog.Warn("tokens were not settled", slog.Any("error", err))
 		}
 	}()
+	for _, q := range ratelimit.Overage(r) {
+		w.Header().Set("X-Overage-Tokens", strconv.FormatInt(q.Used-q.Limit, 10))
+	}
 	n, _ := strconv.Atoi(r.FormValue("tokens"))
 	w.Header().Set("Content-Type", "text/event-stream")
 	for token := range m(r.Context(), min(n, 10_000)) {
@@ -82,15 +92,21 @@ func counting(ctx context.Context, n int) iter.Seq[string] {
 }
 
 func identify(r *http.Request) core.Identity {
-	return core.Identity{ID: apiKeys[r.Header.Get("X-Api-Key")]}
+	customer := apiKeys[r.Header.Get("X-Api-Key")]
+	customer.Attrs = map[string]string{"model": r.FormValue("model")}
+	return customer
 }
 
-func authenticate(next http.Handler) http.Handler {
+// checkRequest also refuses an unknown model, or each made-up name would get a fresh quota.
+func checkRequest(next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		if identify(r).ID == "" {
+		switch {
+		case apiKeys[r.Header.Get("X-Api-Key")].ID == "":
 			http.Error(w, "unknown API key", http.StatusUnauthorized)
-			return
+		case !slices.Contains(modelNames, r.FormValue("model")):
+			http.Error(w, "unknown model; use small or large", http.StatusBadRequest)
+		default:
+			next.ServeHTTP(w, r)
 		}
-		next.ServeHTTP(w, r)
 	})
 }

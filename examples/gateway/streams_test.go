@@ -18,7 +18,7 @@ import (
 
 // stream returns the body of a long answer, or nil for a 429.
 func stream(ctx context.Context, t *testing.T, url string) io.Closer {
-	r, _ := http.NewRequestWithContext(ctx, http.MethodPost, url+path+"?tokens=10000", strings.NewReader(""))
+	r, _ := http.NewRequestWithContext(ctx, http.MethodPost, url+path+"?model=small&tokens=10000", strings.NewReader(""))
 	r.Header.Set("X-Api-Key", "demo-key")
 	res, err := http.DefaultClient.Do(r)
 	if !assert.NoError(t, err) {

@@ -4,6 +4,7 @@ import (
 	"net/http"
 	"strconv"
 	"sync"
+	"time"
 
 	"github.com/ratelimit/ratelimit/core"
 	"github.com/ratelimit/ratelimit/core/adapter"
@@ -77,11 +78,22 @@ func appendProblem(b []byte, d *core.Decision) []byte {
 	return append(b, "]}\n"...)
 }
 
+// longWait is that from which people would rather read a date than seconds.
+const longWait = time.Hour
+
 func appendWait(b []byte, d *core.Decision) []byte {
-	if d.RetryAfter <= 0 {
+	decided := opaque.Result(d).Now()
+	switch {
+	case d.RetryAfter <= 0:
 		return b
+	case d.RetryAfter > longWait && decided != 0:
+		over := time.Unix(clock.Seconds(decided+d.RetryAfter.Microseconds()), 0).UTC()
+		b = append(b, " Try again at "...)
+		b = over.AppendFormat(b, time.RFC3339) // the one layout that package time formats quickly
+		return append(b, '.')
+	default:
+		b = append(b, " Try again in "...)
+		b = strconv.AppendInt(b, clock.Seconds(d.RetryAfter.Microseconds()), 10)
+		return append(b, " s."...)
 	}
-	b = append(b, " Try again in "...)
-	b = strconv.AppendInt(b, clock.Seconds(d.RetryAfter.Microseconds()), 10)
-	return append(b, " s."...)
 }

@@ -82,6 +82,9 @@ func (c *Charge) Follow(op *Op) (moved bool) {
 	return moved
 }
 
+// Hash is that of the charge's op.
+func (c Charge) Hash() uint64 { return keyhash.Of(c.Counter, []byte(c.Key)) }
+
 // waitedFor returns the hash of the counter whose waiters a release may let in.
 func (c Charge) waitedFor() uint64 {
 	counter := c.Counter

@@ -16,6 +16,8 @@ type Check struct {
 	Cost int64
 	// Free is the units left, below zero in debt.
 	Free int64
+	// Open is the units in use that may still come back, this request's among them.
+	Open int64
 	// Reset is the time until Remaining grows, and Wait until the same cost fits again.
 	Reset, Wait int64
 	// Now is the time of the answer, on the clock of its Source.
@@ -110,8 +112,10 @@ func (ch *Check) Violated() bool { return ch.Refuses() && !ch.Tier.Policy.Shadow
 // NeverFits reports whether the cost is above the whole quota.
 func (ch *Check) NeverFits() bool { return ch.verdict == neverFits }
 
-// Overage reports whether the use is above a soft limit.
-func (ch *Check) Overage() bool { return ch.Free < 0 && ch.Tier.Rule.Soft && ch.verdict == admitted }
+// Overage reports whether the settled use is above a soft limit.
+func (ch *Check) Overage() bool {
+	return ch.Free+ch.Open < 0 && ch.Tier.Rule.Soft && ch.verdict == admitted
+}
 
 // Remaining returns the whole units left.
 func (ch *Check) Remaining() int64 {
@@ -123,6 +127,9 @@ func (ch *Check) Remaining() int64 {
 
 // Used returns all the units used, debt included.
 func (ch *Check) Used() int64 { return max(ch.Tier.Rule.Capacity-ch.Free, 0) }
+
+// Settled returns the units used, without those that are open.
+func (ch *Check) Settled() int64 { return max(ch.Used()-ch.Open, 0) }
 
 // Name returns the policy's name in responses.
 func (ch *Check) Name() string {

@@ -6,11 +6,10 @@ import (
 
 	"github.com/ratelimit/ratelimit/core/algorithm"
 	"github.com/ratelimit/ratelimit/core/internal/counting"
-	"github.com/ratelimit/ratelimit/core/internal/counting/notice"
 	"github.com/ratelimit/ratelimit/core/internal/deciding/rules"
 )
 
-// This file reads and resets a client's counters, outside any stage.
+// This file reads a client's counters, outside any stage.
 
 // Counter is one counter of a client's.
 type Counter struct {
@@ -65,33 +64,6 @@ func (d *Decider) Read(req *Request, c *Counter) (Check, error) {
 	}
 	c.limit.readAnswers()
 	return c.limit.Check, nil
-}
-
-// Reset forgets counters and their bans and their notices. It clears the local ones even if the store is
-// down. Slots stay, as their requests are still under way.
-func (d *Decider) Reset(req *Request, counters []*Counter) error {
-	var ops []*counting.Op
-	seen := map[CounterID]bool{}
-	add := func(op *counting.Op) {
-		if !seen[idOf(op)] {
-			seen[idOf(op)] = true
-			ops = append(ops, op)
-		}
-	}
-	for _, c := range counters {
-		l := &c.limit
-		if !l.Tier.Policy.Concurrent {
-			add(&l.op)
-		}
-		if l.Tier.Policy.HasBan() { // also from a soft plan, which asks for no bans
-			add(banOf(&l.op, l.Tier))
-		}
-		for _, percent := range l.Tier.Policy.Spec.NotifyAt {
-			add(&counting.Op{Op: notice.Of(&l.op.Op, percent)})
-		}
-		d.asked.forget(l.Hash)
-	}
-	return d.Counters.Reset(req.Context, ops)
 }
 
 // PeriodEnd returns when the aligned or anchored window of an answered check ends,

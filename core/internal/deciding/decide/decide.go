@@ -52,7 +52,8 @@ type Decider struct {
 	// Journal is what the admin page shows of this process. It is nil without a page.
 	Journal atomic.Pointer[journal.Journal]
 
-	asked askedClaims
+	asked  askedClaims
+	resets resets
 }
 
 // Decide runs one stage. It adds a check for each policy to result, which has those

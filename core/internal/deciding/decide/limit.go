@@ -50,12 +50,10 @@ func (l *limit) set(d *Decider, req *Request, b *rules.Binding, tier *rules.Tier
 }
 
 // askForOpenCharges adds the op that counts the units which may come back. They matter
-// to a limit that can reject, and to notices.
+// to a rejection, a notice, overage and a reset.
 func (l *limit) askForOpenCharges(counters *counting.Counters, caller Caller) {
 	p := l.Tier.Policy
-	canReject := !p.Shadow && !l.Tier.Rule.Soft
-	matter := canReject || len(p.Spec.NotifyAt) > 0
-	if !p.Open || !matter {
+	if !p.Open {
 		return
 	}
 	l.open = counters.OpenCharges(&l.op)
@@ -83,14 +81,18 @@ func (l *limit) readAnswers() {
 	if l.ban != nil {
 		l.readBan(l.ban)
 	}
-	if l.open != nil && l.fitsIfOpenChargesComeBack() {
+	if l.open == nil || !l.open.Answered() {
+		return
+	}
+	l.Open = l.open.Used() + l.open.Lapsed()
+	if l.fitsIfOpenChargesComeBack() {
 		l.Pending = true
 		l.Wait = min(l.Wait, time.Second.Microseconds())
 	}
 }
 
 func (l *limit) fitsIfOpenChargesComeBack() bool {
-	if l.verdict != rejected || l.Banned || !l.open.Answered() {
+	if l.verdict != rejected || l.Banned {
 		return false
 	}
 	return l.Cost <= l.Free+l.open.Used() || l.open.StoreJustBack && l.fitsIfLapsedChargesComeBack()
@@ -98,6 +100,14 @@ func (l *limit) fitsIfOpenChargesComeBack() bool {
 
 func (l *limit) fitsIfLapsedChargesComeBack() bool {
 	return l.open != nil && l.open.Answered() && l.Cost <= l.Free+l.open.Used()+l.open.Lapsed()
+}
+
+// openElsewhere returns the units that other processes have open, and still renew.
+func (l *limit) openElsewhere() int64 {
+	if l.open == nil || !l.open.Answered() {
+		return 0
+	}
+	return l.open.HeldByOthers()
 }
 
 // refundableFor returns how long a refund can still give units back, or zero for always.

@@ -6,7 +6,6 @@ import (
 
 	"github.com/ratelimit/ratelimit/core/algorithm"
 	"github.com/ratelimit/ratelimit/core/api"
-	"github.com/ratelimit/ratelimit/core/internal/counting"
 	"github.com/ratelimit/ratelimit/core/internal/counting/notice"
 	"github.com/ratelimit/ratelimit/core/internal/deciding/rules"
 	"github.com/ratelimit/ratelimit/core/internal/support/logbook"
@@ -74,13 +73,9 @@ func (r *Receipt) sendNotices(tier *rules.Tier) {
 	}
 
 	l.Check = Check{Tier: tier, Hash: atMost.hash}
-	l.op.OnFailure = api.FailAllow
-	l.op.Refundable = true
-	l.askForOpenCharges(d.Counters, Caller{})
-	if d.Counters.Peek(r.origin.Context, l.appendOps(nil)) != nil || l.op.Status != counting.Stored {
+	if !d.readWithOpenCharges(r.origin.Context, &l) {
 		return // the next request finds the use
 	}
-	l.readOp(&l.op)
 	l.Cost = e.total
 	event := *r.origin
 	describe(&event, &l.Check, true)
@@ -101,8 +96,8 @@ func (r *Receipt) chargeUnder(tier *rules.Tier) (_ entry, found bool) {
 
 // notify asks for the claims of the shares that a limit has reached, and tells of those that it gets.
 func (d *Decider) notify(l *limit, event api.Event) {
-	f := finding{hash: l.Hash, tier: l.Tier, use: l.Used() - l.openUnits(), now: d.Now()}
-	event.Used = max(f.use, 0)
+	f := finding{hash: l.Hash, tier: l.Tier, use: l.Settled(), now: d.Now()}
+	event.Used = f.use
 	if event.Charged {
 		f.own = event.Cost
 	}
@@ -126,14 +121,6 @@ func (d *Decider) notify(l *limit, event api.Event) {
 		}))
 	}
 	d.Counters.Claim(event.Context, claims)
-}
-
-// openUnits returns the part of a limit's use that may still come back.
-func (l *limit) openUnits() int64 {
-	if l.open == nil || !l.open.Answered() {
-		return 0
-	}
-	return l.open.Used() + l.open.Lapsed()
 }
 
 // noticePeriodEnd returns the end of the counter's window. One that has no end takes its interval.

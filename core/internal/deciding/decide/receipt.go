@@ -53,6 +53,8 @@ type entry struct {
 	asked int64
 	// used is all that the counter had at the latest answer.
 	used int64
+	// resets is the number of this process's at the latest charge.
+	resets uint64
 	// cleanUp, if not nil, is called when the entry is released.
 	cleanUp func()
 
@@ -82,6 +84,7 @@ func newReceipt(d *Decider, first entry) *Receipt {
 // keep puts an entry on a result's receipt, which it starts if need be.
 func (d *Decider) keep(req *Request, result *Result, e entry) {
 	e.provisional = e.kind == units && req.provisional(e.tier.Policy)
+	e.resets = d.resets.count.Load()
 	if result.Receipt == nil {
 		result.Receipt = newReceipt(d, e)
 	} else {

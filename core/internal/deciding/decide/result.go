@@ -56,6 +56,16 @@ func (r *Result) At(i int) *Check {
 	return &r.more[i-len(r.first)]
 }
 
+// Now returns the time of the latest check that has one, or zero.
+func (r *Result) Now() int64 {
+	for i := r.Len() - 1; i >= 0; i-- {
+		if now := r.At(i).Now; now != 0 {
+			return now
+		}
+	}
+	return 0
+}
+
 // Outcome returns how the latest stage ended.
 func (r *Result) Outcome() api.Outcome { return r.outcome }
 

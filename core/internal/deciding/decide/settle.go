@@ -154,6 +154,7 @@ func (r *Receipt) planChanges(total int64, match matcher) (changes []change) {
 		if !adjustable || !match(i, e) {
 			continue
 		}
+		r.followResets(e)
 		delta := max(total-e.total, -e.inWindow)
 		if delta == 0 && total == e.asked {
 			continue
@@ -168,6 +169,17 @@ func (r *Receipt) planChanges(total int64, match matcher) (changes []change) {
 		}
 	}
 	return changes
+}
+
+// followResets notes that nothing can come back of a charge that this process has reset.
+func (r *Receipt) followResets(e *entry) {
+	resets := &r.decider.resets
+	if count := resets.count.Load(); count != e.resets {
+		if resets.since(e.resets, e.charge.Hash()) {
+			e.inWindow = 0
+		}
+		e.resets = count
+	}
 }
 
 // followWindows notes the charges whose window was over, so that an extra charge

@@ -46,7 +46,7 @@ func (d *Decider) shortcut(req *Request, b *rules.Binding, result *Result) bool 
 	switch {
 	case !answer.Allowed || !needsReceipt(req, p):
 	case req.MayCancel && !p.Concurrent && !d.observesChanges(): // there is no slot to release, so only Cancel can follow
-		result.stub = stub{decider: d, rule: rule, stamp: answer.Stamp, redeemed: new(atomic.Bool)}
+		result.stub = stub{decider: d, rule: rule, stamp: answer.Stamp, resets: d.resets.count.Load(), redeemed: new(atomic.Bool)}
 	default:
 		d.keep(req, result, entryOf(tier, chargeInMemory(ch, rule, answer.Stamp), cost))
 	}
@@ -59,6 +59,7 @@ type stub struct {
 	decider *Decider
 	rule    *algorithm.Rule
 	stamp   int64
+	resets  uint64
 	// redeemed is shared by all copies of the Result. It is nil without a stub.
 	redeemed *atomic.Bool
 }
@@ -70,7 +71,9 @@ func (r *Result) Cancel(ctx context.Context) error {
 		return r.Receipt.cancel(ctx)
 	}
 	ch := r.At(r.Len() - 1)
-	return newReceipt(s.decider, entryOf(ch.Tier, chargeInMemory(ch, s.rule, s.stamp), ch.Cost)).cancel(ctx)
+	e := entryOf(ch.Tier, chargeInMemory(ch, s.rule, s.stamp), ch.Cost)
+	e.resets = s.resets
+	return newReceipt(s.decider, e).cancel(ctx)
 }
 
 func chargeInMemory(ch *Check, rule *algorithm.Rule, stamp int64) counting.Charge {

@@ -170,12 +170,14 @@ func askCostFunc(req *Request, b *rules.Binding) (int64, error) {
 	return cost, err
 }
 
-// askRateFunc returns byPlan where the function leaves the rate to the plans.
+// askRateFunc returns byPlan where the function leaves the rate to the plans. A rate of its
+// own keeps the plan's soft, as an override does.
 func askRateFunc(req *Request, b *rules.Binding, byPlan *rules.Tier) (*rules.Tier, error) {
 	plan, err := callPolicy(b.Policy, "RateFunc", b.Policy.Spec.RateFunc, req.forApplication(b))
 	if err != nil || plan == (api.Plan{}) {
 		return byPlan, err
 	}
+	plan.Soft = plan.Soft || byPlan != nil && byPlan.Rule.Soft
 	tier, err := b.Policy.TierOf(plan)
 	if err != nil {
 		return nil, fmt.Errorf("ratelimit: %w", err)

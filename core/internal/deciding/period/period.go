@@ -22,6 +22,15 @@ func (p Period) Ends(now int64, anchor time.Time) [3]int64 {
 	return [3]int64{start, end, next}
 }
 
+// ZoneOf returns the zone whose calendar an anchor follows. time.Unix and many database drivers
+// give time.Local, which is nobody's choice and differs between servers, so that counts as UTC.
+func ZoneOf(anchor time.Time) *time.Location {
+	if anchor.Location() == time.Local {
+		return time.UTC
+	}
+	return anchor.Location()
+}
+
 // around returns the ends before and after now.
 //
 // The ends are numbered from a first one, and each is worked out from that alone, so
@@ -31,8 +40,8 @@ func (p Period) around(now int64, anchor time.Time) (start, end int64) {
 	// first is the wall clock's reading at end number zero. Weeks start on a Monday.
 	first := time.Date(2001, time.January, 1, 0, 0, 0, 0, time.UTC)
 	if !anchor.IsZero() {
-		zone = anchor.Location()
-		first = wallClock(anchor).Truncate(time.Microsecond)
+		zone = ZoneOf(anchor)
+		first = wallClock(anchor.In(zone)).Truncate(time.Microsecond)
 	}
 	wall := wallClock(time.UnixMicro(now).In(zone))
 	interval := p.Interval.Microseconds()

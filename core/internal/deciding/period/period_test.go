@@ -103,3 +103,11 @@ func TestLoadZone(t *testing.T) {
 	_, err := loadZone("US/Eastern", func(string) (*time.Location, error) { return nil, errors.New("no files") })
 	assert.ErrorContains(t, err, "time/tzdata")
 }
+
+func TestAnAnchorInTheServersZoneIsInUTC(t *testing.T) {
+	defer func(local *time.Location) { time.Local = local }(time.Local)
+	time.Local = zone(t, "America/New_York")
+	anchor := time.Unix(parse(t, "2027-03-01 02:00Z").Unix(), 0)
+	ends := Period{Months: 1, Zone: time.UTC}.Ends(parse(t, "2027-03-10 00:00Z").UnixMicro(), anchor)
+	assert.Equal(t, parse(t, "2027-04-01 02:00Z").UnixMicro(), ends[1])
+}

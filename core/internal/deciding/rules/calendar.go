@@ -83,7 +83,7 @@ func (t *Tier) PeriodEnd(anchor time.Time, now int64) time.Time {
 	if !t.Policy.Spec.Anchored {
 		anchor = time.Time{}
 	} else if !anchor.IsZero() {
-		p.Zone = anchor.Location()
+		p.Zone = period.ZoneOf(anchor)
 	}
 	return time.UnixMicro(p.Ends(now, anchor)[1]).In(p.Zone)
 }

@@ -73,7 +73,7 @@ func StatusOf(e *engine.Engine, req *decide.Request) (*Status, error) {
 		r := &readings[i]
 		p := r.Tier.Policy
 		switch {
-		case r.Key.standIn && !r.InUse():
+		case r.isGuess():
 			s.LeftOut[p.Name] = keyOf(p)
 		case !r.worthShowing():
 		case planIsKnown || len(p.Spec.Plans) == 0:

@@ -30,7 +30,11 @@ type Reading struct {
 // InUse reports whether something is spent, or the key is banned.
 func (r *Reading) InUse() bool { return r.Used() > 0 || r.Banned }
 
-func (r *Reading) worthShowing() bool { return r.InUse() || r.expected }
+// isGuess reports whether the description lacks a part of the key, which the client's requests
+// may well have. An empty counter by address then says nothing of their use.
+func (r *Reading) isGuess() bool { return r.Key.standIn && !r.InUse() }
+
+func (r *Reading) worthShowing() bool { return r.InUse() || r.expected && !r.isGuess() }
 
 // Survey returns the counters that a client's requests count in, and any other that it has used.
 func Survey(e *engine.Engine, req *decide.Request) ([]Reading, error) {
