@@ -21,9 +21,11 @@ run:
 test: servers
 	go test -count=1 -race -vet=off $$(go list -f '{{if or .TestGoFiles .XTestGoFiles}}{{.ImportPath}}{{end}}' work)
 
-## test-slow: the tests that wait for a network or a browser
+## test-slow: the tests that wait for a network or a browser, and those of the alerts
 test-slow: servers
 	@scripts/need chromium chromium chromium chromium
+	@scripts/need promtool prometheus prometheus prometheus
+	promtool test rules core/prommetrics/testdata/alerts_test.yaml
 	go test -count=1 -race -vet=off -tags slow -parallel 200 -run "^($$(grep -rl '^//go:build slow' --include='*_test.go' . | xargs sed -n 's/^func \(Test[A-Za-z0-9]*\).*/\1/p' | paste -sd'|'))$$" \
 		$$(grep -rl '^//go:build slow' --include='*_test.go' . | xargs dirname | sort -u)
 

@@ -76,6 +76,7 @@ func (e *Engine) Reload(cfg Config) error {
 	cfg.Logger = old.Logger
 	cfg.Observer = old.Observer
 	if err := e.putInForce(cfg); err != nil {
+		opaque.Engine(e).FailedReloads.Add(1)
 		return err
 	}
 	if wantedStore != nil && !reflect.DeepEqual(wantedStore, old.Store) {

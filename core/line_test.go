@@ -136,17 +136,26 @@ func TestMiddlewareFollowsNewTerms(t *testing.T) {
 	}
 }
 
-func TestAnOverrideReachesTheMiddleOfASharedLine(t *testing.T) {
-	inABubble(t, "policies: {p: {rate: 1/hour, key: 'attr:org'}}", func(t *testing.T, b bubble) {
-		var calls []*call
-		for _, id := range []string{"ann", "ann", "bob", "cid"} {
-			calls = append(calls, b.wait(core.Subject{Identity: core.Identity{ID: id, Attrs: map[string]string{"org": "acme"}}}, "p"))
-		}
-		_, err := b.Block(t.Context(), core.Override{Identity: "bob", For: time.Hour})
-		require.NoError(t, err)
-		pass(1500 * time.Millisecond)
-		assert.Equal(t, []int{200, 0, 429, 0}, statuses(calls...))
-	})
+func TestAChangeReachesTheMiddleOfASharedLine(t *testing.T) {
+	const file = "policies: {p: {rate: 1/hour, key: 'attr:org', plans: {pro: %d/hour}}}"
+	for want, change := range map[int]func(bubble) error{
+		429: func(b bubble) error {
+			_, err := b.Block(b.t.Context(), core.Override{Identity: "bob", For: time.Hour})
+			return err
+		},
+		200: func(b bubble) error { return b.Reload(parse(b.t, fmt.Sprintf(file, 900))) },
+	} {
+		inABubble(t, fmt.Sprintf(file, 1), func(t *testing.T, b bubble) {
+			var calls []*call
+			for _, id := range []string{"ann", "ann", "bob", "cid"} {
+				plan := map[string]string{"bob": "pro"}[id]
+				calls = append(calls, b.wait(core.Subject{Identity: core.Identity{ID: id, Plan: plan, Attrs: map[string]string{"org": "acme"}}}, "p"))
+			}
+			require.NoError(t, change(b))
+			pass(1500 * time.Millisecond)
+			assert.Equal(t, []int{200, 0, want, 0}, statuses(calls...))
+		})
+	}
 }
 
 func TestACheapWaiterGoesWhenADearOneLeaves(t *testing.T) {

@@ -9,19 +9,23 @@ import (
 )
 
 // Block answers a client's requests with a 429, except on routes that are off. It
-// refuses a range that covers a trusted proxy, or nearly everyone.
+// refuses a range that covers a trusted proxy, or nearly everyone. If the client has a
+// longer block already, that one stays and is returned.
 func (e *Engine) Block(ctx context.Context, o Override) (Override, error) {
-	return operate.Put(ctx, opaque.Engine(e), overrides.Block, o)
+	change, err := operate.Put(ctx, opaque.Engine(e), overrides.Block, o)
+	return change.InForce, err
 }
 
 // Override gives a client another rate under a policy, and keeps what it has used.
 func (e *Engine) Override(ctx context.Context, o Override) (Override, error) {
-	return operate.Put(ctx, opaque.Engine(e), overrides.Rate, o)
+	change, err := operate.Put(ctx, opaque.Engine(e), overrides.Rate, o)
+	return change.InForce, err
 }
 
 // Grant adds units to a client's current fixed window.
 func (e *Engine) Grant(ctx context.Context, o Override) (Override, error) {
-	return operate.Put(ctx, opaque.Engine(e), overrides.Grant, o)
+	change, err := operate.Put(ctx, opaque.Engine(e), overrides.Grant, o)
+	return change.InForce, err
 }
 
 // Lift ends the overrides of exactly this client, or those with the Kind, Policy

@@ -2,6 +2,7 @@ package core
 
 import (
 	"context"
+	"errors"
 	"fmt"
 
 	"github.com/ratelimit/ratelimit/core/internal/counting/guard"
@@ -45,9 +46,10 @@ func (e *Engine) decide(ctx context.Context, caller decide.Caller, s *Subject, p
 
 	req := decide.Request{Caller: caller}
 	err := s.decide(ctx, inner, &req, policies, result)
-	for req.Again(err) {
+	for errors.Is(err, decide.ErrOldTerms) {
 		err = s.decide(ctx, inner, &req, policies, result)
 	}
+	req.EndWait()
 	if err != nil {
 		return err
 	}

@@ -66,7 +66,10 @@ func middleware(stage *adapter.Stage, identify func(echo.Context) core.Identity,
 				},
 				Param:        func(name string) string { return param(c, name) },
 				SameExchange: func(earlier adapter.Exchange) bool { return sameExchange(earlier, c) },
-				Identity:     func() core.Identity { return identify(c) },
+				Identity: func() core.Identity {
+					c.SetRequest(pass.Current())
+					return identify(c)
+				},
 			})
 			defer pass.Leave()
 			c.SetRequest(pass.Request)

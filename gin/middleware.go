@@ -54,7 +54,10 @@ func (m *middleware) handle(c *gin.Context) {
 		Pattern:  c.FullPath,
 		TakesAny: func() bool { return takesAny(m.stage, c) },
 		Param:    c.Param,
-		Identity: func() core.Identity { return m.identify(c) },
+		Identity: func() core.Identity {
+			c.Request = pass.Current()
+			return m.identify(c)
+		},
 	})
 	defer pass.Leave()
 	c.Request = pass.Request

@@ -55,7 +55,7 @@ func middleware(stage *adapter.Stage, identify func(*http.Request) core.Identity
 				TakesAny: func() bool { return router.takesAny(r) },
 				Param:    r.PathValue,
 				Prefix:   func() string { return strippedPrefix(r) },
-				Identity: func() core.Identity { return identify(r) },
+				Identity: func() core.Identity { return identify(pass.Current()) },
 			})
 			defer pass.Leave()
 			switch {

@@ -33,6 +33,8 @@ func (e *RejectedError) Error() string {
 		cause = "the store is down, and onStoreFailure is deny; try again shortly"
 	case d.RetryAfter == 0:
 		cause = "it costs more than the whole quota; lower its cost, or raise the limit"
+	case e.hadDeadline && httpadapter.Paused(d):
+		cause = fmt.Sprintf("the host has asked for a pause, of which %v is left; give it a later deadline", d.RetryAfter)
 	case e.hadDeadline:
 		cause = fmt.Sprintf("it could go in %v; give it a later deadline, or send fewer", d.RetryAfter)
 	default:

@@ -140,4 +140,6 @@ func TestARejectedCallIsToldItsOwnFix(t *testing.T) {
 	soon, cancel := context.WithTimeout(t.Context(), time.Minute)
 	defer cancel()
 	assert.ErrorContains(t, failure(soon, "http://a.test/"), "it could go in 24h0m0s; give it a later deadline")
+	c.call(t.Context(), "http://b.test/", http.Header{"Status": {"429"}, "Retry-After": {"600"}})
+	assert.ErrorContains(t, failure(soon, "http://b.test/"), "the host has asked for a pause, of which 10m0s is left")
 }

@@ -1,10 +1,12 @@
 package ratelimit_test
 
 import (
+	"fmt"
 	"io"
 	"net"
 	"net/http"
 	"net/http/httptest"
+	"os"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -107,4 +109,111 @@ func TestNoRequestIsHeldBeyondItsTime(t *testing.T) {
 			assert.Contains(t, []string{"1", "2"}, header.Get("Retry-After"))
 		})
 	}
+}
+
+// admitOnceItWaits moves the clock past the wait of the next request.
+func admitOnceItWaits(t *testing.T, rig *limittest.Rig) {
+	go func() {
+		assert.NoError(t, rig.Clock.BlockUntilContext(t.Context(), 1))
+		time.Sleep(50 * time.Millisecond) // for the body to be read ahead
+		rig.Clock.Advance(2 * time.Second)
+	}()
+}
+
+// exchange sends some text, and returns all that the server says until it closes the connection.
+func exchange(t *testing.T, server *httptest.Server, text string) string {
+	conn, err := net.Dial("tcp", server.Listener.Addr().String())
+	require.NoError(t, err)
+	defer conn.Close()
+	go func() { _, _ = io.WriteString(conn, text) }()
+	require.NoError(t, conn.SetReadDeadline(time.Now().Add(20*time.Second)))
+	answer, err := io.ReadAll(conn)
+	require.NotErrorIs(t, err, os.ErrDeadlineExceeded)
+	return string(answer)
+}
+
+func TestWhatIsLeftOfABodyIsNoRequest(t *testing.T) {
+	const inner = "GET /inside HTTP/1.1\r\nHost: test\r\nConnection: close\r\n\r\n"
+	body := strings.Repeat("a", 1<<20) + inner + strings.Repeat("b", 1<<20)
+	for name, framing := range map[string]string{
+		"a length": fmt.Sprintf("Content-Length: %d\r\n\r\n", len(body)),
+		"chunks":   fmt.Sprintf("Transfer-Encoding: chunked\r\n\r\n%x\r\n", len(body)),
+	} {
+		t.Run(name, func(t *testing.T) {
+			rig, mux := usedUp(t), http.NewServeMux()
+			mux.HandleFunc("/inside", func(http.ResponseWriter, *http.Request) { t.Error("a part of the body has run") })
+			mux.Handle("/", ratelimit.HTTP(rig.Engine)(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+				defer r.Body.Close()
+				w.WriteHeader(http.StatusRequestEntityTooLarge)
+			})))
+			server := httptest.NewServer(mux)
+			defer server.Close()
+			admitOnceItWaits(t, rig)
+			answer := exchange(t, server, "POST / HTTP/1.1\r\nHost: test\r\n"+framing+body)
+			assert.Equal(t, 1, strings.Count(answer, "HTTP/1.1 "), answer)
+		})
+	}
+}
+
+func TestNoReadOutlastsTheMiddleware(t *testing.T) {
+	rig := usedUp(t)
+	limited := ratelimit.HTTP(rig.Engine)(http.NotFoundHandler())
+	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		body := &watchedBody{ReadCloser: r.Body}
+		r = r.WithContext(r.Context())
+		r.Body = body
+		limited.ServeHTTP(w, r)
+		assert.Zero(t, body.reads.Load(), "such a reader may now go back to its pool")
+	}))
+	defer server.Close()
+	admitOnceItWaits(t, rig)
+	assert.Contains(t, exchange(t, server, "POST / HTTP/1.1\r\nHost: test\r\nContent-Length: 100\r\n\r\nthen it stalls"), "404")
+}
+
+// watchedBody counts the reads that are under way.
+type watchedBody struct {
+	io.ReadCloser
+	reads atomic.Int64
+}
+
+func (b *watchedBody) Read(p []byte) (int, error) {
+	b.reads.Add(1)
+	defer b.reads.Add(-1)
+	return b.ReadCloser.Read(p)
+}
+
+func TestUploadsThatWaitStallNoOtherOnHTTP2(t *testing.T) {
+	engine := limittest.FromConfig(t, core.Config{Default: core.List{{Concurrent: 1, Wait: 20 * time.Second}}}).Engine
+	server := httptest.NewUnstartedServer(ratelimit.HTTP(engine)(echoBody))
+	server.EnableHTTP2 = true
+	server.StartTLS()
+	defer server.Close()
+	post(t, server, "opens the one connection")
+	var uploads sync.WaitGroup
+	for range 8 {
+		uploads.Go(func() {
+			status, answer, _ := post(t, server, strings.Repeat("a", 900<<10))
+			assert.Equal(t, []int{http.StatusOK, 900 << 10}, []int{status, len(answer)})
+		})
+	}
+	uploads.Wait()
+}
+
+func TestTheTimeOfAuthenticationCounts(t *testing.T) {
+	rig := limittest.FromConfig(t, core.Config{
+		Policies: map[string]core.Policy{"p": {Rate: "1/4s", Key: []string{"identity"}, Wait: time.Minute}},
+		Default:  core.Use("9/hour", "p"),
+	})
+	ann := core.Identity{ID: "ann"}
+	rig.Exhaust(core.Subject{Identity: ann}, "p")
+	second := ratelimit.HTTPAfterAuth(rig.Engine, func(*http.Request) core.Identity {
+		rig.Clock.Advance(2 * time.Second)
+		return ann
+	})
+	server := httptest.NewUnstartedServer(ratelimit.HTTP(rig.Engine)(second(echoBody)))
+	server.Config.WriteTimeout = 3 * time.Second
+	server.Start()
+	defer server.Close()
+	status, _, _ := post(t, server, "")
+	assert.Equal(t, http.StatusTooManyRequests, status)
 }

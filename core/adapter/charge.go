@@ -1,12 +1,14 @@
 package adapter
 
 import (
+	"errors"
 	"fmt"
 	"log/slog"
 	"slices"
 
 	"github.com/ratelimit/ratelimit/core/api"
 	"github.com/ratelimit/ratelimit/core/internal/counting/key"
+	"github.com/ratelimit/ratelimit/core/internal/deciding/decide"
 	"github.com/ratelimit/ratelimit/core/internal/deciding/rules"
 	"github.com/ratelimit/ratelimit/core/internal/engine"
 	"github.com/ratelimit/ratelimit/core/internal/support/protect"
@@ -28,11 +30,12 @@ func (p *Pass) charge(rt *Route) error {
 // time, and so follows a reload or a change of plan.
 func (p *Pass) chargeAs(kind stageKind, rt *Route) error {
 	err := p.chargeOnce(kind, rt)
-	if !p.req.Again(err) {
+	if !errors.Is(err, decide.ErrOldTerms) {
+		p.req.EndWait()
 		return err
 	}
-	defer p.req.Again(nil) // or a router's panic would hold up the line for good
-	for p.req.Again(err) {
+	defer p.req.EndWait() // or a router's panic would hold up the line for good
+	for errors.Is(err, decide.ErrOldTerms) {
 		p.followReload(rt)
 		err = p.chargeOnce(kind, rt)
 	}

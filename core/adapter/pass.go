@@ -34,6 +34,8 @@ type Pass struct {
 	visit   int
 	// brief stands in for state, or is nil.
 	brief *briefState
+	// continues says that an earlier middleware has admitted the request.
+	continues bool
 }
 
 func (p *Pass) result() *decide.Result { return opaque.Result(&p.Decision) }
@@ -50,6 +52,7 @@ func (p *Pass) Begin(s *Stage, m api.Message, exchange Exchange, rt *Route) erro
 	p.inContext = stateIn(p.req.Context)
 	if found := p.inContext.of(s.engine); found != nil && found.resume(p, rt) {
 		p.state = found
+		p.continues = true
 	} else {
 		p.req.Rules = s.engine.Rules()
 	}
@@ -67,6 +70,9 @@ func (p *Pass) Begin(s *Stage, m api.Message, exchange Exchange, rt *Route) erro
 	}
 	return nil
 }
+
+// Message returns the request's. Once it has waited, that may be another than Begin was given.
+func (p *Pass) Message() api.Message { return p.req.Message }
 
 // Rejected reports whether Decision is to be sent in place of running the handler.
 func (p *Pass) Rejected() bool { return !p.result().Allows() }
@@ -147,6 +153,9 @@ func (p *Pass) ending() *Ending {
 
 // Leave has to be called when the middleware returns or panics.
 func (p *Pass) Leave() {
+	if p.stage.engine.Observer.Request != nil {
+		p.tellOutcome()
+	}
 	if p.brief != nil {
 		p.brief.leave()
 	}

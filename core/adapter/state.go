@@ -42,6 +42,7 @@ type state struct {
 	identified bool
 	// hasAddr says that addr has been read, and exemptAddr that it is exempt.
 	hasAddr, exemptAddr bool
+	outcome             outcome
 	checks              []decide.Check
 	visits              []visit
 }

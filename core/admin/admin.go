@@ -16,6 +16,7 @@ import (
 	"github.com/ratelimit/ratelimit/core"
 	"github.com/ratelimit/ratelimit/core/internal/engine"
 	"github.com/ratelimit/ratelimit/core/internal/opaque"
+	"github.com/ratelimit/ratelimit/core/internal/operating/fleet"
 	"github.com/ratelimit/ratelimit/core/internal/operating/journal"
 )
 
@@ -42,18 +43,37 @@ type handler struct {
 	journal   *journal.Journal
 	authorize Authorize
 	origins   http.CrossOriginProtection
+	// allServers says that the engine takes part in the fleet.
+	allServers bool
 }
 
+// Option configures the page.
+type Option func(*handler)
+
+// AllServers shows all the servers on the store that have this option. Each then writes a
+// summary there every few seconds, which names clients in the clear, and expires by itself.
+func AllServers() Option { return func(h *handler) { h.allServers = true } }
+
 // New returns the page of an engine, which from now on keeps the last hour's
-// figures. It panics without authorize. Set the page's route to off, so that no
-// limit or block shuts an operator out.
-func New(engine *core.Engine, authorize Authorize) http.Handler {
+// figures. Set the page's route to off, so that no limit or block shuts an operator out.
+// It panics without authorize, and with AllServers on a store of your own that is no store.Board.
+func New(engine *core.Engine, authorize Authorize, opts ...Option) http.Handler {
 	if authorize == nil {
 		panic("ratelimit: admin.New needs a function that authorises each request; the page shows clients and changes limits")
 	}
 	e := opaque.Engine(engine)
 	e.Journal.CompareAndSwap(nil, journal.New(e.Now)) // two pages of one engine share it
-	return &handler{engine: e, journal: e.Journal.Load(), authorize: authorize}
+	h := &handler{engine: e, journal: e.Journal.Load(), authorize: authorize}
+	for _, opt := range opts {
+		opt(h)
+	}
+	h.allServers = h.allServers && !e.Counters.InProcess
+	if h.allServers {
+		if err := fleet.Join(e); err != nil {
+			panic("ratelimit: " + err.Error())
+		}
+	}
+	return h
 }
 
 func (h *handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
@@ -89,10 +109,17 @@ func wantsJSON(r *http.Request) bool {
 func refuse(w http.ResponseWriter, r *http.Request, status int, err error) {
 	respond(w, r, status, "refusal", struct {
 		Error string `json:"error"`
-	}{message(err)})
+		Back  string `json:"-"`
+	}{message(err), lookupOf(r.URL.Query()).Link()})
 }
 
-func message(err error) string { return strings.TrimPrefix(err.Error(), "ratelimit: ") }
+// message returns "" for nil.
+func message(err error) string {
+	if err == nil {
+		return ""
+	}
+	return strings.TrimPrefix(err.Error(), "ratelimit: ")
+}
 
 func respond[T any](w http.ResponseWriter, r *http.Request, status int, template string, data T) {
 	if wantsJSON(r) {

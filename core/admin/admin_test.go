@@ -2,7 +2,6 @@ package admin_test
 
 import (
 	"encoding/json"
-	"fmt"
 	"net/http"
 	"net/http/httptest"
 	"strings"
@@ -132,8 +131,7 @@ func TestEachChangeIsConfirmedAndLogged(t *testing.T) {
 	} {
 		assert.Contains(t, s.send("writer", "identity=ann&attr=org%3Dacme", c.form).Body.String(), c.asks)
 		require.Zero(t, s.admitted("ann", 1))
-		w := s.send("writer", "identity=ann", c.form+"&confirmed=yes")
-		assert.Regexp(t, `^\?done=\w+&identity=ann$`, w.Header().Get("Location"))
+		assert.Contains(t, s.send("writer", "identity=ann", c.form+"&confirmed=yes").Body.String(), `id="done"`)
 		assert.Equal(t, c.then, s.admitted("ann", 6), c.form)
 	}
 	assert.Equal(t, 6, s.log.Count("by=writer"))
@@ -158,18 +156,4 @@ func TestAnOutageShows(t *testing.T) {
 	for _, want := range []string{"The store is down", "switched off", "counted locally", "</html>"} {
 		assert.Contains(t, page, want)
 	}
-}
-
-func TestAFloodOfClientsHidesNoHeavyOne(t *testing.T) {
-	j := journal.New(func() int64 { return 1e15 })
-	for i := range 100_000 {
-		who := fmt.Sprint(i)
-		if i%100 == 0 {
-			who = "heavy"
-		}
-		j.Rejected(journal.Request, journal.Rejection{Client: journal.Client{Identity: who}}, false)
-	}
-	all := j.Summary(100_000).Clients
-	assert.LessOrEqual(t, len(all), 2000)
-	assert.Equal(t, []any{"heavy", int64(1000)}, []any{all[0].Identity, all[0].Rejected})
 }

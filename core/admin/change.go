@@ -4,17 +4,12 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"log/slog"
 	"net/http"
 	"net/url"
-	"slices"
-	"strings"
 
 	"github.com/ratelimit/ratelimit/core/api"
-	"github.com/ratelimit/ratelimit/core/internal/operating/inspect"
 	"github.com/ratelimit/ratelimit/core/internal/operating/operate"
 	"github.com/ratelimit/ratelimit/core/internal/operating/overrides"
-	"github.com/ratelimit/ratelimit/core/store"
 )
 
 // request is a change that an operator asks for. The form has the change, and the
@@ -28,26 +23,28 @@ type request struct {
 }
 
 // An action returns what it does in words. It changes nothing until it is confirmed.
-type action struct {
-	run  func(*handler, *request) ([]string, error)
-	done string
-}
+type action func(*handler, *request) ([]string, error)
 
 var actions = map[string]action{
-	"reset":         {(*handler).reset, "The counters are cleared."},
-	"lift":          {(*handler).lift, "It is lifted, on every server within 2 s."},
-	overrides.Block: {(*handler).put, "The block holds on every server within 2 s."},
-	overrides.Rate:  {(*handler).put, "The override holds on every server within 2 s."},
-	overrides.Grant: {(*handler).put, "The grant holds on every server within 2 s."},
+	"reset":         (*handler).reset,
+	"lift":          (*handler).lift,
+	overrides.Block: (*handler).put,
+	overrides.Rate:  (*handler).put,
+	overrides.Grant: (*handler).put,
 }
 
-// confirmation is a change, before or after it is made.
-type confirmation struct {
-	Action string     `json:"action"`
-	Lines  []string   `json:"changes"`
-	Done   bool       `json:"done"`
-	Form   url.Values `json:"-"`
-	Back   string     `json:"-"`
+// report is a change, before or after it is made.
+type report struct {
+	Action string   `json:"action"`
+	Lines  []string `json:"changes"`
+	Done   bool     `json:"done"`
+	// InTheWay is what still rejects the client afterwards. Unsure says that not all could be read.
+	InTheWay []string `json:"inTheWay,omitempty"`
+	Unsure   string   `json:"unsure,omitempty"`
+
+	HasClient bool       `json:"-"`
+	Form      url.Values `json:"-"`
+	Back      string     `json:"-"`
 }
 
 func (h *handler) change(ctx context.Context, w http.ResponseWriter, r *http.Request, who string) {
@@ -56,35 +53,41 @@ func (h *handler) change(ctx context.Context, w http.ResponseWriter, r *http.Req
 		return
 	}
 	name := r.PostForm.Get("action")
-	if actions[name].run == nil {
+	if actions[name] == nil {
 		refuse(w, r, http.StatusBadRequest, errors.New("the form names no action; use reset, block, override, grant or lift"))
 		return
 	}
-	req := &request{
-		ctx:       ctx,
-		who:       who,
-		form:      r.PostForm,
-		lookup:    lookupOf(r.URL.Query()),
-		confirmed: r.PostForm.Get("confirmed") == "yes",
-	}
-	lines, err := actions[name].run(h, req)
-	switch {
-	case err != nil:
+	req := &request{ctx: ctx, who: who, form: r.PostForm, lookup: lookupOf(r.URL.Query()), confirmed: r.PostForm.Get("confirmed") == "yes"}
+	lines, err := actions[name](h, req)
+	// A second click on a confirmation finds its work done, which is no failure.
+	foundItDone := errors.Is(err, operate.ErrNoSuchOverride) || errors.Is(err, errNothingToClear)
+	if foundItDone && req.confirmed && !wantsJSON(r) {
+		lines = []string{"Nothing was left to " + name + "."}
+	} else if err != nil {
 		refuse(w, r, http.StatusUnprocessableEntity, err)
-	case req.confirmed && !wantsJSON(r):
-		query := req.lookup.query()
-		query.Set("done", name)
-		w.Header().Set("Location", "?"+query.Encode()) // http.Redirect would add a path that may have been stripped
-		w.WriteHeader(http.StatusSeeOther)
-	default:
-		req.form.Del("confirmed")
-		respond(w, r, http.StatusOK, "confirmation", confirmation{
-			Action: name,
-			Lines:  lines,
-			Done:   req.confirmed,
-			Form:   req.form,
-			Back:   req.lookup.Link(),
-		})
+		return
+	}
+
+	req.form.Del("confirmed")
+	result := report{Action: name, Lines: lines, Done: req.confirmed, Form: req.form, Back: req.lookup.Link()}
+	if req.confirmed {
+		h.addWhatStands(req, &result)
+	}
+	respond(w, r, http.StatusOK, "report", result)
+}
+
+// addWhatStands looks at the client whose page the change was made on, or else at the one that it names.
+func (h *handler) addWhatStands(req *request, result *report) {
+	l := req.lookup
+	if o, err := req.override(); err == nil && !l.Given() {
+		l = lookupForTarget(&o)
+	}
+	result.HasClient = l.Given()
+	if result.HasClient {
+		others, err := h.otherServers(req.ctx)
+		v := h.viewClient(req.ctx, l, others, err)
+		result.InTheWay = v.InTheWay
+		result.Unsure = v.ClientError
 	}
 }
 
@@ -97,23 +100,19 @@ func (h *handler) put(req *request) ([]string, error) {
 	if err != nil {
 		return nil, err
 	}
+	put := operate.Preview
 	if req.confirmed {
-		o, err = operate.Put(req.ctx, h.engine, kind, o)
-	} else {
-		o, err = operate.Prepare(req.ctx, h.engine, kind, o)
+		put = operate.Put
 	}
-	return describe(o), err
+	change, err := put(req.ctx, h.engine, kind, o)
+	lines := []string{operate.Describe(&change.InForce)}
+	if change.Note != "" {
+		lines = append(lines, change.Note)
+	}
+	return lines, err
 }
 
-func describe(all ...api.Override) (lines []string) {
-	for _, o := range all {
-		until := o.Until.UTC().Format(inspect.TimeLayout)
-		lines = append(lines, fmt.Sprintf("%s: %s, until %s", overrides.Client(&o), overrides.What(&o), until))
-	}
-	return lines
-}
-
-func (h *handler) lift(req *request) ([]string, error) {
+func (h *handler) lift(req *request) (lines []string, err error) {
 	like, err := req.override()
 	if err != nil {
 		return nil, err
@@ -124,36 +123,8 @@ func (h *handler) lift(req *request) ([]string, error) {
 	} else {
 		lifted, err = operate.ToLift(h.engine, like)
 	}
-	return describe(lifted...), err
-}
-
-func (h *handler) reset(req *request) (lines []string, err error) {
-	client, err := req.lookup.client(req.ctx, h.engine.Rules())
-	if err != nil {
-		return nil, err
+	for i := range lifted {
+		lines = append(lines, operate.Describe(&lifted[i]))
 	}
-	policies := slices.DeleteFunc(slices.Clone(req.form["policy"]), func(name string) bool { return name == "" })
-	cleared, kept, err := inspect.Reset(h.engine, client, policies, !req.confirmed)
-	if err != nil {
-		return nil, err
-	}
-	for _, r := range cleared {
-		line := fmt.Sprintf("%s, %s: %d used", r.Tier.Policy.Name, strings.Join(r.Key.Parts, ", "), r.Used())
-		if r.Banned {
-			line += ", and banned"
-		}
-		if r.Key.Breadth != store.OneClient {
-			line += "; other clients share this counter"
-		}
-		lines = append(lines, line)
-	}
-	switch {
-	case len(lines) == 0 && len(kept) > 0:
-		return nil, fmt.Errorf("this client has used nothing of its own; to clear %q, which others share, choose that policy", kept[0].Tier.Policy.Name)
-	case len(lines) == 0:
-		return nil, errors.New("there is nothing to clear, as this client has used nothing")
-	case req.confirmed:
-		h.engine.Log.Info("ratelimit: an operator has cleared counters", slog.String("by", req.who), slog.Any("counters", lines))
-	}
-	return lines, nil
+	return lines, err
 }

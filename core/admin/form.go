@@ -1,7 +1,9 @@
 package admin
 
 import (
+	"errors"
 	"fmt"
+	"net/url"
 	"strconv"
 	"strings"
 
@@ -9,6 +11,8 @@ import (
 	"github.com/ratelimit/ratelimit/core/internal/deciding/clientip"
 	"github.com/ratelimit/ratelimit/core/internal/deciding/period"
 	"github.com/ratelimit/ratelimit/core/internal/deciding/rate"
+	"github.com/ratelimit/ratelimit/core/internal/operating/overrides"
+	"github.com/ratelimit/ratelimit/core/internal/support/spell"
 )
 
 func (req *request) field(name string) string { return strings.TrimSpace(req.form.Get(name)) }
@@ -24,7 +28,7 @@ func (req *request) override() (o api.Override, err error) {
 		Reason: req.field("reason"),
 		By:     req.who,
 	}
-	if err := readTarget(&o, req.form.Get("client")); err != nil {
+	if err := readTargets(&o, req.form["client"]); err != nil {
 		return o, err
 	}
 	if text := req.field("for"); text != "" {
@@ -43,30 +47,40 @@ func (req *request) override() (o api.Override, err error) {
 	return o, err
 }
 
-// readTarget reads a form's client: "ip=...", "identity=..." or "attr=...".
-func readTarget(o *api.Override, text string) (err error) {
-	switch by, value, _ := strings.Cut(text, "="); by {
-	case "ip":
-		o.IP, err = clientip.ParseRange(value)
-	case "identity":
-		o.Identity = value
-	case "attr":
-		o.Attr = value
-	case "":
-	default:
-		err = fmt.Errorf("%.80q is not a client; write ip=198.51.100.7, identity=ann or attr=org=acme", by)
+// readTargets reads a form's clients, of which only attributes can be several.
+func readTargets(o *api.Override, clients []string) (err error) {
+	var attrs []string
+	for _, text := range clients {
+		switch by, value, _ := strings.Cut(text, "="); {
+		case by == "attr":
+			attrs = append(attrs, value)
+		case by == "attrs": // several in one field of the page's
+			query, _ := url.ParseQuery(value) // what it cannot read names nobody, which is refused
+			attrs = append(attrs, query["attr"]...)
+		case len(clients) > 1:
+			return errors.New("more than one client was named; give one address, one identity, or attributes")
+		case by == "ip":
+			o.IP, err = clientip.ParseRange(value)
+		case by == "identity":
+			o.Identity = spell.Typed(value)
+		case by != "":
+			err = fmt.Errorf("%.80q is not a client; write ip=198.51.100.7, identity=ann or attr=org=acme", by)
+		}
+	}
+	if err == nil {
+		o.Attrs, err = overrides.ParseAttrs(attrs)
 	}
 	return err
 }
 
-// writeTarget is the reverse of readTarget.
+// writeTarget is the reverse of readTargets.
 func writeTarget(o *api.Override) string {
 	switch {
 	case o.IP.IsValid():
 		return "ip=" + o.IP.String()
 	case o.Identity != "":
-		return "identity=" + o.Identity
+		return "identity=" + spell.AsTyped(o.Identity)
 	default:
-		return "attr=" + o.Attr
+		return "attrs=" + url.Values{"attr": overrides.TypedAttrs(overrides.AttrsOf(o))}.Encode()
 	}
 }

@@ -2,11 +2,12 @@ package admin
 
 import (
 	"crypto/sha256"
-	_ "embed"
+	"embed"
 	"encoding/base64"
 	"fmt"
 	"html/template"
 	"strconv"
+	"strings"
 	"time"
 
 	"github.com/ratelimit/ratelimit/core/api"
@@ -16,8 +17,8 @@ import (
 )
 
 var (
-	//go:embed page.html
-	pageHTML string
+	//go:embed *.html
+	pages embed.FS
 	//go:embed page.css
 	pageCSS string
 	//go:embed page.js
@@ -33,45 +34,38 @@ func hashSource(text string) string {
 	return "'sha256-" + base64.StdEncoding.EncodeToString(sum[:]) + "'"
 }
 
+const (
+	shownClients  = 15
+	shownHeaviest = 10
+)
+
 var templates = template.Must(template.New("").Funcs(template.FuncMap{
-	"css":    func() template.CSS { return template.CSS(pageCSS) },
-	"js":     func() template.JS { return template.JS(pageJS) },
-	"text":   spell.Printable,
-	"clock":  func(t time.Time) string { return t.UTC().Format(time.TimeOnly) },
-	"stamp":  func(t time.Time) string { return t.UTC().Format("2 Jan 15:04 MST") },
-	"left":   func(now, until time.Time) string { return roughly(until.Sub(now)) },
-	"span":   roughly,
-	"number": grouped,
-	"bars":   barsOf,
-	"lookup": lookupFor,
-	"target": writeTarget,
-	"client": overrides.Client,
-	"what":   overrides.What,
-	"list":   func(v *view, all []api.Override) listing { return listing{v, all} },
-}).Parse(pageHTML))
+	"css":        func() template.CSS { return template.CSS(pageCSS) },
+	"js":         func() template.JS { return template.JS(pageJS) },
+	"text":       spell.Printable,
+	"clock":      func(t time.Time) string { return t.UTC().Format(time.TimeOnly) },
+	"stamp":      func(t time.Time) string { return t.UTC().Format("2 Jan 15:04 MST") },
+	"left":       func(now, until time.Time) string { return spell.Duration(until.Sub(now)) },
+	"breakable":  breakable,
+	"join":       func(parts []string) string { return strings.Join(parts, ", ") },
+	"top":        func(all []journal.Heavy) []journal.Heavy { return journal.First(all, shownHeaviest) },
+	"worst":      func(all []journal.Offender) []journal.Offender { return journal.First(all, shownClients) },
+	"byAddress":  func(ip string) lookup { return lookup{IP: ip} },
+	"byIdentity": func(id string) lookup { return lookup{Identity: spell.AsTyped(id)} },
+	"whose":      lookupForTarget,
+	"number":     grouped,
+	"bars":       barsOf,
+	"lookup":     lookupFor,
+	"target":     writeTarget,
+	"client":     overrides.Client,
+	"what":       overrides.What,
+	"list":       func(v *view, all []api.Override) listing { return listing{v, all} },
+}).ParseFS(pages, "*.html"))
 
 // listing is some overrides on a page.
 type listing struct {
 	*view
 	All []api.Override
-}
-
-// roughly writes a length of time in its two largest units.
-func roughly(d time.Duration) string {
-	units := []struct {
-		size time.Duration
-		name string
-	}{{24 * time.Hour, "d"}, {time.Hour, "h"}, {time.Minute, "min"}, {time.Second, "s"}}
-
-	d = d.Round(time.Second)
-	for len(units) > 1 && d < units[0].size {
-		units = units[1:]
-	}
-	text := fmt.Sprintf("%d %s", d/units[0].size, units[0].name)
-	if rest := d % units[0].size; len(units) > 1 && rest >= units[1].size {
-		text += fmt.Sprintf(" %d %s", rest/units[1].size, units[1].name)
-	}
-	return text
 }
 
 func grouped(n int64) string {
@@ -82,10 +76,5 @@ func grouped(n int64) string {
 	return text
 }
 
-func lookupFor(c journal.Client) lookup {
-	l := lookup{Identity: c.Identity, Attr: c.Attr, Plan: c.Plan}
-	if c.IP.IsValid() {
-		l.IP = c.IP.String()
-	}
-	return l
-}
+// breakable splits a text after each colon, where an IPv6 address may go on to the next line.
+func breakable(text string) []string { return strings.SplitAfter(text, ":") }

@@ -10,6 +10,9 @@ import (
 // others run inside requests, concurrently, so they should be quick; a panic in
 // one is logged and goes no further.
 type Observer struct {
+	// Request is called once for each request that the middlewares have checked, with how it
+	// ended, as the first of them returns.
+	Request func(Outcome)
 	// Decision is called for each policy that a request or Take was checked against.
 	Decision func(Event)
 	// Settlement is called when a charge changes: it is settled, refunded or cancelled.
@@ -39,6 +42,8 @@ type Event struct {
 	Charged bool
 	// Local is the Quota's: the count was in this process, as the store could not take it.
 	Local bool
+	// StartedBan says that the request has got its key banned.
+	StartedBan bool
 	// Percent is, for Threshold, the share that was reached.
 	Percent int
 	// PeriodEnd is, for Threshold, the end of the period in which the share was reached.

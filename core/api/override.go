@@ -18,6 +18,8 @@ type Override struct {
 	IP       netip.Prefix `json:"ip,omitzero"`
 	Identity string       `json:"identity,omitempty"`
 	Attr     string       `json:"attr,omitempty"`
+	// Attrs, in place of Attr, names the clients that have all of these attributes.
+	Attrs map[string]string `json:"attrs,omitempty"`
 
 	// Policy is the one that an override or a grant changes.
 	Policy string `json:"policy,omitempty"`

@@ -85,14 +85,15 @@ func (w *watcher) run(ctx context.Context) {
 
 func (w *watcher) reload(data []byte) {
 	cfg, err := Parse(w.path, data, w.opts...)
-	if err == nil {
-		if cfg.Store == nil && w.namesStore {
-			cfg.Store = memstore.Store{} // so that Reload sees the change
-		}
-		err = w.engine.Reload(cfg)
-	}
 	if err != nil {
 		w.refuse(err)
+		return
+	}
+	if cfg.Store == nil && w.namesStore {
+		cfg.Store = memstore.Store{} // so that Reload sees the change
+	}
+	if err := w.engine.Reload(cfg); err != nil {
+		w.logRefusal(err)
 		return
 	}
 	w.log().Info("ratelimit: reloaded the policy file", slog.String("file", w.path))
@@ -100,7 +101,13 @@ func (w *watcher) reload(data []byte) {
 
 func (w *watcher) log() *logbook.Log { return opaque.Engine(w.engine).Log }
 
+// refuse is for a file that does not get as far as Reload, which counts its own failures.
 func (w *watcher) refuse(err error) {
+	opaque.Engine(w.engine).FailedReloads.Add(1)
+	w.logRefusal(err)
+}
+
+func (w *watcher) logRefusal(err error) {
 	w.log().Error("ratelimit: the policy file cannot be used, so the old policies stay", slog.String("file", w.path), slog.Any("error", err))
 }
 

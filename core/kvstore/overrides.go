@@ -144,13 +144,18 @@ func (f *overrideFile) replace(keepFrom int64, text []byte) error {
 	for range keepFrom - f.first {
 		_, old, _ = bytes.Cut(old, []byte("\n"))
 	}
-	draft := filepath.Join(filepath.Dir(f.path), "ratelimit-overrides.draft")
+	return f.locks.sharing.replace(f.path, append(old, text...))
+}
+
+// replace gives a file new content in one step. The caller holds overridesLock.
+func (s sharing) replace(path string, content []byte) error {
+	draft := filepath.Join(filepath.Dir(path), "ratelimit-overrides.draft")
 	_ = os.Remove(draft) // a killed writer's, perhaps of another user
-	if err := writeAt(draft, 0, append(old, text...)); err != nil {
+	if err := writeAt(draft, 0, content); err != nil {
 		return err
 	}
-	f.locks.sharing.share(draft)
-	return os.Rename(draft, f.path)
+	s.share(draft)
+	return os.Rename(draft, path)
 }
 
 // writeAt also cuts off what a killed writer has left of a line.

@@ -56,7 +56,7 @@ func openSharing(dir string) (s sharing, err error) {
 
 func isOurs(name string) bool {
 	isLock := strings.HasPrefix(name, "ratelimit-") && strings.HasSuffix(name, ".lock")
-	return isLock || name == overridesName || counterName.MatchString(name)
+	return isLock || name == overridesName || strings.HasPrefix(name, boardPrefix) || counterName.MatchString(name)
 }
 
 // adopt shares a file of this user's, and checks that any other can be used.

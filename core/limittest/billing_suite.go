@@ -101,15 +101,17 @@ func testRefundAfterReset(t *testing.T, newStore NewStore) {
 		} {
 			t.Run(a.Name+", "+name, func(t *testing.T) {
 				c := newCustomer(t, newStore, core.Policy{Rate: "1000/day", Algorithm: a.Name, Align: a.HasAlign, Settle: name == "settled"})
-				c.take(1)
+				c.take(1).Release(t.Context())
 				first := c.take(600)
 				require.NoError(t, c.engine.Reset(t.Context(), c.subject, "p"))
+				first.Release(t.Context()) // as the end of its context does
 				later := c.take(300)
 				require.NoError(t, refund(first))
-				assert.EqualValues(t, 700, remaining(t)(c.engine.Peek(t.Context(), c.subject, "p")))
+				kept := map[string]int64{"settled": 20}[name]
+				assert.Equal(t, 700-kept, remaining(t)(c.engine.Peek(t.Context(), c.subject, "p")))
 
 				require.NoError(t, later.Cancel(t.Context()))
-				assert.EqualValues(t, 1000, remaining(t)(c.engine.Peek(t.Context(), c.subject, "p")), "a later charge still comes back")
+				assert.Equal(t, 1000-kept, remaining(t)(c.engine.Peek(t.Context(), c.subject, "p")), "a later charge still comes back")
 			})
 		}
 	}

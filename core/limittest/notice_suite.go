@@ -68,6 +68,13 @@ func testNotices(t *testing.T, newStore NewStore) {
 		c.takeUntilRefused(1)
 		assert.Empty(t, c.told())
 	})
+	t.Run("and no share below it", func(t *testing.T) {
+		c := newCustomer(t, newStore, hundred)
+		c.take(30)
+		c.take(75)
+		c.take(50)
+		assert.Equal(t, []string{"100% at 30", "80% at 80"}, c.told())
+	})
 	t.Run("again after a reset, and in the next period", func(t *testing.T) {
 		c := newCustomer(t, newStore, hundred)
 		c.take(90)
@@ -129,5 +136,8 @@ func testNoticesOfEstimates(t *testing.T, newStore NewStore) {
 	for _, d := range open {
 		require.NoError(t, d.Settle(t.Context(), 10))
 	}
+	hungUp := c.take(1000)
+	hungUp.Release(t.Context())
+	require.NoError(t, hungUp.Settle(t.Context(), 10))
 	assert.Empty(t, c.told())
 }

@@ -72,6 +72,32 @@ func testOverrides(t *testing.T, newStore NewStore) {
 	assert.Empty(t, all)
 }
 
+func testAttrsTogether(t *testing.T, newStore NewStore) {
+	_, engine, _ := serviceOn(t, newStore, "policies: {p: {rate: 100/day, key: identity}}", nil)
+	ctx := t.Context()
+	allowed := func(attrs map[string]string) bool {
+		d, err := engine.Take(ctx, core.Subject{Identity: core.Identity{ID: "ann", Attrs: attrs}}, "p")
+		require.NoError(t, err)
+		return d.Allowed()
+	}
+	both := map[string]string{"org": "free9", "model": "big"}
+	_, err := engine.Block(ctx, core.Override{Attrs: both, For: time.Hour})
+	if err != nil && strings.Contains(err.Error(), "store.OverrideLog") {
+		t.Skip("the store keeps no overrides")
+	}
+	require.NoError(t, err)
+	assert.False(t, allowed(both))
+	assert.False(t, allowed(map[string]string{"org": "free9", "model": "big", "region": "eu"}))
+	assert.True(t, allowed(map[string]string{"org": "acme", "model": "big"}), "another customer")
+	assert.True(t, allowed(map[string]string{"org": "free9", "model": "small"}), "another model")
+	assert.True(t, allowed(map[string]string{"org": "free9"}))
+
+	lifted, err := engine.Lift(ctx, core.Override{Attrs: both})
+	require.NoError(t, err)
+	assert.Len(t, lifted, 1)
+	assert.True(t, allowed(both))
+}
+
 func (s adapterSuite) blocks(t *testing.T) {
 	handler, rig := s.build(t, parse(t, "{exempt: {ips: 192.0.2.9, identities: monitor}, routes: {/login: off, /ping: 9/hour}}"), nil)
 	for _, o := range []core.Override{{IP: netip.MustParsePrefix("192.0.2.0/24")}, {IP: netip.MustParsePrefix("2001:db8::1/128")}, {Identity: "ann"}, {Attr: "org=evil"}} {

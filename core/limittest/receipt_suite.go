@@ -74,12 +74,15 @@ type heldDecision struct {
 func (d heldDecision) release(ctx context.Context) {
 	d.Release(ctx)
 	delete(d.line.units, "slots")
+	d.line.open = false
 }
 
 // ledgerLine has the units that a decision stands charged with, by policy.
 type ledgerLine struct {
 	units     map[string]int64
 	cancelled bool
+	// open says that it has an estimate which is not yet settled, cancelled or released.
+	open bool
 }
 
 func newCaller(t *testing.T, s store.Store, a *algorithm.Algorithm, interval string, seed uint64) *caller {
@@ -164,7 +167,7 @@ func (c *caller) ask(ctx context.Context, name string, call method, policies []s
 	if name == "Peek" || !d.Allowed() {
 		units = nil
 	}
-	c.held = append(c.held, heldDecision{d, &ledgerLine{units: units}})
+	c.held = append(c.held, heldDecision{d, &ledgerLine{units: units, open: units["tokens"] > 0}})
 }
 
 // rateQuotas leaves out slots, whose number may lag: a shared store frees them in the background.
@@ -177,6 +180,7 @@ func (c *caller) cancel(d heldDecision) {
 	require.NoError(c.t, d.Cancel(c.t.Context()))
 	clear(d.line.units)
 	d.line.cancelled = true
+	d.line.open = false
 }
 
 func (c *caller) settle(d heldDecision) {
@@ -186,6 +190,7 @@ func (c *caller) settle(d heldDecision) {
 	if _, hasEstimate := d.line.units["tokens"]; hasEstimate {
 		require.NoError(c.t, err)
 		d.line.units["tokens"] = total
+		d.line.open = false
 	} else if !d.line.cancelled {
 		require.ErrorContains(c.t, err, "nothing to settle")
 	}
@@ -202,14 +207,23 @@ func (c *caller) releaseAll() {
 	}
 }
 
-// reset forgets the rates. The ledger then starts afresh, without the earlier decisions.
+// reset forgets the rates. The ledger then starts afresh, with only the open estimates.
 func (c *caller) reset() {
 	c.note("Reset")
 	require.NoError(c.t, c.engine.Reset(c.t.Context(), core.Subject{}, "calls", "tokens"))
-	if !c.timePasses {
-		c.releaseAll()
-		c.held = nil
+	if c.timePasses {
+		return
 	}
+	var kept []heldDecision
+	for _, d := range c.held {
+		if d.line.open {
+			delete(d.line.units, "calls")
+			kept = append(kept, d)
+		} else {
+			d.release(c.t.Context())
+		}
+	}
+	c.held = kept
 }
 
 // letTimePass releases all first. Timers would do that in goroutines of their own, and

@@ -40,6 +40,8 @@ func TestStore(t *testing.T, newStore NewStore) {
 	t.Run("bans", func(t *testing.T) { testBans(t, newStore) })
 	t.Run("a ban and a longer window", func(t *testing.T) { testBanAndWindow(t, newStore) })
 	t.Run("overrides", func(t *testing.T) { testOverrides(t, newStore) })
+	t.Run("attributes together", func(t *testing.T) { testAttrsTogether(t, newStore) })
+	t.Run("boards", func(t *testing.T) { testBoards(t, newStore) })
 	t.Run("features combined", func(t *testing.T) { testCombinations(t, withLeases(newStore)) })
 	t.Run("two servers in outages", func(t *testing.T) { outagemodel.Run(t, withLeases(newStore)(t), 0) })
 	t.Run("parallel logins", func(t *testing.T) { testParallelLogins(t, withLeases(newStore)) })

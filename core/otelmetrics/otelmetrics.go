@@ -7,8 +7,7 @@ package otelmetrics
 
 import (
 	"context"
-	"errors"
-	"sync/atomic"
+	"slices"
 	"time"
 
 	"go.opentelemetry.io/otel/attribute"
@@ -24,12 +23,24 @@ type Metrics struct {
 	meter   metric.Meter
 	counts  series.Counts
 	latency metric.Float64Histogram
-	down    atomic.Bool
+	// common has the attributes of everything that is reported.
+	common []attribute.KeyValue
+}
+
+// Option configures metrics.
+type Option func(*Metrics)
+
+// WithName adds the attribute ratelimit.engine, which tells several apart.
+func WithName(name string) Option {
+	return func(m *Metrics) { m.common = []attribute.KeyValue{attribute.String("ratelimit.engine", name)} }
 }
 
 // New returns metrics that report to a provider, such as otel.GetMeterProvider().
-func New(provider metric.MeterProvider) (m *Metrics, err error) {
+func New(provider metric.MeterProvider, opts ...Option) (m *Metrics, err error) {
 	m = &Metrics{meter: provider.Meter("github.com/ratelimit/ratelimit/core/otelmetrics")}
+	for _, opt := range opts {
+		opt(m)
+	}
 	m.latency, err = m.meter.Float64Histogram("ratelimit.store.duration", metric.WithUnit("s"),
 		metric.WithDescription(series.DurationHelp), metric.WithExplicitBucketBoundaries(series.Buckets()...))
 	return m, err
@@ -37,11 +48,10 @@ func New(provider metric.MeterProvider) (m *Metrics, err error) {
 
 // Observer returns the value for core.Config.Observer.
 func (m *Metrics) Observer() core.Observer {
-	return core.Observer{
-		Decision:   m.decided,
-		StoreCall:  func(took time.Duration) { m.latency.Record(context.Background(), took.Seconds()) },
-		StoreState: func(cause error) { m.down.Store(cause != nil) },
-	}
+	common := []metric.RecordOption{metric.WithAttributes(m.common...)}
+	observer := m.counts.Observer(func(took time.Duration) { m.latency.Record(context.Background(), took.Seconds(), common...) })
+	observer.Decision = m.decided
+	return observer
 }
 
 func (m *Metrics) decided(e core.Event) {
@@ -56,41 +66,37 @@ func (m *Metrics) decided(e core.Event) {
 			attribute.String("ratelimit.outcome", e.Outcome.String()),
 			attribute.Int64("ratelimit.limit", e.Limit),
 			attribute.Float64("ratelimit.wait", e.Wait.Seconds()),
-		))
+		), trace.WithAttributes(m.common...))
 	}
 }
 
 // Register starts to report the decisions, and the state of the engine's store.
 func (m *Metrics) Register(engine *core.Engine) (metric.Registration, error) {
-	decisions, err1 := m.meter.Int64ObservableCounter("ratelimit.decisions", metric.WithDescription(series.DecisionsHelp))
-	local, err2 := m.meter.Int64ObservableCounter("ratelimit.local_decisions", metric.WithDescription(series.LocalHelp))
-	up, err3 := m.meter.Int64ObservableGauge("ratelimit.store.up", metric.WithDescription(series.UpHelp))
-	keys, err4 := m.meter.Int64ObservableGauge("ratelimit.store.keys", metric.WithDescription(series.KeysHelp))
-	evictions, err5 := m.meter.Int64ObservableCounter("ratelimit.store.evictions", metric.WithDescription(series.EvictionsHelp))
-	if err := errors.Join(err1, err2, err3, err4, err5); err != nil {
-		return nil, err
+	instruments := map[*series.Metric]metric.Int64Observable{}
+	var all []metric.Observable
+	for _, s := range series.All {
+		instrument, err := m.instrumentFor(s)
+		if err != nil {
+			return nil, err
+		}
+		instruments[s] = instrument
+		all = append(all, instrument)
 	}
 	return m.meter.RegisterCallback(func(_ context.Context, o metric.Observer) error {
-		byOutcome, byPolicy := m.counts.Read()
-		for s, n := range byOutcome {
-			o.ObserveInt64(decisions, n, metric.WithAttributes(
-				attribute.String("policy", s.Policy),
-				attribute.String("route", s.Route),
-				attribute.String("outcome", s.Outcome),
-			))
-		}
-		for policy, n := range byPolicy {
-			o.ObserveInt64(local, n, metric.WithAttributes(attribute.String("policy", policy)))
-		}
-		if m.down.Load() {
-			o.ObserveInt64(up, 0)
-		} else {
-			o.ObserveInt64(up, 1)
-		}
-		if stats, ok := engine.Stats(); ok {
-			o.ObserveInt64(keys, stats.Keys)
-			o.ObserveInt64(evictions, stats.Evictions)
-		}
+		m.counts.Read(engine, func(s *series.Metric, value int64, labels ...string) {
+			attributes := slices.Clone(m.common)
+			for i, name := range s.Labels {
+				attributes = append(attributes, attribute.String("ratelimit."+name, labels[i]))
+			}
+			o.ObserveInt64(instruments[s], value, metric.WithAttributes(attributes...))
+		})
 		return nil
-	}, decisions, local, up, keys, evictions)
+	}, all...)
+}
+
+func (m *Metrics) instrumentFor(s *series.Metric) (metric.Int64Observable, error) {
+	if s.Gauge {
+		return m.meter.Int64ObservableGauge(s.Name, metric.WithUnit(s.Unit), metric.WithDescription(s.Help))
+	}
+	return m.meter.Int64ObservableCounter(s.Name, metric.WithUnit(s.Unit), metric.WithDescription(s.Help))
 }

@@ -18,7 +18,7 @@ import (
 
 func TestMetricsAndSpanEvents(t *testing.T) {
 	reader, spans := metric.NewManualReader(), tracetest.NewSpanRecorder()
-	metrics, err := otelmetrics.New(metric.NewMeterProvider(metric.WithReader(reader)))
+	metrics, err := otelmetrics.New(metric.NewMeterProvider(metric.WithReader(reader)), otelmetrics.WithName("api"))
 	require.NoError(t, err)
 	rig := limittest.FromConfig(t, core.Config{Policies: map[string]core.Policy{"p": {Rate: "2/minute"}}, Observer: metrics.Observer()})
 	_, err = metrics.Register(rig.Engine)
@@ -41,6 +41,7 @@ func TestMetricsAndSpanEvents(t *testing.T) {
 	require.NoError(t, reader.Collect(t.Context(), &collected))
 	got := map[string]int64{}
 	for _, m := range collected.ScopeMetrics[0].Metrics {
+		assert.NotEmpty(t, m.Unit, m.Name)
 		switch data := m.Data.(type) {
 		case metricdata.Sum[int64]:
 			for _, point := range data.DataPoints {
@@ -53,10 +54,10 @@ func TestMetricsAndSpanEvents(t *testing.T) {
 		}
 	}
 	assert.Subset(t, got, map[string]int64{
-		"ratelimit.decisions outcome=allowed,policy=p,route=":  2,
-		"ratelimit.decisions outcome=rejected,policy=p,route=": 1,
-		"ratelimit.local_decisions policy=p":                   1,
-		"ratelimit.store.duration":                             3,
-		"ratelimit.store.up":                                   0,
+		"ratelimit.decisions ratelimit.engine=api,ratelimit.outcome=allowed,ratelimit.policy=p,ratelimit.route=":  2,
+		"ratelimit.decisions ratelimit.engine=api,ratelimit.outcome=rejected,ratelimit.policy=p,ratelimit.route=": 1,
+		"ratelimit.local_decisions ratelimit.engine=api,ratelimit.policy=p":                                       1,
+		"ratelimit.store.duration": 3,
+		"ratelimit.store.up":       0,
 	})
 }

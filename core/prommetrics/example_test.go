@@ -17,6 +17,11 @@ func Example() {
 
 	_, _ = engine.Take(context.Background(), core.Subject{}, "jobs")
 	families, _ := registry.Gather()
-	fmt.Println(families[0].GetName(), families[0].GetMetric()[0].GetCounter().GetValue())
-	// Output: ratelimit_decisions_total 1
+	for _, family := range families {
+		if family.GetName() == "ratelimit_decisions_total" {
+			allowed := family.GetMetric()[0]
+			fmt.Println(allowed.GetLabel()[0].GetValue(), allowed.GetCounter().GetValue())
+		}
+	}
+	// Output: allowed 1
 }

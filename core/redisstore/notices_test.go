@@ -131,3 +131,27 @@ func TestTheCallThatCrossesAShareTimesOut(t *testing.T) {
 	s.outcomes(2, "ann")
 	assert.Equal(t, []int{80}, in.percents())
 }
+
+func TestALateNoticeMayUseTheEngine(t *testing.T) {
+	t.Parallel()
+	link := redistest.StartProxy(t, redistest.Start(t).Addr, 0)
+	var s service
+	var calls atomic.Int64
+	used := make(chan int64, 1)
+	s = start(t, redisstore.Store{URL: "redis://" + link.Addr}, noticeAtEight, func(cfg *core.Config) {
+		cfg.Observer.StoreCall = func(time.Duration) {
+			if calls.Add(1) == 8 { // the claim is cut off, and comes to be sent with the counter's backlog
+				link.Refuse(true)
+			}
+		}
+		cfg.Observer.Threshold = func(e core.Event) { used <- 10 - s.left(e.Identity, "p") }
+	})
+	s.outcomes(10, "ann")
+	link.Refuse(false)
+	select {
+	case n := <-used:
+		assert.InDelta(t, 10, n, 2)
+	case <-time.After(20 * time.Second):
+		require.FailNow(t, "the notice hangs")
+	}
+}

@@ -108,10 +108,14 @@ func TestWhatWasLiftedStaysLifted(t *testing.T) {
 		server := redistest.Start(t)
 		s := start(t, byDefault(server), twoAnHour())
 		s.block("ann", time.Hour)
-		s.block("bob", 24*time.Hour)
+		raiseBob := func(length time.Duration) {
+			_, err := s.Override(t.Context(), core.Override{Identity: "bob", Policy: "p", Rate: "9/hour", For: length})
+			require.NoError(t, err)
+		}
+		raiseBob(24 * time.Hour)
 		server.Do("save")
 		s.lift("ann")
-		s.block("bob", time.Second)
+		raiseBob(time.Second)
 		server.Restart()
 		awaitInStore(t, server)
 		assert.False(t, s.take("ann", "p").Blocked())

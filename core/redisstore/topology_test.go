@@ -145,7 +145,10 @@ func TestOnePausedPrimaryIsNothingToTheOthers(t *testing.T) {
 	var hit, spared []string
 	for i := 0; len(hit) < 5 || len(spared) < 5; i++ {
 		id, before := fmt.Sprint(i), len(paused.Keys())
-		if s.outcomes(2, id); len(paused.Keys()) > before {
+		for range 2 {
+			require.NoError(t, s.take(id, "p").Settle(t.Context(), 1))
+		}
+		if len(paused.Keys()) > before {
 			hit = append(hit, id)
 		} else {
 			spared = append(spared, id)

@@ -74,3 +74,16 @@ type OverrideChange struct {
 	// KeepFor is how long the list has to last from now, at least.
 	KeepFor time.Duration
 }
+
+// Board is for Counters on which servers can leave each other short-lived texts, as the admin
+// page of all servers needs. Each method bounds its own time. The names of boards and of posts
+// have only letters, digits and hyphens.
+type Board interface {
+	// Post puts a text on a board for some time, in place of an earlier post of that name.
+	Post(ctx context.Context, board, name, text string, keepFor time.Duration) error
+	// ReadBoard returns the texts whose time is not over, in any order, up to MaxPosts of them.
+	ReadBoard(ctx context.Context, board string) ([]string, error)
+}
+
+// MaxPosts is the most that a Board has to keep.
+const MaxPosts = 1000

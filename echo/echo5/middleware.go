@@ -58,7 +58,10 @@ func middleware(stage *adapter.Stage, identify func(*echo.Context) core.Identity
 				Pattern:  func() string { return pattern(c) },
 				TakesAny: func() bool { return c.RouteInfo().Method == echo.RouteAny },
 				Param:    func(name string) string { return param(c, name) },
-				Identity: func() core.Identity { return identify(c) },
+				Identity: func() core.Identity {
+					c.SetRequest(pass.Current())
+					return identify(c)
+				},
 			})
 			defer pass.Leave()
 			c.SetRequest(pass.Request)

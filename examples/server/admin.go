@@ -20,5 +20,5 @@ func adminPage(engine *core.Engine) http.Handler {
 			return "", admin.None
 		}
 		return "the holder of the link", admin.Write
-	})
+	}, admin.AllServers())
 }

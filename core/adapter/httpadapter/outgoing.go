@@ -25,6 +25,17 @@ func WaitToCall(ctx context.Context, engine *core.Engine, s core.Subject, polici
 	return engine.Wait(ctx, s, policies...)
 }
 
+// Paused reports whether a pause is among the causes of a rejection by WaitToCall.
+func Paused(d core.Decision) bool {
+	result := opaque.Result(&d)
+	for i := range result.Len() {
+		if ch := result.At(i); ch.Tier.Policy == rules.Pause && ch.Violated() {
+			return true
+		}
+	}
+	return false
+}
+
 // Heed begins a pause for the subject's ID, if a response is a 429 or a 503 with a Retry-After.
 func Heed(ctx context.Context, engine *core.Engine, s core.Subject, res *http.Response) {
 	if res.StatusCode != http.StatusTooManyRequests && res.StatusCode != http.StatusServiceUnavailable {

@@ -24,15 +24,17 @@ type Pass struct {
 
 	pass     adapter.Pass
 	original *http.Request
+	writer   http.ResponseWriter
 }
 
 // Begin charges the stage's policies. If they admit the request, it sets the quota
 // headers. exchange may be nil. An error is a bug, for the framework to answer with a 500.
 func (p *Pass) Begin(s *adapter.Stage, w http.ResponseWriter, r *http.Request, exchange adapter.Exchange, rt *adapter.Route) error {
 	p.original = r
-	p.Request = r
+	p.writer = w
 	err := p.pass.Begin(s, httpmessage.Of(r), exchange, rt)
 	if err != nil || p.Rejected() {
+		p.Request = p.Current()
 		return err
 	}
 	header.Admit(w.Header(), opaque.Result(&p.pass.Decision))
@@ -41,6 +43,9 @@ func (p *Pass) Begin(s *adapter.Stage, w http.ResponseWriter, r *http.Request, e
 	p.Ending = ending
 	return nil
 }
+
+// Current returns the request as the identity function has to get it: one that waits has its body read ahead.
+func (p *Pass) Current() *http.Request { return p.pass.Message().HTTP() }
 
 // Rejected reports whether Decision is to be sent in place of running the handler.
 func (p *Pass) Rejected() bool { return p.pass.Rejected() }
@@ -51,6 +56,7 @@ func (p *Pass) Decision() core.Decision { return p.pass.Decision }
 // Leave has to be called when the middleware returns or panics.
 func (p *Pass) Leave() {
 	if p.Request != p.original {
+		httpmessage.Finish(p.pass.Message(), p.writer)
 		CopyBack(p.original, p.Request)
 	}
 	p.pass.Leave()

@@ -52,15 +52,14 @@ func (c *statusCommand) Run(out output) error {
 			row(w)
 		}
 		printCounters(w, status.Counters, "No policy counts by what was given; try --ip, --identity, --attr or --header.")
-		if len(status.LeftOut) > 0 || status.Note != "" {
-			row(w)
-		}
+		row(w)
 		for _, policy := range slices.Sorted(maps.Keys(status.LeftOut)) {
 			row(w, fmt.Sprintf("Left out: %s, which counts by %s.", policy, status.LeftOut[policy]))
 		}
 		if status.Note != "" {
 			row(w, status.Note)
 		}
+		row(w, "The rates are the file's and the overrides'. If the service has a RateFunc, that may choose another limit.")
 	})
 }
 
@@ -101,6 +100,10 @@ func (c *countersCommand) describe(everyone bool) (*engine.Engine, *decide.Reque
 	if err != nil {
 		return nil, nil, err
 	}
+	identity, err := c.identity()
+	if err != nil {
+		return nil, nil, err
+	}
 	opened, err := c.open()
 	if err != nil {
 		return nil, nil, err
@@ -108,7 +111,7 @@ func (c *countersCommand) describe(everyone bool) (*engine.Engine, *decide.Reque
 	e := opaque.Engine(opened)
 	who := &decide.Request{Context: context.Background(), Rules: e.Rules(), Message: httpmessage.Of(r)}
 	who.Addr = clientip.Unembed(clientip.Fold(c.IP))
-	who.Identity = c.identity()
+	who.Identity = identity
 	who.Identified = true
 	if who.Endpoint, err = e.Rules().EndpointNamed(c.Endpoint); err != nil {
 		return nil, nil, errors.Join(err, e.Close())

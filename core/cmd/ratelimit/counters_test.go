@@ -65,7 +65,7 @@ func TestStatusAndReset(t *testing.T) {
 			}
 			assert.Equal(t, map[string]int64{"perUser": 0, "everyone": 44}, left("status", limits, "--identity", "ann"))
 			assert.Equal(t, map[string]int64{"perIp": 7, "7/day": 4, "everyone": 44}, left("status", limits, "--ip", "192.0.2.1"))
-			assert.Regexp(t, `if on any other plan 2/1h 2 0 then blocked for \S+ identity="ann" perUser, if on pro 5/1d 0 5 then unused`, words(run(t, "", "status", limits, "--identity", "ann").stdout))
+			assert.Regexp(t, `if on any other plan 2/1h 2 0 then used up for .+? identity="ann" perUser, if on pro 5/1d 0 5 then unused`, words(run(t, "", "status", limits, "--identity", "ann").stdout))
 
 			assert.Equal(t, map[string]int64{"perUser": 0}, left("reset", limits, "--identity", "ann", "--plan", "pro"))
 			assert.Equal(t, map[string]int64{"perIp": 7, "7/day": 4}, left("reset", limits, "--ip", "192.0.2.1"))

@@ -14,6 +14,7 @@ import (
 	"github.com/ratelimit/ratelimit/core/config"
 	"github.com/ratelimit/ratelimit/core/internal/opaque"
 	"github.com/ratelimit/ratelimit/core/internal/operating/inspect"
+	"github.com/ratelimit/ratelimit/core/internal/operating/operate"
 )
 
 type explainCommand struct {
@@ -38,7 +39,11 @@ func (c *explainCommand) Run(out output) error {
 		return err
 	}
 	defer engine.Close()
-	x, err := explain.Request(opaque.Engine(engine), r, c.identity())
+	identity, err := c.identity()
+	if err != nil {
+		return err
+	}
+	x, err := explain.Request(opaque.Engine(engine), r, identity)
 	if err != nil {
 		return err
 	}
@@ -74,7 +79,7 @@ func printExplanation(w io.Writer, x *explain.Explanation) {
 			p.Rate += ", soft"
 		}
 		if !p.PeriodEnd.IsZero() {
-			p.Rate += ", until " + p.PeriodEnd.Format(inspect.TimeLayout)
+			p.Rate += ", until " + p.PeriodEnd.Format(operate.TimeLayout)
 		}
 		if p.Wait != "" {
 			p.Rate += ", waits up to " + p.Wait

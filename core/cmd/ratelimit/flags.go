@@ -13,6 +13,8 @@ import (
 	"github.com/ratelimit/ratelimit/core/algorithm"
 	"github.com/ratelimit/ratelimit/core/config"
 	"github.com/ratelimit/ratelimit/core/internal/deciding/period"
+	"github.com/ratelimit/ratelimit/core/internal/operating/overrides"
+	"github.com/ratelimit/ratelimit/core/internal/support/spell"
 	"github.com/ratelimit/ratelimit/core/memstore"
 	"github.com/ratelimit/ratelimit/core/redisstore"
 	"github.com/ratelimit/ratelimit/core/store"
@@ -70,7 +72,7 @@ func (f policyFile) open() (*core.Engine, error) {
 	case customStore:
 		return nil, errors.New("only the service can open a custom store" + inProcess)
 	case redisstore.Store:
-		s.Timeout = max(s.Timeout, 5*time.Second) // a person can wait longer than a request
+		s.Timeout = max(s.Timeout, time.Second) // the command may run further from Redis than the service does
 		cfg.Store = s
 	}
 	return core.New(cfg)
@@ -78,12 +80,12 @@ func (f policyFile) open() (*core.Engine, error) {
 
 // client is who a command is about.
 type client struct {
-	IP       netip.Addr        `name:"ip" group:"The client" placeholder:"ADDRESS" help:"Its address; for explain, that of the socket's peer."`
-	Header   []string          `group:"The client" short:"H" sep:"none" placeholder:"'NAME: VALUE'" help:"A header that it sends."`
-	Identity string            `group:"The client" placeholder:"ID" help:"Its identity."`
-	Plan     string            `group:"The client" help:"Its plan."`
-	Attr     map[string]string `group:"The client" mapsep:"none" placeholder:"NAME=VALUE" help:"An attribute of its identity, such as org=acme."`
-	Anchor   anchor            `group:"The client" placeholder:"'TIME [ZONE]'" help:"When its billing periods began, as in '2027-01-31T09:00 Europe/Bratislava'."`
+	IP       netip.Addr `name:"ip" group:"The client" placeholder:"ADDRESS" help:"Its address; for explain, that of the socket's peer."`
+	Header   []string   `group:"The client" short:"H" sep:"none" placeholder:"'NAME: VALUE'" help:"A header that it sends."`
+	Identity string     `group:"The client" placeholder:"ID" help:"Its identity."`
+	Plan     string     `group:"The client" help:"Its plan."`
+	Attr     []string   `group:"The client" sep:"none" placeholder:"NAME=VALUE" help:"An attribute of its identity, such as org=acme."`
+	Anchor   anchor     `group:"The client" placeholder:"'TIME [ZONE]'" help:"When its billing periods began, as in '2027-01-31T09:00 Europe/Bratislava'."`
 }
 
 type anchor struct{ at time.Time }
@@ -93,8 +95,9 @@ func (a *anchor) UnmarshalText(text []byte) (err error) {
 	return err
 }
 
-func (c client) identity() core.Identity {
-	return core.Identity{ID: c.Identity, Plan: c.Plan, Attrs: c.Attr, Anchor: c.Anchor.at}
+func (c client) identity() (core.Identity, error) {
+	attrs, err := overrides.ParseAttrs(c.Attr)
+	return core.Identity{ID: spell.Typed(c.Identity), Plan: c.Plan, Attrs: attrs, Anchor: c.Anchor.at}, err
 }
 
 func (c client) request(method, target string) (*http.Request, error) {

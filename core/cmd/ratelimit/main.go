@@ -38,6 +38,7 @@ type commands struct {
 	Override  overrideCommand  `cmd:"" help:"Give a client another rate under a policy for a while."`
 	Grant     grantCommand     `cmd:"" help:"Add units to a client's current window."`
 	Overrides overridesCommand `cmd:"" help:"List the blocks, overrides and grants."`
+	Top       topCommand       `cmd:"" help:"Show the last hour on all servers: who is rejected, who is banned, and who is heaviest."`
 	Lift      liftCommand      `cmd:"" help:"End a client's blocks, overrides and grants."`
 	Replay    replayCommand    `cmd:"" help:"Run access logs through the policies, in memory, to see who would be rejected."`
 }
@@ -55,7 +56,10 @@ func main() {
 		kong.ShortUsageOnError(),
 		kong.ConfigureHelp(kong.HelpOptions{Compact: true}))
 	out := output{json: cli.JSON}
-	err := chosen.Run(out)
+	err := refuseRepeats(chosen)
+	if err == nil {
+		err = chosen.Run(out)
+	}
 	if err == nil {
 		return
 	}
@@ -67,6 +71,22 @@ func main() {
 		_ = show(out, map[string]string{"error": err.Error()}, func(io.Writer) {}) // only JSON repeats it
 	}
 	os.Exit(1)
+}
+
+// refuseRepeats keeps a flag that takes one value from dropping all but its last.
+func refuseRepeats(chosen *kong.Context) error {
+	seen := map[*kong.Flag]bool{}
+	for _, step := range chosen.Path {
+		flag := step.Flag
+		if flag == nil || flag.IsCumulative() || flag.IsBool() {
+			continue
+		}
+		if seen[flag] {
+			return fmt.Errorf("--%s is given more than once, and takes one value; run the command once for each", flag.Name)
+		}
+		seen[flag] = true
+	}
+	return nil
 }
 
 func version() string {

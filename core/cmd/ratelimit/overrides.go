@@ -2,22 +2,26 @@ package main
 
 import (
 	"context"
+	"fmt"
 	"io"
+	"os"
 	"os/user"
 	"time"
 
 	"github.com/ratelimit/ratelimit/core"
 	"github.com/ratelimit/ratelimit/core/internal/deciding/clientip"
 	"github.com/ratelimit/ratelimit/core/internal/deciding/rate"
-	"github.com/ratelimit/ratelimit/core/internal/operating/inspect"
+	"github.com/ratelimit/ratelimit/core/internal/opaque"
+	"github.com/ratelimit/ratelimit/core/internal/operating/operate"
 	"github.com/ratelimit/ratelimit/core/internal/operating/overrides"
+	"github.com/ratelimit/ratelimit/core/internal/support/spell"
 )
 
 // target is whom an override is about.
 type target struct {
-	IP       string `name:"ip" group:"The client, by one of" placeholder:"ADDRESS" help:"An address, or a range such as 198.51.100.0/24."`
-	Identity string `group:"The client, by one of" placeholder:"ID" help:"An identity."`
-	Attr     string `group:"The client, by one of" placeholder:"NAME=VALUE" help:"An attribute, such as org=acme."`
+	IP       string   `name:"ip" group:"The client, by one of" placeholder:"ADDRESS" help:"An address, or a range such as 198.51.100.0/24."`
+	Identity string   `group:"The client, by one of" placeholder:"ID" help:"An identity."`
+	Attr     []string `group:"The client, by one of" sep:"none" placeholder:"NAME=VALUE" help:"An attribute, such as org=acme. Several mean all of them together."`
 }
 
 type note struct {
@@ -71,7 +75,7 @@ func (c *blockCommand) Run(out output) (err error) {
 	if o.For, err = rate.ParseInterval(c.For); err != nil {
 		return err
 	}
-	return put(out, c.policyFile, (*core.Engine).Block, c.target, o)
+	return put(out, c.policyFile, overrides.Block, c.target, o)
 }
 
 func (c *overrideCommand) Run(out output) (err error) {
@@ -79,12 +83,12 @@ func (c *overrideCommand) Run(out output) (err error) {
 	if o.For, err = rate.ParseInterval(c.For); err != nil {
 		return err
 	}
-	return put(out, c.policyFile, (*core.Engine).Override, c.target, o)
+	return put(out, c.policyFile, overrides.Rate, c.target, o)
 }
 
 func (c *grantCommand) Run(out output) error {
 	o := core.Override{Policy: c.Policy, Units: c.Units, ID: c.ID, Plan: c.Plan, Anchor: c.Anchor.at, Reason: c.Reason, By: c.author()}
-	return put(out, c.policyFile, (*core.Engine).Grant, c.target, o)
+	return put(out, c.policyFile, overrides.Grant, c.target, o)
 }
 
 func (c *liftCommand) Run(out output) error {
@@ -112,9 +116,9 @@ func (c *overridesCommand) Run(out output) error {
 }
 
 func (t target) fill(o *core.Override) (err error) {
-	o.Identity = t.Identity
-	o.Attr = t.Attr
-	if t.IP != "" {
+	o.Identity = spell.Typed(t.Identity)
+	o.Attrs, err = overrides.ParseAttrs(t.Attr)
+	if err == nil && t.IP != "" {
 		o.IP, err = clientip.ParseRange(t.IP)
 	}
 	return err
@@ -132,20 +136,20 @@ func (n note) author() string {
 	return me.Username
 }
 
-// verb is an Engine's Block, Override or Grant.
-type verb func(*core.Engine, context.Context, core.Override) (core.Override, error)
-
-func put(out output, file policyFile, store verb, t target, o core.Override) error {
+func put(out output, file policyFile, kind string, t target, o core.Override) error {
 	if err := t.fill(&o); err != nil {
 		return err
 	}
-	stored, err := withEngine(file, func(ctx context.Context, e *core.Engine) (core.Override, error) {
-		return store(e, ctx, o)
+	change, err := withEngine(file, func(ctx context.Context, e *core.Engine) (operate.Change, error) {
+		return operate.Put(ctx, opaque.Engine(e), kind, o)
 	})
 	if err != nil {
 		return err
 	}
-	return showOverrides(out, "stored", "In force on every server within 2 s:", []core.Override{stored})
+	if change.Note != "" {
+		defer fmt.Fprintln(os.Stderr, spell.Printable(change.Note))
+	}
+	return showOverrides(out, "stored", "In force on every server within 2 s:", []core.Override{change.InForce})
 }
 
 // withEngine opens a file's store for one call.
@@ -177,10 +181,6 @@ func printOverrides(w io.Writer, all []core.Override) {
 	}
 	row(w, "CLIENT", "CHANGE", "UNTIL", "BY", "REASON")
 	for _, o := range all {
-		what := overrides.What(&o)
-		if o.ID != "" {
-			what += " (id " + o.ID + ")"
-		}
-		row(w, overrides.Client(&o), what, o.Until.Format(inspect.TimeLayout), o.By, o.Reason)
+		row(w, overrides.Client(&o), overrides.What(&o), o.Until.Format(operate.TimeLayout), o.By, o.Reason)
 	}
 }

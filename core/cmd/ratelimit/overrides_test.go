@@ -37,12 +37,12 @@ default: monthly`, t.TempDir()))
 	}
 	status := say("status", "--identity", "ann", "--plan", "por")
 	for _, want := range []string{
-		"perUser, if on pro 100/1m 12 88", "perUser, if on any other plan 10/1m 12 0 then blocked", `did you mean "pro"?`,
+		"perUser, if on pro 100/1m 12 88", "perUser, if on any other plan 10/1m 12 0 then used up", `did you mean "pro"?`,
 		"Left out: monthly, which counts by attr:org.", "Left out: perIp, which counts by ip.", "login 1/1m 1 0 banned for", "streams 3 concurrent 1 2 in use",
 	} {
 		assert.Contains(t, status, want)
 	}
-	assert.NotContains(t, say("status", "--identity", "ann", "--plan", "pro"), "blocked")
+	assert.NotContains(t, say("status", "--identity", "ann", "--plan", "pro"), "used up")
 	const anchor, end = "2020-01-15T09:30 Asia/Tokyo", `-15 09:30:00 JST`
 	assert.Contains(t, say("status", "--attr", "org=globex", "--anchor", anchor), end)
 	assert.Contains(t, say("explain", "GET", "/", "--attr", "org=globex", "--anchor", anchor), end)

@@ -7,6 +7,7 @@ import (
 	"maps"
 	"os"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/schollz/progressbar/v3"
@@ -20,9 +21,10 @@ import (
 
 type replayCommand struct {
 	policyFile
-	Logs []string `arg:"" optional:"" name:"log" default:"-" help:"Access logs of nginx, Apache, Caddy, Traefik, Gin or Echo, plain or gzipped, in any order. Default: - for stdin."`
-	Plan string   `help:"The plan of every user."`
-	HTML string   `name:"html" placeholder:"FILE" help:"Also write the report, with charts, as one page."`
+	Logs    []string `arg:"" optional:"" name:"log" default:"-" help:"Access logs of nginx, Apache, Caddy, Traefik, Gin or Echo, plain or gzipped, in any order. Default: - for stdin."`
+	Plan    string   `help:"The plan of every user."`
+	Clients int      `default:"10" placeholder:"N" help:"How many of the affected clients to name. Default: 10."`
+	HTML    string   `name:"html" placeholder:"FILE" help:"Also write the report, with charts, as one page."`
 
 	LogFormat string            `group:"Other formats" placeholder:"TEXT" help:"The log's format, as nginx's log_format has it. $$line stands for a line behind a prefix."`
 	Fields    map[string]string `group:"Other formats" mapsep:"," placeholder:"FIELD=NAME,..." help:"A JSON log's names for time, ip, forwarded, user, request or method and uri, query and status."`
@@ -50,6 +52,7 @@ func (c *replayCommand) Run(out output) error {
 	if err != nil {
 		return err
 	}
+	report.KeepClients(c.Clients)
 	if err := show(out, report, func(w io.Writer) { printReport(w, report) }); err != nil || c.HTML == "" {
 		return err
 	}
@@ -138,12 +141,25 @@ func printReport(w io.Writer, r *replay.Report) {
 		}
 	}
 	printCounts(w, "ROUTE", r.Routes)
-	printCounts(w, "CLIENTS MOST AFFECTED", r.Clients)
+	printClients(w, r)
 	if len(r.NotJudged) > 0 {
 		fmt.Fprintln(w, "\nWHAT THE LOG CANNOT JUDGE")
 	}
 	for _, caveat := range r.NotJudged {
 		row(w, caveat.Policy, caveat.Reason)
+	}
+}
+
+func printClients(w io.Writer, r *replay.Report) {
+	if len(r.Clients) > 0 {
+		row(w)
+		row(w, "CLIENTS MOST AFFECTED", "REQUESTS", "REJECTED", "SHARE", "IN SHADOW", "BY", "WHEN, UTC")
+	}
+	for _, c := range r.Clients {
+		row(w, c.Name, fmt.Sprint(c.Requests), fmt.Sprint(c.Rejected), c.Share(), fmt.Sprint(c.InShadow), strings.Join(c.Policies, ", "), c.When())
+	}
+	if r.ClientCount > len(r.Clients) {
+		row(w, fmt.Sprintf("These are %d of %d. To see more, use --clients.", len(r.Clients), r.ClientCount))
 	}
 }
 

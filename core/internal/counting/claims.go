@@ -30,39 +30,66 @@ func (m *memory) claim(ctx context.Context, claims []*notice.Claim) {
 	}
 }
 
+// claim calls Won outside the sender, as that is the application's code and may use the engine.
 func (f *failover) claim(_ context.Context, claims []*notice.Claim) {
 	if f.pendingClaims.Load() >= maxPendingClaims {
 		return
 	}
-	f.pendingClaims.Add(int64(len(claims)))
 	jobs := make([]sender.Job, len(claims))
+	answers := make([]chan store.Op, len(claims))
 	for i, claim := range claims {
 		claim.Op.Key = slices.Clone(claim.Op.Key) // the job may outlast its request
-		jobs[i] = &claimJob{claim: claim, failover: f}
+		answers[i] = make(chan store.Op, 1)
+		jobs[i] = &claimJob{op: claim.Op, answer: answers[i]}
 	}
 	f.sender.Deliver(jobs, 1, f.sender.Patience())
+
+	for i, claim := range claims {
+		if len(answers[i]) > 0 {
+			f.awaitAnswer(claim, answers[i])
+			continue
+		}
+		f.pendingClaims.Add(1)
+		go func() {
+			defer f.pendingClaims.Add(-1)
+			f.awaitAnswer(claim, answers[i])
+		}()
+	}
+}
+
+func (f *failover) awaitAnswer(claim *notice.Claim, answered <-chan store.Op) {
+	var answer store.Op
+	select {
+	case answer = <-answered:
+	case <-f.sender.Stopped():
+		if len(answered) == 0 {
+			return
+		}
+		answer = <-answered
+	}
+	switch {
+	case answer.Err == nil:
+		claim.Answered(&answer)
+	case errors.Is(answer.Err, store.ErrBug):
+		f.log.Seldom(slog.LevelError, "", "the store cannot keep track of notices, so none is sent", slog.Any("error", answer.Err))
+	}
 }
 
 // claimJob is a sender.Job that is over once the store has answered.
 type claimJob struct {
 	sender.Ticket
-	claim    *notice.Claim
-	failover *failover
+	op     store.Op
+	answer chan<- store.Op
 }
 
 func (j *claimJob) Next() (store.Verb, store.Op, sender.State) {
-	return store.Adjust, j.claim.Op, sender.Ready
+	return store.Adjust, j.op, sender.Ready
 }
 
 func (j *claimJob) Note(_ store.Verb, answer *store.Op) (more bool) {
-	switch {
-	case answer.Err == nil:
-		j.claim.Answered(answer)
-	case errors.Is(answer.Err, store.ErrBug):
-		j.failover.log.Seldom(slog.LevelError, "", "the store cannot keep track of notices, so none is sent", slog.Any("error", answer.Err))
-	case isOutage(answer.Err):
+	if answer.Err != nil && isOutage(answer.Err) {
 		return true
 	}
-	j.failover.pendingClaims.Add(-1)
+	j.answer <- *answer
 	return false
 }

@@ -74,7 +74,7 @@ func othersOpenCharges(op *Op, call []*Op) int64 {
 	}
 	for _, other := range call {
 		if other.openOf == op {
-			return other.HeldByOthers() + other.Lapsed()
+			return other.heldByOthers()
 		}
 	}
 	return fallback.Unknown

@@ -105,12 +105,12 @@ func (op *Op) rejects() bool { return op.Answered() && !op.Outcome.Allowed && !o
 // limiting returns the op whose limit a held op's units count against.
 func (op *Op) limiting() *Op { return cmp.Or(op.openOf, op) }
 
-// HeldByOthers returns, of a held op that the store has answered, the units of other processes.
-func (op *Op) HeldByOthers() int64 {
+// heldByOthers returns, of a held op that the store has answered, the units of other processes.
+func (op *Op) heldByOthers() int64 {
 	if op.Rule.Algorithm != lease.Holders {
 		return 0
 	}
-	return op.Used() - op.Outcome.Stamp
+	return op.Used() - op.Outcome.Stamp + op.Lapsed()
 }
 
 // Lapsed returns, of an op of OpenCharges, the units that Used leaves out as their server

@@ -10,6 +10,7 @@ import (
 	"os"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/jonboulle/clockwork"
@@ -32,6 +33,8 @@ import (
 type Engine struct {
 	decide.Decider
 	Mounts Mounts
+	// FailedReloads counts those that were refused.
+	FailedReloads atomic.Int64
 
 	close func() error
 }

@@ -64,9 +64,9 @@ var (
 )
 
 var (
-	_ func(*core.Engine, admin.Authorize) http.Handler = admin.New
-	_ admin.Authorize                                  = func(*http.Request) (string, admin.Access) { return "", admin.None }
-	_                                                  = []admin.Access{admin.Read, admin.Write}
+	_ func(*core.Engine, admin.Authorize, ...admin.Option) http.Handler = admin.New
+	_ admin.Authorize                                                   = func(*http.Request) (string, admin.Access) { return "", admin.None }
+	_                                                                   = []admin.Access{admin.Read, admin.Write}
 
 	_ store.Leaser = memstore.Store{MaxLogBytes: int64(0)}
 	_              = store.Op{Err: store.ErrSetup}

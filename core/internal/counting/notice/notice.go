@@ -74,7 +74,7 @@ func NewClaim(counter *store.Op, percent int, use, periodEnd int64, won func(per
 	op.Rule.Limit = (counter.Rule.Capacity*int64(percent) + 99) / 100
 	op.Rule.Capacity = op.Rule.Limit
 	op.Rule.UsedUntil = periodEnd
-	op.Cost = use
+	op.Cost = max(use, op.Rule.Limit) // a refusal reaches the limit with less
 	op.Stamp = 1 + rand.Int64N(1<<52)
 	return &Claim{Op: op, Won: won}
 }

@@ -89,6 +89,9 @@ func NewOnDemand(to *guard.Store) *Sender {
 	return s
 }
 
+// Stopped is closed by Stop.
+func (s *Sender) Stopped() <-chan struct{} { return s.ctx.Done() }
+
 // Queue says that jobs may have something to send.
 func (s *Sender) Queue(jobs ...Job) {
 	s.mu.Lock()

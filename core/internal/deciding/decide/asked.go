@@ -1,6 +1,7 @@
 package decide
 
 import (
+	"slices"
 	"sync"
 	"time"
 )
@@ -20,9 +21,11 @@ type askedClaims struct {
 	counters map[uint64]askedFor
 }
 
-// askedFor says that all claims up to a share of a capacity have been asked for.
+// askedFor says that all claims up to a share of a capacity have been asked for, and if
+// refused also that of the whole.
 type askedFor struct {
 	percent  int
+	refused  bool
 	capacity int64
 	until    int64
 }
@@ -44,7 +47,8 @@ func (a *askedClaims) mayBeNews(f *finding) bool {
 	defer a.mu.Unlock()
 	last := a.counters[f.hash]
 	current := f.now < last.until && last.capacity == f.tier.Rule.Capacity
-	return !current || last.percent < shares[len(shares)-1]
+	isNew := func(share int) bool { return share > last.percent && (share != whole || !last.refused) }
+	return !current || slices.ContainsFunc(shares, isNew)
 }
 
 // remember notes that the claims of a finding are being asked for. rest is what is left of their period.
@@ -55,7 +59,7 @@ func (a *askedClaims) remember(f *finding, rest int64) {
 		a.counters = map[uint64]askedFor{}
 	}
 	until := f.now + min(rest, askAgainAfter.Microseconds())
-	a.counters[f.hash] = askedFor{percent: f.percentOf(f.use), capacity: f.tier.Rule.Capacity, until: until}
+	a.counters[f.hash] = askedFor{percent: f.percentOf(f.use), refused: f.refused, capacity: f.tier.Rule.Capacity, until: until}
 }
 
 func (a *askedClaims) forget(hash uint64) {

@@ -34,6 +34,7 @@ func idOf(op *counting.Op) CounterID { return CounterID{op.Counter, string(op.Ke
 // would have on other plans.
 func (d *Decider) CountersOf(req *Request, b *rules.Binding) ([]*Counter, error) {
 	req.overrides = d.OverridesOf(req)
+	req.described = true
 	current, err := d.tierOf(req, b)
 	if err != nil {
 		return nil, err

@@ -28,6 +28,7 @@ import (
 	"github.com/ratelimit/ratelimit/core/internal/operating/journal"
 	"github.com/ratelimit/ratelimit/core/internal/operating/overrides"
 	"github.com/ratelimit/ratelimit/core/internal/support/logbook"
+	"github.com/ratelimit/ratelimit/core/internal/support/memo"
 )
 
 // Decider is what decisions are made with. Once its fields are set, it is safe for
@@ -54,16 +55,18 @@ type Decider struct {
 
 	asked  askedClaims
 	resets resets
+	// slots counts, by policy, those that are held. It does so only for an observer.
+	slots memo.Map[string, *atomic.Int64]
 }
 
 // Decide runs one stage. It adds a check for each policy to result, which has those
 // of the request's earlier stages. An error is a bug; an outage shows in the result.
-// A caller that may wait has to give the error to Request.Again first.
+// A caller that may wait can also get ErrOldTerms, and has to call Request.EndWait.
 func (d *Decider) Decide(req *Request, bindings []rules.Binding, result *Result) error {
 	result.beginStage(req.Rules)
 	err := d.try(req, bindings, result)
 	if err == nil && !req.Peek {
-		d.report(req, result)
+		d.report(req, bindings, result)
 	}
 	return err
 }
@@ -84,7 +87,10 @@ func (d *Decider) try(req *Request, bindings []rules.Binding, result *Result) er
 		return err
 	}
 	err := s.waitAndCount()
-	req.wait = s.req.wait
+	if s.req.wait != nil { // the stage has worked on a copy
+		req.wait = s.req.wait
+		req.Message = s.req.Message
+	}
 	if err != nil {
 		return err
 	}

@@ -19,7 +19,7 @@ func (d *Decider) observesChanges() bool {
 }
 
 // report tells the log, the observer and the journal of the latest stage.
-func (d *Decider) report(req *Request, result *Result) {
+func (d *Decider) report(req *Request, bindings []rules.Binding, result *Result) {
 	for i := result.StageStart(); i < result.Len(); i++ {
 		ch := result.At(i)
 		p := ch.Tier.Policy
@@ -32,7 +32,7 @@ func (d *Decider) report(req *Request, result *Result) {
 		}
 	}
 	if j := d.Journal.Load(); j != nil {
-		noteInJournal(j, req, result)
+		d.noteInJournal(j, req, bindings, result)
 	}
 }
 
@@ -65,5 +65,6 @@ func describe(event *api.Event, ch *Check, charged bool) {
 	event.Quota = ch.Quota()
 	event.Cost = ch.Cost
 	event.Charged = charged
+	event.StartedBan = ch.StartedBan
 	event.Local = event.Quota.Local
 }

@@ -2,45 +2,104 @@ package decide
 
 import (
 	"net/netip"
-	"time"
+	"slices"
 
 	"github.com/ratelimit/ratelimit/core/api"
 	"github.com/ratelimit/ratelimit/core/internal/counting/key"
+	"github.com/ratelimit/ratelimit/core/internal/deciding/period"
+	"github.com/ratelimit/ratelimit/core/internal/deciding/rules"
 	"github.com/ratelimit/ratelimit/core/internal/operating/journal"
+	"github.com/ratelimit/ratelimit/core/store"
 )
 
 // noteInJournal tells the admin page of a stage. A request counts as admitted from its
 // first check on, unless a later stage rejects it.
-func noteInJournal(j *journal.Journal, req *Request, result *Result) {
+func (d *Decider) noteInJournal(j *journal.Journal, req *Request, bindings []rules.Binding, result *Result) {
 	kind := journal.Take
 	if req.ReportsStatus {
 		kind = journal.Request
 	}
-	admittedBefore := result.StageStart() > 0
-	switch {
+	switch first := result.StageStart(); {
 	case !result.Allows():
-		j.Rejected(kind, rejectionOf(req, result), admittedBefore)
-	case !admittedBefore && result.Len() > 0:
-		j.Admitted(kind, result.At(0).Now, result.At(0).Hash)
+		d.noteRejection(j, kind, req, bindings, result)
+	case first == result.Len():
+	case first == 0:
+		if weight := j.Admitted(kind, result.At(0).Now, result.At(0).Hash); weight > 0 {
+			j.Weigh(req.source(true, true), weight)
+		}
+	case req.Identity.ID != "" && !result.wasIdentified():
+		if weight := j.Admitted(journal.Identified, result.At(first).Now, result.At(first).Hash); weight > 0 {
+			j.Weigh(req.source(false, true), weight)
+		}
 	}
 }
 
-func rejectionOf(req *Request, result *Result) journal.Rejection {
-	ch := longestHoldUp(result)
-	r := journal.Rejection{
-		Client: journal.Client{IP: req.Addr, Identity: req.Identity.ID, Plan: req.Identity.Plan},
-		Policy: ch.Tier.Policy.Name,
-		Route:  req.Route,
-		Wait:   result.RetryAfter().Round(time.Second),
-		Why:    why(result, ch),
-	}
-	if req.Addr.Is6() {
-		r.IP = netip.PrefixFrom(req.Addr, req.Rules.IPv6Prefix).Masked().Addr()
-	}
-	for _, part := range ch.Tier.Policy.Key {
-		if value := req.Identity.Attrs[part.Name]; part.Kind == key.Attr && value != "" {
-			r.Attr = part.Name + "=" + value
+// wasIdentified reports whether an earlier stage has counted the request by its identity.
+func (r *Result) wasIdentified() bool {
+	for i := range r.StageStart() {
+		if ch := r.At(i); ch.Tier.Policy.AfterAuth && ch.verdict != withdrawn {
+			return true
 		}
+	}
+	return false
+}
+
+func (req *Request) source(withAddress, withIdentity bool) (s journal.Source) {
+	if withAddress && req.Addr.IsValid() {
+		s.Address = req.AddressAsCounted()
+		s.Network = key.NetworkOf(req.Addr, req.Rules.IPv6Prefix)
+	}
+	if withIdentity {
+		s.Identity = req.Identity.ID
+	}
+	return s
+}
+
+// AddressAsCounted returns an IPv4 address alone, or an IPv6 address's network.
+func (req *Request) AddressAsCounted() netip.Prefix {
+	if req.Addr.Is6() {
+		return netip.PrefixFrom(req.Addr, req.Rules.IPv6Prefix).Masked()
+	}
+	return netip.PrefixFrom(req.Addr, req.Addr.BitLen())
+}
+
+func (d *Decider) noteRejection(j *journal.Journal, kind journal.Kind, req *Request, bindings []rules.Binding, result *Result) {
+	ch := longestHoldUp(result)
+	event := journal.Event{
+		Kind:           kind,
+		AdmittedBefore: result.StageStart() > 0,
+		IP:             req.AddressAsCounted().Addr(),
+		Identity:       req.Identity.ID,
+		Plan:           req.Identity.Plan,
+		Hash:           ch.Hash,
+		Route:          req.Route,
+		Why:            why(result, ch),
+		Wait:           result.RetryAfter(),
+		Banned:         ch.Banned,
+	}
+	if event.AdmittedBefore {
+		j.Weigh(req.source(true, result.wasIdentified()), -1)
+	}
+	if !j.Rejected(&event) {
+		j.Keep(&event, d.rejectionOf(req, bindings, ch))
+	}
+}
+
+func (d *Decider) rejectionOf(req *Request, bindings []rules.Binding, ch *Check) *journal.Rejection {
+	id, p := &req.Identity, ch.Tier.Policy
+	client := journal.Client{IP: req.AddressAsCounted().Addr(), Identity: id.ID, Plan: id.Plan, Attrs: id.Attrs, Anchor: period.FormatAnchor(id.Anchor)}
+	r := &journal.Rejection{Client: client.Bounded(), Policy: p.Name, Rate: ch.Tier.Rate, Slots: p.Concurrent, Local: ch.Source == FromLocal}
+
+	i := slices.IndexFunc(bindings, func(b rules.Binding) bool { return b.Policy == p })
+	if i < 0 || p.Limiter != nil || !ch.Answered() { // a block, an own limiter or an outage
+		return r
+	}
+	if kept := d.keepCounter(req, &bindings[i], ch, &r.Client); kept != nil {
+		described := DescribeKey(req, &bindings[i])
+		r.Counter = kept
+		r.CounterID = kept.PublicID()
+		r.Key = described.Parts
+		r.Shared = described.Breadth != store.OneClient
 	}
 	return r
 }

@@ -26,7 +26,7 @@ func (d *Decider) appendKey(k []byte, req *Request, b *rules.Binding) ([]byte, e
 			k = req.appendText(k, text)
 		default:
 			text := req.Value(b.Policy, part)
-			if text == "" {
+			if text == "" && !req.described {
 				d.warnOfMissing(req, b.Policy, part)
 			}
 			k = req.appendText(k, text)

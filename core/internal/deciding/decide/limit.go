@@ -102,14 +102,6 @@ func (l *limit) fitsIfLapsedChargesComeBack() bool {
 	return l.open != nil && l.open.Answered() && l.Cost <= l.Free+l.open.Used()+l.open.Lapsed()
 }
 
-// openElsewhere returns the units that other processes have open, and still renew.
-func (l *limit) openElsewhere() int64 {
-	if l.open == nil || !l.open.Answered() {
-		return 0
-	}
-	return l.open.HeldByOthers()
-}
-
 // refundableFor returns how long a refund can still give units back, or zero for always.
 // After that the charge must not count as open, or others would hope for it in vain.
 func (l *limit) refundableFor() time.Duration {

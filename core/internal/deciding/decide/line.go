@@ -31,6 +31,8 @@ var systemClock = clockwork.NewRealClock()
 func (w *waiter) join() bool {
 	l := w.waitsFor
 	l.Pending = l.roomIsPending()
+	w.pending = l.Pending
+	w.sawChange = false
 	if w.limitOfPlace() == l {
 		return true
 	}
@@ -50,7 +52,7 @@ func (w *waiter) join() bool {
 		return false
 	}
 	if h, ok := w.req.Message.(Holdable); ok && w.req.Patience == AsPolicySays && w.endHold == nil {
-		w.endHold = h.Hold()
+		w.req.Message, w.endHold = h.Hold()
 	}
 	return true
 }
@@ -126,7 +128,6 @@ func (w *waiter) sleep() bool {
 	defer alarm.Stop()
 	review := time.Tick(termsLast)
 	var graceEnds <-chan time.Time
-	reviewsSinceChange := 0
 	for {
 		select {
 		case <-w.place.Turn:
@@ -145,12 +146,7 @@ func (w *waiter) sleep() bool {
 			if w.place.IsFirst() {
 				return w.takeTurn()
 			}
-			// A change for the whole line reaches each request in turn, which keeps their order.
-			// One that has not in two more reviews is this client's alone.
-			if w.overridesHaveChanged() {
-				reviewsSinceChange++
-			}
-			if reviewsSinceChange > 2 {
+			if w.termsMayHaveChanged() {
 				return true
 			}
 		case <-w.place.Ousted:
@@ -164,6 +160,19 @@ func (w *waiter) sleep() bool {
 			return false
 		}
 	}
+}
+
+// letOthersMoveFirst waits before a request leaves the middle of its line for other terms. If those
+// are the whole line's, its turn comes meanwhile, and so all keep their order.
+func (w *waiter) letOthersMoveFirst() bool {
+	select {
+	case <-w.place.Turn:
+		return w.takeTurn()
+	case <-time.After(2 * termsLast):
+	case <-w.Closing:
+	case <-w.req.Context.Done():
+	}
+	return true
 }
 
 func (w *waiter) takeTurn() bool {
@@ -189,12 +198,17 @@ func (w *waiter) alarm() clockwork.Timer {
 
 // termsAreOld goes by their age too, as a plan or a RateFunc can change without a sign.
 func (w *waiter) termsAreOld() bool {
-	reloaded := w.req.Rules != w.InForce.Load()
-	return reloaded || w.overridesHaveChanged() || time.Since(w.termsFrom) >= termsLast
+	return w.termsHaveChanged() || time.Since(w.termsFrom) >= termsLast
 }
 
-func (w *waiter) overridesHaveChanged() bool {
-	return !slices.Equal(w.req.overrides, w.OverridesOf(&w.req))
+func (w *waiter) termsHaveChanged() bool {
+	return w.req.Rules != w.InForce.Load() || !slices.Equal(w.req.overrides, w.OverridesOf(&w.req))
+}
+
+// termsMayHaveChanged also holds wherever a plan or a RateFunc can change without a sign.
+func (w *waiter) termsMayHaveChanged() bool {
+	spec := &w.waitsFor.Tier.Policy.Spec
+	return len(spec.Plans) > 0 || spec.RateFunc != nil || w.termsHaveChanged()
 }
 
 // giveWay turns the request away as there are no more places.

@@ -18,12 +18,17 @@ import (
 // A request looks when its stage is decided, and again when an open charge of its own has
 // become final. It goes by the store's answers only, as a local count may be stale.
 
+// whole is the limit itself, as a share.
+const whole = 100
+
 // finding is the use that a request has found on a counter.
 type finding struct {
 	hash uint64
 	tier *rules.Tier
 	// use is the units that count towards the shares, and own this request's part of them.
 	use, own int64
+	// refused says that the policy has refused the request for good, which reaches 100% whatever the use.
+	refused bool
 	// now is on the engine's clock.
 	now int64
 }
@@ -33,7 +38,7 @@ func (f *finding) percentOf(units int64) int { return int(units * 100 / f.tier.R
 // shares returns those that the use has reached, from the lowest.
 func (f *finding) shares() (reached []int) {
 	for _, percent := range f.tier.Policy.Spec.NotifyAt {
-		if percent <= f.percentOf(f.use) {
+		if percent <= f.percentOf(f.use) || percent == whole && f.refused {
 			reached = append(reached, percent)
 		}
 	}
@@ -82,12 +87,13 @@ func (r *Receipt) sendNotices(tier *rules.Tier) {
 	d.notify(&l, event)
 }
 
-// chargeUnder returns the entry of a tier's charge, unless all of that has come back.
+// chargeUnder returns the entry of a tier's charge, unless all of that has come back, or it is
+// an estimate that may yet be settled.
 func (r *Receipt) chargeUnder(tier *rules.Tier) (_ entry, found bool) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	for _, e := range r.entries {
-		if e.kind == units && e.tier == tier && e.total > 0 {
+		if e.kind == units && e.tier == tier && e.total > 0 && (e.settled || !tier.Policy.Spec.Settle) {
 			return e, true
 		}
 	}
@@ -101,10 +107,7 @@ func (d *Decider) notify(l *limit, event api.Event) {
 	if event.Charged {
 		f.own = event.Cost
 	}
-	refusedForGood := l.verdict == rejected && !l.Pending && !l.op.Outcome.Allowed
-	if refusedForGood {
-		f.use = max(f.use, l.Tier.Rule.Capacity)
-	}
+	f.refused = l.verdict == rejected && !l.Pending && !l.op.Outcome.Allowed
 	if !d.asked.mayBeNews(&f) {
 		return
 	}

@@ -4,6 +4,7 @@ import (
 	"math"
 	"time"
 
+	"github.com/ratelimit/ratelimit/core/api"
 	"github.com/ratelimit/ratelimit/core/internal/deciding/queue"
 	"github.com/ratelimit/ratelimit/core/internal/support/clock"
 )
@@ -14,8 +15,9 @@ import (
 type Holdable interface {
 	// Timeout returns how long the server allows a request, or zero.
 	Timeout() time.Duration
-	// Hold is called when the request begins to wait, and its result when that is over.
-	Hold() (end func())
+	// Hold is called when the request begins to wait. It returns the message to go on with, and
+	// a function to call when the wait is over.
+	Hold() (held api.Message, end func())
 }
 
 // wait is one stage's, from when it finds no room. It outlasts the stage's terms.
@@ -32,6 +34,10 @@ type wait struct {
 	place   *queue.Place
 	// called says that it is the request's turn to ask.
 	called bool
+	// pending says that its place is in a line whose room is pending.
+	pending bool
+	// sawChange says that it has found other terms than those of its line before its turn.
+	sawChange bool
 	// termsFrom is when the terms were found, on the system's clock.
 	termsFrom time.Time
 	poll      time.Duration
@@ -44,12 +50,13 @@ func (w *waiter) beginWait() {
 		return
 	}
 	now := time.Now()
-	w.wait = &wait{began: w.Now(), beganOnSystemClock: now, termsFrom: now, longest: w.req.timeAllowed(), arrival: w.Queue.Arrive()}
+	w.wait = &wait{began: w.Now(), beganOnSystemClock: now, termsFrom: now, longest: w.timeAllowed(), arrival: w.Queue.Arrive()}
 	w.req.wait = w.wait
 }
 
 // timeAllowed returns how long a request can be held, whatever its policies say.
-func (req *Request) timeAllowed() time.Duration {
+func (s *stage) timeAllowed() time.Duration {
+	req := &s.req
 	allowed := time.Duration(math.MaxInt64 / 2)
 	if deadline, ok := req.Context.Deadline(); ok {
 		allowed = time.Until(deadline)
@@ -58,15 +65,26 @@ func (req *Request) timeAllowed() time.Duration {
 		return allowed
 	}
 	if h, ok := req.Message.(Holdable); ok && h.Timeout() > 0 {
-		allowed = min(allowed, h.Timeout()-req.Waited)
+		allowed = min(allowed, h.Timeout()-req.Waited-s.sinceFirstStage())
 	}
 	return max(allowed-allowed/4, 0) // the handler needs time too
+}
+
+// sinceFirstStage returns the time that authentication has taken, if the counters' answers show
+// it. What came before the first stage cannot be known, as net/http does not tell.
+func (s *stage) sinceFirstStage() time.Duration {
+	for i := range s.limits {
+		if l := &s.limits[i]; l.Answered() && l.Source == s.firstSource {
+			return clock.Duration(max(l.Now-s.firstAt, 0))
+		}
+	}
+	return 0
 }
 
 // leave gives up the place, if there is one.
 func (w *wait) leave() {
 	if w != nil && w.place != nil {
-		w.place.Leave(0)
+		w.place.Leave()
 	}
 }
 

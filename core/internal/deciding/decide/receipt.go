@@ -85,6 +85,7 @@ func newReceipt(d *Decider, first entry) *Receipt {
 func (d *Decider) keep(req *Request, result *Result, e entry) {
 	e.provisional = e.kind == units && req.provisional(e.tier.Policy)
 	e.resets = d.resets.count.Load()
+	d.countSlots(&e, 1)
 	if result.Receipt == nil {
 		result.Receipt = newReceipt(d, e)
 	} else {

@@ -2,6 +2,7 @@ package decide
 
 import (
 	"context"
+	"sync/atomic"
 	"time"
 )
 
@@ -21,6 +22,7 @@ func (r *Receipt) release(kinds Kind, match matcher) {
 	}
 	var room [2]entry
 	for _, e := range r.close(room[:0], kinds, match) {
+		r.decider.countSlots(&e, -1)
 		if e.kind != Callbacks {
 			r.decider.Counters.Release(e.charge, e.total)
 		}
@@ -33,12 +35,36 @@ func (r *Receipt) release(kinds Kind, match matcher) {
 	}
 }
 
+func (d *Decider) countSlots(e *entry, n int64) {
+	if e.kind != Slots || d.Observer.Decision == nil {
+		return
+	}
+	held, known := d.slots.Get(e.tier.Policy.Name)
+	if !known {
+		held = d.slots.Put(e.tier.Policy.Name, new(atomic.Int64))
+	}
+	held.Add(n)
+}
+
+// SlotsInUse returns, by policy, those that this process holds. It is empty without an observer.
+func (d *Decider) SlotsInUse() map[string]int64 {
+	inUse := map[string]int64{}
+	for policy, held := range d.slots.All() {
+		inUse[policy] = held.Load()
+	}
+	return inUse
+}
+
 // close marks the matching entries as released, and appends them.
 func (r *Receipt) close(closed []entry, kinds Kind, match matcher) []entry {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	for i := range r.entries {
-		if e := &r.entries[i]; !e.closed && e.kind&kinds != 0 && match(i, e) {
+		e := &r.entries[i]
+		if e.kind == units {
+			r.followResets(e) // while the charge is as open as it was at those
+		}
+		if !e.closed && e.kind&kinds != 0 && match(i, e) {
 			e.closed = true
 			closed = append(closed, *e)
 		}

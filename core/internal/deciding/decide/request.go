@@ -36,6 +36,8 @@ type Request struct {
 	Waited time.Duration
 
 	overrides []*api.Override
+	// described says that this is no real request, so that a missing part of a key is no mistake.
+	described bool
 	// wait is this stage's, or nil.
 	wait *wait
 }

@@ -12,9 +12,8 @@ import (
 
 // A charge from before a reset may be refunded after it, and must not erase later use.
 //
-// This process knows of its own resets, and makes no refund of what they have cleared. Other
-// processes do not know, so the charges that are open there are left standing, for their
-// refunds to find.
+// So the charges that are open, on any server, are left standing for their refunds to find. Of
+// any other charge, this process makes no refund once it has reset the counter.
 
 // Reset forgets counters, their bans and their notices. It clears the local ones even if the
 // store is down. Slots stay, as their requests are still under way.
@@ -27,16 +26,21 @@ func (d *Decider) Reset(req *Request, counters []*Counter) error {
 		return !known
 	}
 	for _, c := range counters {
-		l := &c.limit
+		l := new(c.limit) // a copy, as a kept counter may be reset by several at once
 		p := l.Tier.Policy
 		if p.Concurrent || !isNew(&l.op) {
 			continue
 		}
-		d.resets.note(l.Hash)
-		d.asked.forget(l.Hash)
-		if !d.lowerToOthersOpenCharges(req.Context, *l) {
+		if p.SafetyNet {
+			_ = d.SafetyNets.Reset(req.Context, []*counting.Op{&l.op}) // counters in memory cannot fail
+			continue
+		}
+		keptOpen := d.lowerToOpenCharges(req.Context, *l)
+		if !keptOpen {
 			ops = append(ops, &l.op)
 		}
+		d.resets.note(l.Hash, keptOpen)
+		d.asked.forget(l.Hash)
 		if bans := banOf(&l.op, l.Tier); p.HasBan() && isNew(bans) { // also from a soft plan, which asks for no bans
 			ops = append(ops, bans)
 		}
@@ -49,29 +53,27 @@ func (d *Decider) Reset(req *Request, counters []*Counter) error {
 	return d.Counters.Reset(req.Context, ops)
 }
 
-// lowerToOthersOpenCharges takes all else off a counter, if other processes have open charges
-// there and the store is up. It reports whether it has.
-func (d *Decider) lowerToOthersOpenCharges(ctx context.Context, l limit) bool {
-	if !l.Tier.Policy.Open || d.Counters.InProcess || !d.readWithOpenCharges(ctx, &l) {
+// lowerToOpenCharges takes all else off a counter, if it has open charges and the store is up.
+// It reports whether it has.
+func (d *Decider) lowerToOpenCharges(ctx context.Context, l limit) bool {
+	if !l.Tier.Policy.Open || !d.readWithOpenCharges(ctx, &l) || l.Open == 0 {
 		return false
 	}
-	open := l.openElsewhere()
-	if open == 0 {
-		return false
-	}
-	charge, latest := d.Counters.ChargeOf(&l.op), &l.op
-	adjust := func(op *counting.Op) bool {
-		latest = op
-		return d.Counters.Adjust(ctx, []*counting.Op{op}) == nil && op.Status == counting.Stored
-	}
+	open := l.open.Used() // without the lapsed ones, whose server may be gone for good
+	charge, used := d.Counters.ChargeOf(&l.op), l.Used()
 	if rule := l.op.Rule; rule.Algorithm == algorithm.SlidingWindow {
 		previousWindow := charge.Change(-maxCost)
 		previousWindow.Stamp -= rule.Interval
-		if !adjust(previousWindow) {
+		if !d.adjustInStore(ctx, previousWindow) {
 			return false
 		}
+		used = previousWindow.Used()
 	}
-	return adjust(charge.Change(min(open-latest.Used(), 0)))
+	return open > 0 && d.adjustInStore(ctx, charge.Change(min(open-used, 0)))
+}
+
+func (d *Decider) adjustInStore(ctx context.Context, op *counting.Op) bool {
+	return d.Counters.Adjust(ctx, []*counting.Op{op}) == nil && op.Status == counting.Stored
 }
 
 // readWithOpenCharges fills in the answers of a limit that has only its op. It reports whether
@@ -97,14 +99,19 @@ type resets struct {
 	latest [1 << 10]atomic.Pointer[reset]
 }
 
-type reset struct{ hash, number uint64 }
-
-func (r *resets) note(hash uint64) {
-	r.latest[hash%uint64(len(r.latest))].Store(&reset{hash: hash, number: r.count.Add(1)})
+type reset struct {
+	hash, number uint64
+	// keptOpen says that it has left the open charges standing.
+	keptOpen bool
 }
 
-// since reports whether a counter has been reset since count was read.
-func (r *resets) since(count, hash uint64) bool {
+func (r *resets) note(hash uint64, keptOpen bool) {
+	r.latest[hash%uint64(len(r.latest))].Store(&reset{hash: hash, number: r.count.Add(1), keptOpen: keptOpen})
+}
+
+// cleared reports whether a charge has been cleared since count was read.
+func (r *resets) cleared(count, hash uint64, open bool) bool {
 	latest := r.latest[hash%uint64(len(r.latest))].Load()
-	return latest != nil && latest.hash == hash && latest.number > count
+	wasReset := latest != nil && latest.hash == hash && latest.number > count
+	return wasReset && (!open || !latest.keptOpen)
 }

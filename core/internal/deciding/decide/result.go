@@ -86,9 +86,17 @@ func (r *Result) add(ch *Check) {
 
 // weigh lets a check that has just been pushed count towards the stage's outcome.
 func (r *Result) weigh(ch *Check) {
-	if ch.verdict != admitted && !ch.Tier.Policy.Shadow && severity[ch.Outcome()] > severity[r.outcome] {
-		r.outcome = ch.Outcome()
+	if ch.verdict != admitted && !ch.Tier.Policy.Shadow {
+		r.outcome = Worse(r.outcome, ch.Outcome())
 	}
+}
+
+// Worse returns the outcome that a request has if its stages end in these two.
+func Worse(a, b api.Outcome) api.Outcome {
+	if severity[b] > severity[a] {
+		return b
+	}
+	return a
 }
 
 // severity says which of its checks' outcomes a stage has. A rejection is certain,

@@ -175,7 +175,7 @@ func (r *Receipt) planChanges(total int64, match matcher) (changes []change) {
 func (r *Receipt) followResets(e *entry) {
 	resets := &r.decider.resets
 	if count := resets.count.Load(); count != e.resets {
-		if resets.since(e.resets, e.charge.Hash()) {
+		if resets.cleared(e.resets, e.charge.Hash(), r.isOpen(e.tier)) {
 			e.inWindow = 0
 		}
 		e.resets = count

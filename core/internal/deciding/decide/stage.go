@@ -13,6 +13,10 @@ type stage struct {
 	req    Request
 	limits []limit
 
+	// firstAt and firstSource are those of the request's first check, if an earlier stage has made one.
+	firstAt     int64
+	firstSource Source
+
 	// keys has the bytes of the limits' keys, and ops is what flatten returns.
 	keys []byte
 	ops  []*counting.Op

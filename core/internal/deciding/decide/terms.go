@@ -14,6 +14,10 @@ import (
 // setTerms makes a limit of each policy that applies to the request. Own limiters
 // have no terms, and are asked after the counters.
 func (s *stage) setTerms(bindings []rules.Binding, earlier *Result) error {
+	if earlier.Len() > 0 {
+		s.firstAt = earlier.At(0).Now
+		s.firstSource = earlier.At(0).Source
+	}
 	// A limit must not move once it is made, as the op of its open charges points into it.
 	s.limits = slices.Grow(s.limits, len(bindings))
 	for i := range bindings {

@@ -23,21 +23,16 @@ import (
 // room. One after another they would fall behind the rate.
 const farStore = 5 * time.Millisecond
 
-// errOldTerms says that a request which waits has to start its stage anew; see Request.Again.
-var errOldTerms = errors.New("the terms are old")
+// ErrOldTerms says that a request is still waiting. Its caller has to find its rules, identity
+// and policies anew, and call Decide again.
+var ErrOldTerms = errors.New("the terms are old")
 
-// Again has to follow each Decide of a caller that may wait. If it returns true, the request
-// is still waiting: the caller finds its rules, identity and policies anew, and calls Decide again.
-func (req *Request) Again(err error) bool {
-	if req.wait == nil {
-		return false
+// EndWait has to follow the last Decide of a stage that may wait. A second call does nothing.
+func (req *Request) EndWait() {
+	if req.wait != nil {
+		req.Waited += req.wait.end()
+		req.wait = nil
 	}
-	if errors.Is(err, errOldTerms) {
-		return true
-	}
-	req.Waited += req.wait.end()
-	req.wait = nil
-	return false
 }
 
 // waiter takes a stage through the queue, on one set of terms.
@@ -57,15 +52,43 @@ func (s *stage) waitAndCount() error {
 	w := waiter{stage: s, wait: s.req.wait}
 	if w.wait != nil {
 		w.termsFrom = time.Now()
+		if waitsOn := w.resume(); !waitsOn || w.termsAreOld() {
+			return w.endOrRenew(waitsOn)
+		}
 	}
 	for {
-		if waitsOn, err := w.ask(); !waitsOn || err != nil {
-			w.leave()
+		waitsOn, err := w.ask()
+		if err != nil {
 			return err
 		}
-		if w.termsAreOld() {
-			return errOldTerms
+		if !waitsOn || w.termsAreOld() {
+			return w.endOrRenew(waitsOn)
 		}
+	}
+}
+
+func (w *waiter) endOrRenew(waitsOn bool) error {
+	if waitsOn {
+		return ErrOldTerms
+	}
+	w.leave() // now, as the own limiters and the observer may take their time
+	return nil
+}
+
+// resume is for a request that has found its terms anew. It returns when that should ask, or
+// false if it has been turned away.
+func (w *waiter) resume() (waitsOn bool) {
+	l := w.limitOfPlace()
+	switch {
+	case w.called || w.sawChange:
+		return true
+	case l != nil:
+		w.waitsFor = l
+		l.Pending = w.pending
+		return w.sleep()
+	default:
+		w.sawChange = true
+		return w.letOthersMoveFirst()
 	}
 }
 
@@ -168,7 +191,7 @@ func (w *waiter) leaveAdmitted(took time.Duration) {
 		w.giveBack()
 		w.turnAway(cmp.Or(l, &w.limits[0]), 0)
 	case l != nil && took > farStore:
-		w.place.Leave(l.Remaining() / max(l.Cost, 1))
+		w.place.LeaveAndCall(l.Remaining() / max(l.Cost, 1))
 	}
 }
 
@@ -177,7 +200,7 @@ func (w *waiter) leaveRejected() error {
 	if l := w.limitOfPlace(); l != nil {
 		waitedForOpenCharges := w.req.Patience == AsPolicySays && l.Tier.Policy.Spec.Wait == 0
 		if waitedForOpenCharges && l.Violated() && !l.Pending {
-			w.place.Leave(queue.MaxPerLine) // they have become final, so all will get the same answer
+			w.place.LeaveAndCall(queue.MaxPerLine) // they have become final, so all will get the same answer
 		}
 	}
 	// Waiting is no rejection, but this is one, and has the penalties of any other.

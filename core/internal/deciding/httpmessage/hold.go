@@ -1,20 +1,26 @@
 package httpmessage
 
 import (
+	"errors"
 	"io"
 	"net/http"
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"github.com/ratelimit/ratelimit/core/api"
 )
 
 // This file makes a message a decide.Holdable.
 
-// The bounds on what is read ahead: of one body, and of all that wait in this process.
 const (
+	// The bounds on what is read ahead: of one body, and of all that wait in this process.
 	maxAheadEach  = 1 << 20
 	maxAheadInAll = 64 << 20
 	firstBuffer   = 512
+
+	// lastBytesWithin is how long Finish lets a read that is under way go on.
+	lastBytesWithin = 50 * time.Millisecond
 )
 
 var aheadInAll atomic.Int64
@@ -33,17 +39,48 @@ func (m message) Timeout() (shortest time.Duration) {
 	return shortest
 }
 
-// Hold reads the body ahead. On HTTP/1, Go notices a client that leaves only once its body
-// has been read, and would otherwise run the handler for nobody.
-func (m message) Hold() (end func()) {
-	if m.r.Body == nil || m.r.Body == http.NoBody || m.r.ProtoMajor != 1 {
-		return func() {}
+// Hold reads the body ahead. On HTTP/1, Go notices a client that leaves only once its body has
+// been read, and would otherwise run the handler for nobody. On HTTP/2, a body that is not read
+// stalls the connection's other uploads. Finish has to follow.
+//
+// The message that it returns is of a copy. The server looks at its own request's Body to see
+// whether that was read to the end, and would take the rest for the next request.
+func (m message) Hold() (held api.Message, end func()) {
+	if !worthReadingAhead(m.r) {
+		return m, func() {}
 	}
 	b := &aheadBody{ReadCloser: m.r.Body, filling: true}
 	b.changed.L = &b.mu
-	m.r.Body = b
+	copied := m.r.WithContext(m.r.Context())
+	copied.Body = b
 	go b.fill()
-	return b.stop
+	return heldMessage{message{copied}, b}, b.stop
+}
+
+func worthReadingAhead(r *http.Request) bool {
+	endIsOutOfReach := r.ProtoMajor == 1 && r.ContentLength > maxAheadEach
+	// Reaching the end writes the trailers into a map that the handler may be reading.
+	return r.Body != nil && r.Body != http.NoBody && !endIsOutOfReach && r.Trailer == nil
+}
+
+// heldMessage is one whose body is being read ahead.
+type heldMessage struct {
+	message
+	body *aheadBody
+}
+
+// Finish is for the middleware that has held a message, as it returns. It ends a read that a
+// slow client has left under way, as middleware further out may now close or reuse the body.
+func Finish(m api.Message, w http.ResponseWriter) {
+	held, ok := m.(heldMessage)
+	if !ok || !held.body.isFilling() {
+		return
+	}
+	connection := http.NewResponseController(w)
+	_ = connection.SetReadDeadline(time.Now().Add(lastBytesWithin)) // without that, the client decides when the read ends
+	if errors.Is(held.body.awaitFill(), io.EOF) {
+		_ = connection.SetReadDeadline(time.Time{}) // the connection can serve another request
+	}
 }
 
 // aheadBody gives out what has been read ahead, and then the rest.
@@ -107,6 +144,30 @@ func (b *aheadBody) stop() {
 	defer b.mu.Unlock()
 	b.stopped = true
 	aheadInAll.Add(-int64(b.reserved))
+}
+
+func (b *aheadBody) isFilling() bool {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return b.filling
+}
+
+// awaitFill returns the error that has ended the reading ahead, or nil.
+func (b *aheadBody) awaitFill() error {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	for b.filling {
+		b.changed.Wait()
+	}
+	return b.err
+}
+
+// Close leaves the body to the server while a read is under way, as few readers can take both at once.
+func (b *aheadBody) Close() error {
+	if b.isFilling() {
+		return nil
+	}
+	return b.ReadCloser.Close()
 }
 
 func (b *aheadBody) Read(p []byte) (int, error) {

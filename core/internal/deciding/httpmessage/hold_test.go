@@ -17,10 +17,9 @@ import (
 
 // held returns a request whose body has been read ahead as far as it goes.
 func held(body io.Reader) (r *http.Request, end func()) {
-	r = httptest.NewRequest(http.MethodPost, "/", body)
-	end = message{r}.Hold()
+	m, end := message{httptest.NewRequest(http.MethodPost, "/", io.NopCloser(body))}.Hold()
 	synctest.Wait()
-	return r, end
+	return m.HTTP(), end
 }
 
 func TestTheHandlerGetsTheSameBody(t *testing.T) {

@@ -54,6 +54,19 @@ func suggestZone(name string, known []string) string {
 
 var anchorLayouts = []string{time.RFC3339, "2006-01-02T15:04Z07:00", "2006-01-02T15:04:05", "2006-01-02T15:04", time.DateOnly}
 
+// FormatAnchor is the reverse of ParseAnchor. The zero time gives "".
+func FormatAnchor(anchor time.Time) string {
+	if anchor.IsZero() {
+		return ""
+	}
+	zone := ZoneOf(anchor)
+	text := anchor.In(zone).Format(time.RFC3339)
+	if strings.Contains(zone.String(), "/") { // any other name is of a fixed offset
+		text += " " + zone.String()
+	}
+	return text
+}
+
 // ParseAnchor reads a date or a time as in RFC 3339, and after a space its zone.
 // Without a zone or an offset it is in UTC.
 func ParseAnchor(text string) (anchor time.Time, err error) {

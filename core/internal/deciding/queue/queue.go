@@ -228,8 +228,11 @@ func (p *Place) IsFirst() bool {
 	return p.line != nil && p.line.places[0] == p
 }
 
-// Leave gives up the place. Beside a new first, the next n are called too. A second call does nothing.
-func (p *Place) Leave(n int64) {
+// Leave gives up the place. A second call does nothing.
+func (p *Place) Leave() { p.LeaveAndCall(0) }
+
+// LeaveAndCall is Leave that lets the next n ask at once, and not only a new first.
+func (p *Place) LeaveAndCall(n int64) {
 	p.queue.mu.Lock()
 	defer p.queue.mu.Unlock()
 	if l := p.line; l != nil {

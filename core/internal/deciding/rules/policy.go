@@ -125,6 +125,18 @@ func (p *Policy) Tiers() []*Tier {
 	return slices.DeleteFunc(tiers, func(t *Tier) bool { return t == nil })
 }
 
+// OnlyAttrs returns the names in a key that has nothing but attributes, in order. For any other it returns nil.
+func (p *Policy) OnlyAttrs() (names []string) {
+	for _, part := range p.Key {
+		if part.Kind != key.Attr {
+			return nil
+		}
+		names = append(names, part.Name)
+	}
+	slices.Sort(names)
+	return names
+}
+
 // Is reports whether charging both would charge one thing twice. A request that has
 // waited through a reload meets a named policy in two versions.
 func (p *Policy) Is(q *Policy) bool {

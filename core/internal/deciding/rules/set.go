@@ -125,6 +125,17 @@ func (s *Set) Policies() iter.Seq[*Policy] {
 	}
 }
 
+// VersionOf returns a policy of earlier rules as these have it. If they do not, as with a
+// rate in code, it returns that policy.
+func (s *Set) VersionOf(earlier *Policy) *Policy {
+	for p := range s.Policies() {
+		if p.id == earlier.id && p.Base != nil && slices.Contains(earlier.counters, p.Base.Counter) {
+			return p
+		}
+	}
+	return earlier
+}
+
 // Names returns those of the policies that have counters, each once, in the order of Policies.
 func (s *Set) Names() (names []string) {
 	for p := range s.Policies() {

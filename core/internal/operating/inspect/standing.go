@@ -9,11 +9,10 @@ import (
 	"github.com/ratelimit/ratelimit/core/internal/deciding/decide"
 	"github.com/ratelimit/ratelimit/core/internal/deciding/rate"
 	"github.com/ratelimit/ratelimit/core/internal/deciding/rules"
+	"github.com/ratelimit/ratelimit/core/internal/operating/operate"
 	"github.com/ratelimit/ratelimit/core/internal/support/clock"
+	"github.com/ratelimit/ratelimit/core/internal/support/spell"
 )
-
-// TimeLayout is how a time is shown to an operator.
-const TimeLayout = "2006-01-02 15:04:05 MST"
 
 // Standing is the use against one limit.
 type Standing struct {
@@ -56,7 +55,7 @@ func standingOf(ch *decide.Check, anchor time.Time) Standing {
 		s.PeriodEnd = ch.PeriodEnd(anchor)
 	}
 	if !s.PeriodEnd.IsZero() {
-		s.State += "; the period ends " + s.PeriodEnd.Format(TimeLayout)
+		s.State += "; the period ends " + s.PeriodEnd.Format(operate.TimeLayout)
 	}
 	return s
 }
@@ -79,22 +78,22 @@ func stateOf(ch *decide.Check) string {
 	case ch.Refuses() && ch.Tier.Policy.Shadow:
 		return "a shadow that would reject"
 	case ch.Banned:
-		return fmt.Sprint("banned for ", wholeSeconds(ch.Wait))
+		return fmt.Sprint("banned for ", inWords(ch.Wait))
 	case ch.Pending:
 		return "all slots taken"
 	case ch.Refuses():
-		return fmt.Sprint("blocked for ", wholeSeconds(ch.Wait))
+		return fmt.Sprint("used up for ", inWords(ch.Wait))
 	case ch.Overage():
 		return fmt.Sprint("soft, over by ", ch.Used()-ch.Tier.Rule.Limit)
 	case ch.Used() == 0:
 		return "unused"
 	case ch.Reset > 0:
-		return fmt.Sprint("more in ", wholeSeconds(ch.Reset))
+		return fmt.Sprint("more in ", inWords(ch.Reset))
 	default:
 		return "in use"
 	}
 }
 
-func wholeSeconds(microseconds int64) time.Duration {
-	return time.Duration(clock.Seconds(microseconds)) * time.Second
+func inWords(microseconds int64) string {
+	return spell.Duration(time.Duration(clock.Seconds(microseconds)) * time.Second)
 }

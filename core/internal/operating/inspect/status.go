@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strings"
 
 	"github.com/ratelimit/ratelimit/core/api"
 	"github.com/ratelimit/ratelimit/core/internal/deciding/decide"
@@ -29,6 +30,9 @@ type Status struct {
 // Counter is one of a client's. If its plan is not known, Plans has how it would
 // stand on each, and Standing only what holds on all.
 type Counter struct {
+	// ID is decide.Counter's PublicID, and Kept says that the counter has rejected the client lately.
+	ID     string   `json:"id"`
+	Kept   bool     `json:"kept,omitempty"`
 	Policy string   `json:"policy"`
 	Key    []string `json:"key"`
 	Shared bool     `json:"shared"`
@@ -50,6 +54,11 @@ func (c *Counter) Forget(why string) {
 	c.Plans = nil
 }
 
+// NewStatus returns one that has nothing yet.
+func NewStatus() *Status {
+	return &Status{Counters: []Counter{}, Overrides: []api.Override{}, LeftOut: map[string]string{}}
+}
+
 // StatusOf reads a client's counters and overrides.
 func StatusOf(e *engine.Engine, req *decide.Request) (*Status, error) {
 	if err := e.Overrides.Sync(req.Context); err != nil {
@@ -59,7 +68,7 @@ func StatusOf(e *engine.Engine, req *decide.Request) (*Status, error) {
 	if err != nil {
 		return nil, err
 	}
-	s := &Status{Counters: []Counter{}, Overrides: []api.Override{}, LeftOut: map[string]string{}}
+	s := NewStatus()
 	s.Note = UnknownPlan(req.Rules, req.Identity.Plan)
 	for _, o := range e.OverridesOf(req) {
 		s.Overrides = append(s.Overrides, *o)
@@ -107,6 +116,7 @@ func UnknownPlan(set *rules.Set, plan string) string {
 // counterOf describes a counter on the plan that it was read by.
 func counterOf(req *decide.Request, r *Reading) Counter {
 	return Counter{
+		ID:       r.CounterID(),
 		Policy:   r.Tier.Policy.Name,
 		Key:      r.Key.Parts,
 		Shared:   r.Key.Breadth == store.Everyone,
@@ -146,4 +156,13 @@ func standingOnPlan(e *engine.Engine, req decide.Request, b *rules.Binding, plan
 		return Standing{}, err
 	}
 	return standingOf(&check, req.Identity.Anchor), nil
+}
+
+// keyOf names what a policy counts by.
+func keyOf(p *rules.Policy) string {
+	parts := make([]string, len(p.Key))
+	for i, part := range p.Key {
+		parts[i] = part.String()
+	}
+	return strings.Join(parts, " and ")
 }

@@ -18,7 +18,7 @@ import (
 // Reading is what the store says of one counter of a client's.
 type Reading struct {
 	decide.Check
-	Key       Key
+	Key       decide.Key
 	PeriodEnd time.Time
 
 	binding rules.Binding
@@ -27,12 +27,15 @@ type Reading struct {
 	expected bool
 }
 
+// CounterID is decide.Counter's PublicID.
+func (r *Reading) CounterID() string { return r.counter.PublicID() }
+
 // InUse reports whether something is spent, or the key is banned.
 func (r *Reading) InUse() bool { return r.Used() > 0 || r.Banned }
 
 // isGuess reports whether the description lacks a part of the key, which the client's requests
 // may well have. An empty counter by address then says nothing of their use.
-func (r *Reading) isGuess() bool { return r.Key.standIn && !r.InUse() }
+func (r *Reading) isGuess() bool { return r.Key.StandIn && !r.InUse() }
 
 func (r *Reading) worthShowing() bool { return r.InUse() || r.expected && !r.isGuess() }
 
@@ -47,8 +50,8 @@ func Survey(e *engine.Engine, req *decide.Request) ([]Reading, error) {
 func readAll(e *engine.Engine, req *decide.Request) (readings []Reading, unknown []*rules.Policy, err error) {
 	seen := map[decide.CounterID]bool{}
 	for _, c := range candidates(req.Rules, req.Endpoint) {
-		key := DescribeKey(req, &c.Binding)
-		if key.unknown {
+		key := decide.DescribeKey(req, &c.Binding)
+		if key.Unknown {
 			unknown = append(unknown, c.Policy)
 			continue
 		}

@@ -1,9 +1,14 @@
 package journal
 
 import (
-	"cmp"
+	"maps"
+	"net/netip"
 	"slices"
+	"time"
 )
+
+// Listed is the most that each list of a Summary has.
+const Listed = 50
 
 // Counts is what became of some requests.
 type Counts struct {
@@ -11,10 +16,22 @@ type Counts struct {
 	Rejected int64 `json:"rejected"`
 }
 
+// Add adds more.
+func (c *Counts) Add(more Counts) {
+	c.Admitted += more.Admitted
+	c.Rejected += more.Rejected
+}
+
 // Offender is a client with its latest rejection.
 type Offender struct {
 	Rejection
 	Rejected int64 `json:"rejected"`
+}
+
+// Heavy is an address, a network or an identity, with an estimate of its admitted requests.
+type Heavy struct {
+	Name     string `json:"name"`
+	Admitted int64  `json:"admitted"`
 }
 
 // Summary is the last hour.
@@ -26,36 +43,64 @@ type Summary struct {
 	Minutes [Minutes]Counts `json:"minutes"`
 	Clients []Offender      `json:"clients"`
 	Latest  []Rejection     `json:"latest"`
+	// Bans are the latest of BanCount.
+	Bans     []Rejection `json:"bans"`
+	BanCount int         `json:"banCount"`
+
+	Addresses  []Heavy `json:"addresses"`
+	Networks   []Heavy `json:"networks"`
+	Identities []Heavy `json:"identities"`
 }
 
-// Summary returns the last hour, with the clients that were rejected most.
-func (j *Journal) Summary(clients int) (s Summary) {
+// Summary returns the last hour.
+func (j *Journal) Summary() (s Summary) {
 	now := j.now()
 	j.mu.Lock()
 	defer j.mu.Unlock()
 	for i := range s.Minutes {
 		period := max(now/minute-Minutes+1+int64(i), 0)
 		requests, takes := j.countsIn(Request, period), j.countsIn(Take, period)
-		s.Requests.add(requests)
-		s.Takes.add(takes)
-		s.Minutes[i].add(requests)
-		s.Minutes[i].add(takes)
+		s.Requests.Add(requests)
+		s.Takes.Add(takes)
+		s.Minutes[i].Add(requests)
+		s.Minutes[i].Add(takes)
 	}
-	s.Clients, s.Latest = []Offender{}, []Rejection{}
-	for _, t := range j.clients {
-		if n := t.total(now); n > 0 {
-			s.Clients = append(s.Clients, Offender{t.last, n})
+
+	s.Clients = []Offender{}
+	for _, client := range First(j.clients.all(now), Listed) {
+		if len(client.value) > 0 {
+			s.Clients = append(s.Clients, Offender{*slices.MinFunc(client.value, latestFirst), client.total})
 		}
 	}
-	slices.SortFunc(s.Clients, func(a, b Offender) int { return cmp.Or(cmp.Compare(b.Rejected, a.Rejected), b.Time.Compare(a.Time)) })
-	s.Clients = s.Clients[:min(len(s.Clients), clients)]
-	for i := range latest {
-		if r := j.ring[(j.next+latest-1-i)%latest]; r.Time.UnixMicro() > now-Minutes*minute {
-			s.Latest = append(s.Latest, r)
-		}
-	}
-	slices.SortStableFunc(s.Latest, func(a, b Rejection) int { return b.Time.Compare(a.Time) })
+	tooOld := func(r *Rejection) bool { return r.Time.UnixMicro() <= now-Minutes*minute }
+	s.Latest = copiesOf(First(slices.DeleteFunc(j.kept(), tooOld), Listed))
+
+	maps.DeleteFunc(j.bans, func(_ uint64, r *Rejection) bool { return !r.Stands(time.UnixMicro(now)) })
+	s.Bans = copiesOf(First(slices.SortedFunc(maps.Values(j.bans), latestFirst), Listed))
+	s.BanCount = len(j.bans)
+
+	s.Addresses = heaviest(&j.addresses, now, nameOfRange)
+	s.Networks = heaviest(&j.networks, now, nameOfRange)
+	s.Identities = heaviest(&j.identities, now, func(id string) string { return id })
 	return s
+}
+
+// First returns at most n of a list.
+func First[T any](list []T, n int) []T { return list[:min(len(list), n)] }
+
+func heaviest[K comparable](r *ranking[K, struct{}], now int64, name func(K) string) []Heavy {
+	list := []Heavy{}
+	for _, heavy := range First(r.all(now), Listed) {
+		list = append(list, Heavy{name(heavy.key), heavy.total})
+	}
+	return list
+}
+
+func nameOfRange(r netip.Prefix) string {
+	if r.IsSingleIP() {
+		return r.Addr().String()
+	}
+	return r.String()
 }
 
 // countsIn returns the counts of one minute.
@@ -69,9 +114,4 @@ func (j *Journal) countsIn(kind Kind, period int64) Counts {
 		c.Admitted = max(c.Admitted-j.undone[period%Minutes].in(period), 0)
 	}
 	return c
-}
-
-func (c *Counts) add(more Counts) {
-	c.Admitted += more.Admitted
-	c.Rejected += more.Rejected
 }

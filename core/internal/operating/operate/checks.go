@@ -1,8 +1,10 @@
 package operate
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
+	"maps"
 	"net/netip"
 	"slices"
 	"strings"
@@ -33,19 +35,44 @@ func namesClient(o *api.Override) bool { return overrides.TargetOf(o) != overrid
 
 // prepareTarget checks what every verb is given, and spells an address as requests will.
 func prepareTarget(e *engine.Engine, o *api.Override) error {
-	for _, text := range []string{o.Identity, o.Attr, o.Policy, o.Rate, o.ID, o.Reason, o.By} {
+	if err := prepareAttrs(o); err != nil {
+		return err
+	}
+	attrs := strings.Join(overrides.TypedAttrs(o.Attrs), " ")
+	for _, text := range []string{o.Identity, o.Attr, attrs, o.Policy, o.Rate, o.ID, o.Reason, o.By} {
 		if len(text) > maxText || !utf8.ValidString(text) {
 			return fmt.Errorf("%.80q cannot be stored; use at most %d bytes of UTF-8", text, maxText)
 		}
 	}
-	if o.IP.IsValid() && o.Identity+o.Attr != "" || o.Identity != "" && o.Attr != "" {
-		return errors.New("more than one client was named; give either an address, an identity or an attribute")
-	}
-	if t := overrides.TargetOf(o); o.Attr != "" && (t.Attr == "" || t.AttrValue == "") {
-		return fmt.Errorf("%.80q is not an attribute; write it as in org=acme", o.Attr)
+	hasAttrs := o.Attr+attrs != ""
+	if o.IP.IsValid() && (o.Identity != "" || hasAttrs) || o.Identity != "" && hasAttrs {
+		return errors.New("more than one client was named; give either an address, an identity or attributes")
 	}
 	o.IP = asCounted(o.IP, e.Rules().IPv6Prefix).Masked()
 	return checkStore(e)
+}
+
+// prepareAttrs leaves a lone attribute in Attr, and several in Attrs.
+func prepareAttrs(o *api.Override) error {
+	if o.Attr != "" && len(o.Attrs) > 0 {
+		return errors.New("both Attr and Attrs are set; put them all in Attrs")
+	}
+	attrs := maps.Clone(overrides.AttrsOf(o))
+	for name, value := range attrs {
+		text := name + "=" + value
+		unusable := strings.Contains(name, "=") || strings.Contains(text, overrides.Separator) || !utf8.ValidString(text)
+		if name == "" || value == "" || unusable {
+			return fmt.Errorf("%.80q is not an attribute; write it as in org=acme", cmp.Or(o.Attr, text))
+		}
+		if len(attrs) == 1 {
+			o.Attr = text
+		}
+	}
+	o.Attrs = nil
+	if len(attrs) > 1 {
+		o.Attrs = attrs
+	}
+	return nil
 }
 
 // asCounted returns the range in which requests from r are found.
@@ -113,7 +140,7 @@ func checkRate(set *rules.Set, o *api.Override) error {
 		return err
 	case !namesClient(o) && !isGlobal(p):
 		return errNoClient
-	case o.Identity+o.Attr != "" && !p.AfterAuth:
+	case namesClient(o) && !o.IP.IsValid() && !p.AfterAuth:
 		return fmt.Errorf("%q is charged before authentication, when no identity is known; name an address", p.Name)
 	case strings.TrimSpace(o.Rate) == "":
 		return errors.New("the rate is missing; give one, as in 5000/day, or off")
@@ -138,13 +165,12 @@ func checkAttr(set *rules.Set, o *api.Override) error {
 			}
 		}
 	}
-	name := overrides.TargetOf(o).Attr
-	if name == "" || slices.Contains(known, name) {
-		return nil
-	}
-	// Short names are all near one another, so the first letter has to agree too.
-	if nearest := spell.Nearest(name, known); nearest != "" && strings.EqualFold(name[:1], nearest[:1]) {
-		return fmt.Errorf("no policy counts by the attribute %.80q; did you mean %q?", name, nearest)
+	for name := range overrides.AttrsOf(o) {
+		// Short names are all near one another, so the first letter has to agree too.
+		nearest := spell.Nearest(name, known)
+		if !slices.Contains(known, name) && nearest != "" && strings.EqualFold(name[:1], nearest[:1]) {
+			return fmt.Errorf("no policy counts by the attribute %.80q; did you mean %q?", name, nearest)
+		}
 	}
 	return nil
 }

@@ -3,6 +3,7 @@ package operate
 import (
 	"context"
 	"fmt"
+	"strings"
 	"time"
 
 	"github.com/ratelimit/ratelimit/core/algorithm"
@@ -28,7 +29,7 @@ func prepareGrant(ctx context.Context, e *engine.Engine, o *api.Override, plan s
 	req := &decide.Request{Context: ctx, Rules: set, Endpoint: rules.NoEndpoint}
 	req.Addr = t.IP.Addr()
 	req.Identified = true
-	req.Identity = api.Identity{ID: t.Identity, Attrs: map[string]string{t.Attr: t.AttrValue}, Plan: plan}
+	req.Identity = api.Identity{ID: t.Identity, Attrs: overrides.AttrsOf(o), Plan: plan}
 	window, err := currentWindow(e, req, p)
 	if err != nil {
 		return err
@@ -68,6 +69,9 @@ func checkGrant(set *rules.Set, o *api.Override) (*rules.Policy, error) {
 
 // ownsCounter reports whether the target is exactly those who spend one counter.
 func ownsCounter(p *rules.Policy, t overrides.Target, ipv6Prefix int) bool {
+	if t.Attr != "" {
+		return !p.ByEndpoint() && t.Attr == strings.Join(p.OnlyAttrs(), overrides.Separator)
+	}
 	if len(p.Key) != 1 || p.ByEndpoint() {
 		return false
 	}
@@ -78,8 +82,6 @@ func ownsCounter(p *rules.Policy, t overrides.Target, ipv6Prefix int) bool {
 		return t.IP.IsValid() && t.IP == key.NetworkOf(t.IP.Addr(), ipv6Prefix)
 	case key.Identity:
 		return t.Identity != ""
-	case key.Attr:
-		return t.Attr == part.Name
 	default:
 		return part.Kind == key.Global && t == overrides.Target{}
 	}

@@ -2,12 +2,16 @@ package operate
 
 import (
 	"context"
+	"errors"
 	"fmt"
 
 	"github.com/ratelimit/ratelimit/core/api"
 	"github.com/ratelimit/ratelimit/core/internal/engine"
 	"github.com/ratelimit/ratelimit/core/internal/operating/overrides"
 )
+
+// ErrNoSuchOverride says that there is nothing to lift.
+var ErrNoSuchOverride = errors.New("no such block, override or grant")
 
 // Lift ends the overrides that ToLift finds, and returns them.
 func Lift(ctx context.Context, e *engine.Engine, like api.Override) (lifted []api.Override, err error) {
@@ -50,5 +54,5 @@ func nothingToLift(e *engine.Engine, like *api.Override) error {
 			return fmt.Errorf("%s has nothing of its own to lift, but the %s of %s covers it; lift that", client, o.Kind, overrides.Client(o))
 		}
 	}
-	return fmt.Errorf("%s has no such block, override or grant; list the overrides to see them, or reset the client to end a ban", client)
+	return fmt.Errorf("%s has %w; list the overrides to see them, or reset the client to end a ban", client, ErrNoSuchOverride)
 }

@@ -17,34 +17,51 @@ import (
 
 const maxPerClient = 1000
 
-// Put stores an override of a kind, and returns it as it was stored. It serves
-// core.Engine's Block, Override and Grant.
-func Put(ctx context.Context, e *engine.Engine, kind string, asked api.Override) (api.Override, error) {
-	o, err := Prepare(ctx, e, kind, asked)
-	if err != nil {
-		return api.Override{}, fmt.Errorf("ratelimit: %w", err)
-	}
-	var earlier *api.Override
-	err = e.Overrides.Change(ctx, func() (lines []api.Override, err error) {
-		earlier, err = findEarlierGrant(e, &o)
-		if earlier != nil || err != nil {
-			return nil, err
-		}
-		return []api.Override{o}, checkRoom(e, &o)
-	})
-	switch {
-	case err != nil:
-		return api.Override{}, fmt.Errorf("ratelimit: %w", err)
-	case earlier != nil:
-		return *earlier, nil
-	default:
-		log(e, "an operator has made a change", &o, o.By)
-		return o, nil
-	}
+// TimeLayout is how a time is shown to an operator.
+const TimeLayout = "2006-01-02 15:04:05 MST"
+
+// Change is what a verb does.
+type Change struct {
+	// InForce is the override that holds afterwards.
+	InForce api.Override
+	// Note says in words what became of an earlier one, if there was any.
+	Note string
+	// stands says that the earlier one holds on, and that nothing is stored.
+	stands bool
 }
 
-// Prepare returns an override as Put would store it now, or why that would refuse it.
-func Prepare(ctx context.Context, e *engine.Engine, kind string, asked api.Override) (o api.Override, err error) {
+// Put stores an override of a kind. It serves core.Engine's Block, Override and Grant.
+func Put(ctx context.Context, e *engine.Engine, kind string, asked api.Override) (c Change, err error) {
+	o, err := prepare(ctx, e, kind, asked)
+	if err != nil {
+		return Change{}, fmt.Errorf("ratelimit: %w", err)
+	}
+	err = e.Overrides.Change(ctx, func() (lines []api.Override, err error) {
+		c, err = meetEarlier(e, o)
+		if c.stands || err != nil {
+			return nil, err
+		}
+		return []api.Override{c.InForce}, checkRoom(e, &o)
+	})
+	if err != nil {
+		return Change{}, fmt.Errorf("ratelimit: %w", err)
+	}
+	if !c.stands {
+		log(e, "an operator has made a change", &c.InForce, o.By)
+	}
+	return c, nil
+}
+
+// Preview returns what Put would do now, or why it would refuse.
+func Preview(ctx context.Context, e *engine.Engine, kind string, asked api.Override) (Change, error) {
+	o, err := prepare(ctx, e, kind, asked)
+	if err != nil {
+		return Change{}, err
+	}
+	return meetEarlier(e, o)
+}
+
+func prepare(ctx context.Context, e *engine.Engine, kind string, asked api.Override) (o api.Override, err error) {
 	o = withFieldsOf(kind, &asked)
 	if err := prepareTarget(e, &o); err != nil {
 		return o, err
@@ -64,7 +81,7 @@ func Prepare(ctx context.Context, e *engine.Engine, kind string, asked api.Overr
 
 // withFieldsOf leaves out what means nothing to a kind, so that it is not stored.
 func withFieldsOf(kind string, asked *api.Override) api.Override {
-	o := api.Override{Kind: kind, IP: asked.IP, Identity: asked.Identity, Attr: asked.Attr, Reason: asked.Reason, By: asked.By}
+	o := api.Override{Kind: kind, IP: asked.IP, Identity: asked.Identity, Attr: asked.Attr, Attrs: asked.Attrs, Reason: asked.Reason, By: asked.By}
 	switch kind {
 	case overrides.Rate:
 		o.Policy = asked.Policy
@@ -80,16 +97,33 @@ func withFieldsOf(kind string, asked *api.Override) api.Override {
 // NewID returns one for a grant.
 func NewID() string { return strings.ToLower(rand.Text()[:12]) }
 
-// findEarlierGrant returns the grant that o repeats, or nil.
-func findEarlierGrant(e *engine.Engine, o *api.Override) (*api.Override, error) {
-	same := inForce(e, o)
-	if o.Kind != overrides.Grant || len(same) == 0 {
-		return nil, nil
+// meetEarlier decides between a new override and the one of its name that is in force. A grant
+// counts once, and a block never cuts a longer one short.
+func meetEarlier(e *engine.Engine, o api.Override) (Change, error) {
+	same := inForce(e, &o)
+	if len(same) == 0 {
+		return Change{InForce: o}, nil
 	}
-	if same[0].Units != o.Units {
-		return nil, fmt.Errorf("the grant %.80q was of %d units; use another id for another grant", o.ID, same[0].Units)
+	earlier := same[0]
+	switch {
+	case o.Kind == overrides.Grant && earlier.Units != o.Units:
+		return Change{}, fmt.Errorf("the grant %.80q was of %d units; use another id for another grant", o.ID, earlier.Units)
+	case o.Kind == overrides.Grant:
+		return Change{InForce: earlier, Note: "This grant has been made already, and counts once.", stands: true}, nil
+	case o.Kind == overrides.Block && earlier.Until.After(o.Until):
+		return Change{InForce: earlier, Note: "This longer block was there already, and stays. To shorten it, lift it first.", stands: true}, nil
 	}
-	return &same[0], nil
+	o.Reason = cmp.Or(o.Reason, earlier.Reason)
+	return Change{InForce: o, Note: "It replaces " + Describe(&earlier) + "."}, nil
+}
+
+// Describe says in one line whom an override is about, what it does, until when and why.
+func Describe(o *api.Override) string {
+	text := fmt.Sprintf("%s: %s, until %s", overrides.Client(o), overrides.What(o), o.Until.UTC().Format(TimeLayout))
+	if o.Reason != "" {
+		text += fmt.Sprintf(" (%s)", o.Reason)
+	}
+	return text
 }
 
 func checkRoom(e *engine.Engine, o *api.Override) error {

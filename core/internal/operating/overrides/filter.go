@@ -23,7 +23,7 @@ type filter struct {
 
 	// lengths has those of the IPv4 ranges and of the IPv6 ranges, the longest first.
 	lengths [2][]int
-	// attrs has the names of attributes, in order.
+	// attrs has the targets' names of attributes, the most specific first.
 	attrs              []string
 	identity, everyone bool
 }
@@ -62,7 +62,7 @@ func (f *filter) with(t Target) *filter {
 		next.everyone = true
 	case !slices.Contains(f.attrs, t.Attr):
 		next.attrs = append(slices.Clone(f.attrs), t.Attr)
-		slices.Sort(next.attrs)
+		slices.SortFunc(next.attrs, moreSpecificFirst)
 	}
 	word, mask := f.bitOf(hash)
 	word.Or(mask)

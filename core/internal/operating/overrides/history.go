@@ -1,6 +1,7 @@
 package overrides
 
 import (
+	"encoding/json"
 	"maps"
 	"time"
 
@@ -20,6 +21,27 @@ type line struct {
 	// EndedUntil makes it a tombstone: all versions up to Since have been lifted or
 	// replaced, and would otherwise last until this time.
 	EndedUntil time.Time `json:"endedUntil,omitzero"`
+}
+
+// severalAttrs is the attr of a stored line that has attrs. A release from before those would
+// otherwise take the line for everyone's. With this it is for an attribute that nobody has.
+const severalAttrs = "several"
+
+func (l *line) text() string {
+	stored := *l
+	if len(l.Attrs) > 0 {
+		stored.Attr = severalAttrs
+	}
+	text, _ := json.Marshal(&stored) // none of its fields can fail
+	return string(text)
+}
+
+func parseLine(text string) (l line, err error) {
+	err = json.Unmarshal([]byte(text), &l)
+	if len(l.Attrs) > 0 {
+		l.Attr = ""
+	}
+	return l, err
 }
 
 func (l *line) isTombstone() bool { return !l.EndedUntil.IsZero() }

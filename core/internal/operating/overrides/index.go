@@ -31,7 +31,7 @@ func (x *index) Find(addr netip.Addr, identity string, attrs map[string]string) 
 		found = x.appendOf(found, Target{Identity: identity})
 	}
 	for _, name := range f.attrs {
-		if value := attrs[name]; value != "" && f.mayHave(hashOfText(value)) {
+		if value := joinedValues(attrs, name); value != "" && f.mayHave(hashOfText(value)) {
 			found = x.appendOf(found, Target{Attr: name, AttrValue: value})
 		}
 	}

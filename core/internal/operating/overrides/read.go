@@ -3,7 +3,6 @@ package overrides
 import (
 	"cmp"
 	"context"
-	"encoding/json"
 )
 
 // position is how far a log has been read.
@@ -58,8 +57,8 @@ func (t *Table) read(ctx context.Context, now int64) error {
 
 func (r *reading) add(text string, now int64) {
 	r.last = text
-	var l line
-	if json.Unmarshal([]byte(text), &l) != nil { // it is a later release's
+	l, err := parseLine(text)
+	if err != nil { // it is a later release's
 		return
 	}
 	r.compacted = r.compacted || l.endsCompaction()

@@ -3,6 +3,7 @@ package overrides
 import (
 	"cmp"
 	"context"
+	"net/netip"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -150,6 +151,14 @@ func (t *Table) sync(ctx context.Context) error {
 	}
 	t.everRead.Store(true)
 	return nil
+}
+
+// Overlapping returns the overrides in force of all ranges that overlap one, the widest first.
+func (t *Table) Overlapping(r netip.Prefix) []*api.Override {
+	now := t.now()
+	found := slices.DeleteFunc(t.all(), func(o *api.Override) bool { return !o.IP.Overlaps(r) || expired(o, now) })
+	slices.SortFunc(found, func(a, b *api.Override) int { return cmp.Or(a.IP.Bits()-b.IP.Bits(), a.IP.Compare(b.IP)) })
+	return found
 }
 
 // List returns the overrides in force, the newest first. With an error they are those last known.

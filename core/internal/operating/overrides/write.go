@@ -3,7 +3,6 @@ package overrides
 import (
 	"cmp"
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"math/rand/v2"
@@ -129,8 +128,7 @@ func (t *Table) appendToLog(ctx context.Context, lines []line, keepFrom, now int
 	// A new log starts at the time, so that none has the positions of an earlier one.
 	change := store.OverrideChange{End: t.end, From: cmp.Or(t.end, time.Now().UnixMicro()), KeepFrom: keepFrom}
 	for i := range lines {
-		text, _ := json.Marshal(&lines[i]) // none of its fields can fail
-		change.Lines = append(change.Lines, string(text))
+		change.Lines = append(change.Lines, lines[i].text())
 		until := cmp.Or(lines[i].EndedUntil, lines[i].Until)
 		change.KeepFor = max(change.KeepFor, until.Sub(time.UnixMicro(now)))
 	}

@@ -1,23 +1,45 @@
-// Package series counts decisions for prommetrics and otelmetrics, which read the
-// counts only when they are collected.
+// Package series has the metrics that prommetrics and otelmetrics both report. It counts as
+// the engine's observer, and is read only when the metrics are collected.
 package series
 
-import (
-	"sync/atomic"
+// Metric describes one. Its name has dots, as in OpenTelemetry.
+type Metric struct {
+	Name, Unit, Help string
+	Labels           []string
+	// Gauge is false for a count that only grows.
+	Gauge bool
+}
 
-	"github.com/ratelimit/ratelimit/core"
-	"github.com/ratelimit/ratelimit/core/internal/support/memo"
+// The metrics, but for the histogram of the store's duration.
+var (
+	Requests = &Metric{Name: "ratelimit.requests", Unit: "{request}", Labels: []string{"outcome"},
+		Help: "Requests that the middlewares have checked, each counted once."}
+	Decisions = &Metric{Name: "ratelimit.decisions", Unit: "{decision}", Labels: []string{"policy", "route", "outcome"},
+		Help: "Checks of a request against a policy."}
+	Local = &Metric{Name: "ratelimit.local_decisions", Unit: "{decision}", Labels: []string{"policy"},
+		Help: "Checks made in this process's memory, because the store was down or full."}
+	Bans = &Metric{Name: "ratelimit.bans", Unit: "{ban}", Labels: []string{"policy"},
+		Help: "Bans that this process has started."}
+	Slots = &Metric{Name: "ratelimit.slots", Unit: "{slot}", Labels: []string{"policy"}, Gauge: true,
+		Help: "Concurrency slots that this process's requests hold."}
+	Waiters = &Metric{Name: "ratelimit.waiters", Unit: "{request}", Gauge: true,
+		Help: "Requests that are waiting in this process."}
+	Backlog = &Metric{Name: "ratelimit.backlog", Unit: "{counter}", Gauge: true,
+		Help: "Counters on which the store has yet to learn what an outage has hidden from it."}
+	FailedReloads = &Metric{Name: "ratelimit.failed_reloads", Unit: "{reload}",
+		Help: "Reloads that were refused, so that the old policies stayed."}
+	Up = &Metric{Name: "ratelimit.store.up", Unit: "{status}", Gauge: true,
+		Help: "0 while the store, or a part of it, is down or full, and else 1."}
+	Keys = &Metric{Name: "ratelimit.store.keys", Unit: "{counter}", Gauge: true,
+		Help: "Counters in the store, expired ones included until they are swept."}
+	Evictions = &Metric{Name: "ratelimit.store.evictions", Unit: "{counter}",
+		Help: "Live counters dropped to stay within maxKeys."}
+
+	All = []*Metric{Requests, Decisions, Local, Bans, Slots, Waiters, Backlog, FailedReloads, Up, Keys, Evictions}
 )
 
-// What each metric is.
-const (
-	DecisionsHelp = "Checks of a request against a policy."
-	LocalHelp     = "Checks made in this process's memory, because the store was down or full."
-	DurationHelp  = "Time that a request waited for the store."
-	UpHelp        = "0 while the store, or a part of it, is down or full, and else 1."
-	KeysHelp      = "Counters in the store, expired ones included until they are swept."
-	EvictionsHelp = "Live counters dropped to stay within maxKeys."
-)
+// DurationHelp describes the histogram.
+const DurationHelp = "Time that a request waited for the store."
 
 // Buckets returns those of the store's duration, in seconds.
 func Buckets() (bounds []float64) {
@@ -25,54 +47,4 @@ func Buckets() (bounds []float64) {
 		bounds = append(bounds, bound)
 	}
 	return bounds
-}
-
-// uncharged is the outcome of a policy that allowed, in a stage where another refused.
-const uncharged = core.ShadowRejected + 1
-
-// Counts is safe for concurrent use. The zero value is empty.
-type Counts struct{ sites memo.Map[site, *counts] }
-
-type site struct{ policy, route string }
-
-type counts struct {
-	outcomes [uncharged + 1]atomic.Int64
-	local    atomic.Int64
-}
-
-// Series is the labels of one count.
-type Series struct{ Policy, Route, Outcome string }
-
-// Add counts a decision.
-func (c *Counts) Add(e *core.Event) {
-	at, known := c.sites.Get(site{e.Policy, e.Route})
-	if !known {
-		at = c.sites.Put(site{e.Policy, e.Route}, new(counts))
-	}
-	if e.Outcome == core.Allowed && !e.Charged {
-		at.outcomes[uncharged].Add(1)
-	} else {
-		at.outcomes[e.Outcome].Add(1)
-	}
-	if e.Local {
-		at.local.Add(1)
-	}
-}
-
-// Read returns the decisions, and by policy those that were made locally. It leaves out zeros.
-func (c *Counts) Read() (decisions map[Series]int64, local map[string]int64) {
-	decisions, local = map[Series]int64{}, map[string]int64{}
-	for s, at := range c.sites.All() {
-		for outcome := range uncharged + 1 {
-			if n := at.outcomes[outcome].Load(); n > 0 && outcome == uncharged {
-				decisions[Series{s.policy, s.route, "uncharged"}] = n
-			} else if n > 0 {
-				decisions[Series{s.policy, s.route, outcome.String()}] = n
-			}
-		}
-		if n := at.local.Load(); n > 0 {
-			local[s.policy] += n
-		}
-	}
-	return decisions, local
 }

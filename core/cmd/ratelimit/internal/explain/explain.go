@@ -15,7 +15,6 @@ import (
 	"github.com/ratelimit/ratelimit/core/internal/deciding/route"
 	"github.com/ratelimit/ratelimit/core/internal/deciding/rules"
 	"github.com/ratelimit/ratelimit/core/internal/engine"
-	"github.com/ratelimit/ratelimit/core/internal/operating/inspect"
 )
 
 // Explanation is what the middlewares would do with a request.
@@ -158,7 +157,7 @@ func chargeOf(req *decide.Request, b *rules.Binding, result *decide.Result) Char
 	}
 	charge.Algorithm = p.Algorithm.Name
 	charge.Cost = b.Cost
-	charge.Key = inspect.DescribeKey(req, b).Parts
+	charge.Key = decide.DescribeKey(req, b).Parts
 	if p.Spec.Wait > 0 {
 		charge.Wait = p.Spec.Wait.String()
 	}

@@ -26,10 +26,11 @@ func (r *Report) WriteHTML(w io.Writer) error {
 type Chart struct {
 	Bars []Bar
 	// Top is the value at the upper edge. Line, if not zero, is a limit's height.
-	Top         int64
-	Line        float64
-	Left, Right string
-	Caption     string
+	Top  int64
+	Line float64
+	// Labels are spread evenly from the left edge to the right.
+	Labels  []string
+	Caption string
 }
 
 // Bar has a lower part that is within the limits and an upper one that is not.
@@ -55,7 +56,7 @@ func (c *Chart) add(bars int, within, total int64, title string) {
 func (r *Report) Traffic() Chart {
 	t := &r.timeline
 	when := func(i int) string { return time.Unix(t.start+int64(i)*t.width, 0).UTC().Format(time.DateTime) }
-	c := Chart{Top: 1, Left: when(0), Right: when(len(t.buckets))}
+	c := Chart{Top: 1, Labels: t.labels()}
 	c.Caption = "Requests per " + rate.SpellInterval(time.Duration(t.width)*time.Second) + ", UTC"
 	for _, b := range t.buckets {
 		c.Top = max(c.Top, int64(b.Requests))
@@ -72,7 +73,7 @@ func (r *Report) Traffic() Chart {
 // busiest. It cuts off at three times the limit, so that one flood does not
 // flatten all the others.
 func (p Policy) Use() Chart {
-	c := Chart{Left: "quietest client", Right: "busiest", Caption: "Peak units per " + p.Interval}
+	c := Chart{Labels: []string{"quietest client", "busiest"}, Caption: "Peak units per " + p.Interval}
 	aboveLimit := p.Limit + p.Limit/5 + 1
 	c.Top = min(max(p.Peak.Max, aboveLimit), 3*p.Limit)
 	c.Line = 100 * float64(p.Limit) / float64(c.Top)

@@ -46,7 +46,7 @@ func TestPeaksIncludeWhatWasRejected(t *testing.T) {
 	assert.Equal(t, []Named{{"GET /a/{id}", want}}, r.Routes)
 	assert.Equal(t, Named{"p", want}, r.Policies[0].Named)
 	assert.Equal(t, Peak{Median: 50, P99: 99, Max: 100}, r.Policies[0].Peak)
-	assert.Equal(t, Named{"192.0.2.100", Count{200, 20}}, r.Clients[0])
+	assert.Equal(t, Named{"192.0.2.100", Count{200, 20}}, r.Clients[0].Named)
 }
 
 func TestWhatALogSupplies(t *testing.T) {

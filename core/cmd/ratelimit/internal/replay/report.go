@@ -3,16 +3,18 @@ package replay
 import (
 	"cmp"
 	"fmt"
+	"maps"
+	"net/netip"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/ratelimit/ratelimit/core/cmd/ratelimit/internal/accesslog"
 	"github.com/ratelimit/ratelimit/core/internal/deciding/rate"
+	"github.com/ratelimit/ratelimit/core/internal/deciding/rules"
 	"github.com/ratelimit/ratelimit/core/internal/support/clock"
 	"github.com/ratelimit/ratelimit/core/internal/support/spell"
 )
-
-const topClients = 10
 
 // Report is the result of a replay. Its text from the log is Printable.
 type Report struct {
@@ -30,9 +32,10 @@ type Report struct {
 
 	Policies []Policy `json:"policies"`
 	Routes   []Named  `json:"routes"`
-	// Clients are those with the most rejections: users, or else addresses.
-	Clients   []Named  `json:"clients"`
-	NotJudged []Caveat `json:"notJudged"`
+	// Clients are the most affected of ClientCount: users, or else addresses.
+	Clients     []Client `json:"clients"`
+	ClientCount int      `json:"clientCount"`
+	NotJudged   []Caveat `json:"notJudged"`
 
 	timeline timeline
 }
@@ -42,6 +45,30 @@ type Named struct {
 	Name string `json:"name"`
 	Count
 }
+
+// Client is one that a policy has refused, even if only in shadow.
+type Client struct {
+	Named
+	// InShadow is the further requests that a shadow would have rejected.
+	InShadow int `json:"inShadow"`
+	// Policies are those that have refused it, the most often first.
+	Policies []string `json:"policies"`
+	// First and Last are the times of that.
+	First time.Time `json:"first"`
+	Last  time.Time `json:"last"`
+}
+
+// When says from when to when the client was refused.
+func (c Client) When() string {
+	first, last := c.First.Format(time.DateTime), c.Last.Format(time.DateTime)
+	if first == last {
+		return first
+	}
+	return first + " to " + strings.TrimPrefix(last, c.First.Format(time.DateOnly+" "))
+}
+
+// KeepClients drops all but the most affected.
+func (r *Report) KeepClients(n int) { r.Clients = r.Clients[:min(len(r.Clients), max(n, 0))] }
 
 // Policy is what one policy saw. A shadow's rejections are those it would make.
 type Policy struct {
@@ -82,6 +109,7 @@ func (t *tally) report(summary accesslog.Summary, caveats []Caveat) *Report {
 		NotJudged:       []Caveat{},
 		timeline:        t.timeline,
 	}
+	r.ClientCount = len(r.Clients)
 	for _, c := range caveats {
 		if !c.needsUsers || !t.sawUser {
 			r.NotJudged = append(r.NotJudged, c)
@@ -100,26 +128,47 @@ func (t *tally) report(summary accesslog.Summary, caveats []Caveat) *Report {
 	return r
 }
 
-func (t *tally) mostAffected() []Named {
-	affected := map[string]*Count{}
-	for user, count := range t.users {
-		if count.Rejected > 0 {
-			affected["user "+spell.Printable(fmt.Sprintf("%.80s", user))] = count
+func (t *tally) mostAffected() []Client {
+	affected := []Client{}
+	add := func(c *clientTally, name func() string) {
+		if c.refused != nil {
+			affected = append(affected, c.report(name()))
 		}
 	}
-	for host, count := range t.hosts {
-		if count.Rejected > 0 {
-			affected[host] = count
-		}
+	for user, c := range t.users {
+		add(c, func() string { return "user " + spell.Printable(fmt.Sprintf("%.80s", user)) })
 	}
-	for address, count := range t.addresses {
-		if count.Rejected > 0 && address.Is6() {
-			affected[fmt.Sprint(address, "/", t.ipv6Prefix)] = count
-		} else if count.Rejected > 0 {
-			affected[address.String()] = count
-		}
+	for host, c := range t.hosts {
+		add(c, func() string { return host })
 	}
-	return ranked(affected)[:min(len(affected), topClients)]
+	for address, c := range t.addresses {
+		add(c, func() string { return t.nameOf(address) })
+	}
+	slices.SortFunc(affected, func(a, b Client) int {
+		return cmp.Or(cmp.Compare(b.Rejected+b.InShadow, a.Rejected+a.InShadow), worstFirst(a.Named, b.Named))
+	})
+	return affected
+}
+
+func (t *tally) nameOf(address netip.Addr) string {
+	if address.Is6() {
+		return fmt.Sprint(address, "/", t.ipv6Prefix)
+	}
+	return address.String()
+}
+
+func (c *clientTally) report(name string) Client {
+	r := c.refused
+	client := Client{Named: Named{name, c.Count}, InShadow: r.inShadow, First: time.UnixMicro(r.first).UTC(), Last: time.UnixMicro(r.last).UTC()}
+	oftenFirst := func(a, b *rules.Policy) int { return cmp.Or(r.byPolicy[b]-r.byPolicy[a], cmp.Compare(a.Name, b.Name)) }
+	for _, p := range slices.SortedFunc(maps.Keys(r.byPolicy), oftenFirst) {
+		name := p.Name
+		if p.Shadow {
+			name += " (shadow)"
+		}
+		client.Policies = append(client.Policies, name)
+	}
+	return client
 }
 
 func (p *policyTally) report() Policy {

@@ -36,8 +36,39 @@ type tally struct {
 	timeline     timeline
 	policies     map[*rules.Policy]*policyTally
 	routes       map[string]*Count
-	users, hosts map[string]*Count
-	addresses    map[netip.Addr]*Count
+	users, hosts map[string]*clientTally
+	addresses    map[netip.Addr]*clientTally
+}
+
+type clientTally struct {
+	Count
+	// refused is nil until a policy refuses a request of the client's, even if only in shadow.
+	refused *refusals
+}
+
+type refusals struct {
+	first, last int64
+	// inShadow is the requests that only a shadow would have rejected.
+	inShadow int
+	byPolicy map[*rules.Policy]int
+}
+
+func (c *clientTally) addResult(r *result) {
+	c.add(r.rejected)
+	refused := false
+	for i := range r.checks {
+		if ch := &r.checks[i]; ch.Refuses() {
+			if c.refused == nil {
+				c.refused = &refusals{first: r.now, byPolicy: map[*rules.Policy]int{}}
+			}
+			c.refused.last = r.now
+			c.refused.byPolicy[ch.Tier.Policy]++
+			refused = true
+		}
+	}
+	if refused && !r.rejected {
+		c.refused.inShadow++
+	}
 }
 
 // result is what became of one request.
@@ -74,9 +105,9 @@ func newTally(ipv6Prefix int) *tally {
 		ipv6Prefix: ipv6Prefix,
 		policies:   map[*rules.Policy]*policyTally{},
 		routes:     map[string]*Count{},
-		users:      map[string]*Count{},
-		hosts:      map[string]*Count{},
-		addresses:  map[netip.Addr]*Count{},
+		users:      map[string]*clientTally{},
+		hosts:      map[string]*clientTally{},
+		addresses:  map[netip.Addr]*clientTally{},
 	}
 }
 
@@ -105,10 +136,10 @@ func (t *tally) add(r *result) {
 		t.addCheck(&r.checks[i], r.route, r.status)
 	}
 	at(t.routes, r.route).add(r.rejected)
-	t.client(r).add(r.rejected)
+	t.client(r).addResult(r)
 }
 
-func (t *tally) client(r *result) *Count {
+func (t *tally) client(r *result) *clientTally {
 	switch count := t.users[r.user]; {
 	case count != nil:
 		return count

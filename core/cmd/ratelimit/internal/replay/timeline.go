@@ -1,6 +1,9 @@
 package replay
 
-import "slices"
+import (
+	"slices"
+	"time"
+)
 
 const maxBuckets = 180
 
@@ -45,4 +48,24 @@ func (t *timeline) widen() {
 		sum.Rejected += old.Rejected
 	}
 	*t = wider
+}
+
+// labels returns five times from the start to the end. Each has its date only if that is a new one.
+func (t *timeline) labels() (labels []string) {
+	const steps = 4
+	length, date := time.Duration(int64(len(t.buckets))*t.width)*time.Second, ""
+	layout := "15:04"
+	if length < 20*time.Minute {
+		layout = time.TimeOnly
+	}
+	for step := range time.Duration(steps + 1) {
+		at := time.Unix(t.start, 0).Add(length / steps * step).UTC()
+		label := at.Format(layout)
+		if day := at.Format(time.DateOnly); day != date {
+			date = day
+			label += " " + day
+		}
+		labels = append(labels, label)
+	}
+	return labels
 }

@@ -1,12 +1,10 @@
-package inspect
+package decide
 
 import (
 	"fmt"
 	"net/netip"
-	"strings"
 
 	"github.com/ratelimit/ratelimit/core/internal/counting/key"
-	"github.com/ratelimit/ratelimit/core/internal/deciding/decide"
 	"github.com/ratelimit/ratelimit/core/internal/deciding/rules"
 	"github.com/ratelimit/ratelimit/core/store"
 )
@@ -18,14 +16,14 @@ type Key struct {
 	// Breadth is how many clients have this key.
 	Breadth store.Breadth
 
-	// unknown says that what is known of the client does not settle the key.
-	unknown bool
-	// standIn says that the address stands in for a part that is missing.
-	standIn bool
+	// Unknown says that what is known of the client does not settle the key.
+	Unknown bool
+	// StandIn says that the address stands in for a part that is missing.
+	StandIn bool
 }
 
 // DescribeKey returns a client's key under a policy.
-func DescribeKey(req *decide.Request, b *rules.Binding) Key {
+func DescribeKey(req *Request, b *rules.Binding) Key {
 	k := Key{Breadth: store.Everyone}
 	for _, part := range b.Policy.Key {
 		breadth := part.Kind.Traits().Breadth
@@ -35,7 +33,7 @@ func DescribeKey(req *decide.Request, b *rules.Binding) Key {
 		case key.Endpoint: // it comes last, below
 		case key.Func: // its value is not known here, so it may be anybody's
 			k.add("function", store.Everyone)
-			k.unknown = true
+			k.Unknown = true
 		case key.Network:
 			k.addAddress("network="+key.NetworkOf(req.Addr, req.Rules.IPv6Prefix).String(), breadth, req.Addr)
 		case key.IP:
@@ -58,31 +56,31 @@ func (k *Key) add(text string, breadth store.Breadth) {
 
 func (k *Key) addAddress(text string, breadth store.Breadth, addr netip.Addr) {
 	k.add(text, breadth)
-	k.unknown = k.unknown || !addr.IsValid()
+	k.Unknown = k.Unknown || !addr.IsValid()
 }
 
-func (k *Key) addValue(req *decide.Request, p *rules.Policy, part key.Part) {
+func (k *Key) addValue(req *Request, p *rules.Policy, part key.Part) {
 	value := req.Value(p, part)
 	if value == "" {
 		k.addAddress(fmt.Sprintf("%s=%s (missing, so the address)", part, addressOf(req)), store.OneClient, req.Addr)
-		k.standIn = true
+		k.StandIn = true
 		return
+	}
+	if part.Kind == key.Header || part.Kind == key.Query {
+		value = endOf(value)
 	}
 	k.add(fmt.Sprintf("%s=%.80q", part, value), part.Kind.Traits().Breadth)
 }
 
-func addressOf(req *decide.Request) string {
-	if req.Addr.Is6() {
-		return netip.PrefixFrom(req.Addr, req.Rules.IPv6Prefix).Masked().String()
-	}
-	return req.Addr.String()
+// endOf returns enough of what may be a secret to tell it from others, and never most of it.
+func endOf(secret string) string {
+	const most = 4
+	return "…" + secret[len(secret)-min(most, len(secret)/3):]
 }
 
-// keyOf names what a policy counts by.
-func keyOf(p *rules.Policy) string {
-	parts := make([]string, len(p.Key))
-	for i, part := range p.Key {
-		parts[i] = part.String()
+func addressOf(req *Request) string {
+	if req.Addr.Is6() {
+		return req.AddressAsCounted().String()
 	}
-	return strings.Join(parts, " and ")
+	return req.Addr.String()
 }
