@@ -4,6 +4,7 @@ import (
 	"crypto/sha256"
 	"encoding/binary"
 	"fmt"
+	"net/http"
 	"testing"
 	"time"
 
@@ -12,6 +13,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/ratelimit/ratelimit/core"
+	"github.com/ratelimit/ratelimit/core/admin"
 	"github.com/ratelimit/ratelimit/core/internal/testsupport/redistest"
 )
 
@@ -44,4 +46,21 @@ func TestClaimsAndMarksAreStoredAsDocumented(t *testing.T) {
 	assert.Equal(t, now.Add(3*time.Minute).UnixMicro(), mark[0])
 	assert.NotZero(t, mark[1])
 	assert.Zero(t, mark[2])
+}
+
+func TestSeveralAttributesAndBoardsAreStoredAsDocumented(t *testing.T) {
+	t.Parallel()
+	server := redistest.Start(t)
+	s := start(t, on(server), twoAnHour())
+	_, err := s.Block(t.Context(), core.Override{Attrs: map[string]string{"org": "acme", "model": "big"}, For: time.Hour})
+	require.NoError(t, err)
+	line := server.Admin.LIndex(t.Context(), overridesKey, -1).Val()
+	assert.Contains(t, line, `"attr":"several","attrs":{"model":"big","org":"acme"}`)
+
+	admin.New(s.Engine, func(*http.Request) (string, admin.Access) { return "", admin.None }, admin.AllServers())
+	const board = "ratelimit:v1:{servers}"
+	redistest.Await(t, "a summary", func() bool { return server.Admin.LLen(t.Context(), board).Val() == 1 })
+	post := board + ":" + server.Admin.LIndex(t.Context(), board, 0).Val()
+	assert.Contains(t, server.Admin.Get(t.Context(), post).Val(), `"storeUp":true`)
+	assert.InDelta(t, 10*time.Second, server.Admin.PTTL(t.Context(), post).Val(), float64(5*time.Second))
 }
