@@ -8,6 +8,7 @@ LIBRARY := core core/otelmetrics core/prommetrics gin echo echo/echo5 nethttp le
 FUZZTIME ?= 3m
 SOAKTIME ?= 10m
 SERVERS  := redis-server=6.2.6 redis-server=8.8.0 valkey-server=9.1.0
+POSTGRESQLS := 9.5.3 18.6
 
 export PATH := $(PATH):$(TOOLS)/bin:/usr/sbin
 
@@ -29,9 +30,9 @@ test-slow: servers
 	go test -count=1 -race -vet=off -tags slow -parallel 200 -run "^($$(grep -rl '^//go:build slow' --include='*_test.go' . | xargs sed -n 's/^func \(Test[A-Za-z0-9]*\).*/\1/p' | paste -sd'|'))$$" \
 		$$(grep -rl '^//go:build slow' --include='*_test.go' . | xargs dirname | sort -u)
 
-## test-scale: a million clients in an outage, and 100,000 slots; one at a time, and without the race detector
+## test-scale: a million clients in an outage and in PostgreSQL, and 100,000 slots; one at a time, and without the race detector
 test-scale: servers
-	go test -count=1 -vet=off -tags scale -run 'TestAMillionClients|TestAHundredThousandSlots' ./core/redisstore
+	go test -count=1 -vet=off -tags scale -p 1 -run 'TestAMillion|TestAHundredThousandSlots' ./core/redisstore ./core/pgstore
 
 ## test-footprint: the tests of allocations and heap, which need a second build without the race detector
 test-footprint:
@@ -42,14 +43,22 @@ servers:
 	@scripts/need memcached memcached memcached memcached
 	@scripts/need lua5.4 lua5.4 lua@5.4 lua=5.4
 	@scripts/need nginx nginx-light nginx nginx
+	@ls /usr/lib/postgresql/*/bin/postgres >/dev/null 2>&1 || scripts/need postgres postgresql postgresql postgresql
+	@scripts/need pgbouncer pgbouncer pgbouncer pgbouncer
+	@scripts/need pkill procps proctools procps-ng
 
-## test-servers: the Redis store's tests on the oldest and newest Redis and on Valkey; needs micromamba
-test-servers:
+## test-servers: the stores' tests on the oldest and newest Redis and PostgreSQL, and on Valkey; needs micromamba
+test-servers: servers
 	@command -v micromamba >/dev/null || { echo "micromamba is missing; install it to fetch the servers from conda-forge" >&2; exit 1; }
 	@set -e; for server in $(SERVERS); do \
 		echo "== $$server"; dir=$(TOOLS)/$$(echo $$server | tr = -); \
 		[ -d $$dir ] || micromamba create -y -q -p $$dir -c conda-forge $$server; \
 		CI=true REDIS_SERVER=$$dir/bin/$${server%=*} go test -count=1 ./core/redisstore; \
+	done
+	@set -e; for version in $(POSTGRESQLS); do \
+		echo "== postgresql=$$version"; dir=$(TOOLS)/postgresql-$$version; \
+		[ -d $$dir ] || micromamba create -y -q -p $$dir -c conda-forge postgresql=$$version; \
+		CI=true POSTGRES=$$dir/bin/postgres go test -count=1 ./core/pgstore; \
 	done
 
 ## test-install: install each adapter and the command as a user would

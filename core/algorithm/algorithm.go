@@ -144,7 +144,8 @@ type Outcome struct {
 	// Write asks the store to save State. On a rejection it is a penalty.
 	Write bool
 	State State
-	// Expires is the time from which State means the same as the zero State.
+	// Expires is the time from which State means the same as the zero State, under
+	// this rule. A store may forget the counter from then on.
 	Expires int64
 	// Debt is the units used beyond the capacity. A custom algorithm may leave it out.
 	Debt int64

@@ -19,6 +19,9 @@ var builtinStores = map[string]func(*decoder, value) store.Store{
 	"file":   (*decoder).fileStore,
 }
 
+// postgres is the one type of the library's that needs an option, so that only its users link pgx.
+const postgres = "postgres"
+
 func (d *decoder) store(v value) store.Store {
 	if !v.mapping() {
 		d.fail(v, "expected the store's fields here; write them as {type: memory}")
@@ -26,12 +29,16 @@ func (d *decoder) store(v value) store.Store {
 	}
 	kind := d.storeType(v)
 	if build := d.stores[kind]; build != nil {
-		return d.customStore(v, build)
+		return d.customStore(v, kind, build)
+	}
+	if strings.EqualFold(kind, postgres) {
+		return d.postgresStore(v)
 	}
 	if read := builtinStores[strings.ToLower(kind)]; read != nil {
 		return read(d, v)
 	}
 	types := slices.AppendSeq(slices.Collect(maps.Keys(builtinStores)), maps.Keys(d.stores))
+	types = append(types, postgres)
 	if !d.failed(v, "type") {
 		d.fail(v, "unknown type of store %.80q; %s", kind, spell.Fix(kind, types))
 	}
@@ -59,12 +66,24 @@ func (d *decoder) failed(v value, field string) bool {
 	return d.places[pathKey(append(slices.Clip(v.path), field))].failed
 }
 
-func (d *decoder) customStore(v value, build StoreFunc) store.Store {
+func (d *decoder) postgresStore(v value) store.Store {
+	build := d.stores[postgres]
+	if build == nil {
+		d.fail(v, `the PostgreSQL store is not linked in; import core/pgstore, and load the file with the option config.WithStore("postgres", pgstore.FromSettings)`)
+		return nil
+	}
+	return d.customStore(v, postgres, build)
+}
+
+func (d *decoder) customStore(v value, kind string, build StoreFunc) store.Store {
 	settings := map[string]string{}
 	complete := true
 	d.named(v, func(key string, field value) {
 		if !strings.EqualFold(key, "type") {
 			settings[key] = d.text(field)
+			if kind == postgres && strings.EqualFold(key, "url") && d.failed(v, key) {
+				settings[key] = "postgres://localhost" // a stand-in, so that the rest is still checked
+			}
 			complete = complete && settings[key] != ""
 		}
 	})

@@ -102,6 +102,8 @@ type mirrored struct {
 	state   algorithm.State
 	expires int64
 	stamps  []int64
+	// newRule says that the rule has changed since the state was written.
+	newRule bool
 }
 
 func (m *mirror) runEpisode(a *algorithm.Algorithm, seed uint64) {
@@ -137,6 +139,7 @@ func (m *mirror) runEpisode(a *algorithm.Algorithm, seed uint64) {
 				changed.Interval, changed.Align = c.rule.Interval, c.rule.Align
 				changed.Soft = slices.Contains(softAlgorithms, a) && random.IntN(2) == 0
 				c.rule = &changed
+				c.newRule = true
 			}
 			ops[i] = store.Op{Cost: random.Cost(c.rule) * random.Pick(0, 1, 1, 1, 1, 1, 1, 1), Shadow: random.IntN(len(all)) > 0}
 			if verb == store.Adjust {
@@ -148,6 +151,7 @@ func (m *mirror) runEpisode(a *algorithm.Algorithm, seed uint64) {
 				m.backdate(&ops[i], random.Int64N(interval)/grain*grain, random.Int64N(2*interval)/grain*grain)
 			}
 		}
+		m.resetExpired(seed, slices.DeleteFunc(slices.Clone(all), func(c *mirrored) bool { return !c.newRule }))
 		m.apply(seed, verb, all, ops)
 	}
 }
@@ -160,8 +164,8 @@ func (m *mirror) backdate(op *store.Op, ago, lasts int64) {
 	op.Rule = &rule
 }
 
-// resetExpired comes before the clock goes back. A store may or may not have dropped
-// those counters, which would then be live again.
+// resetExpired comes before the clock goes back, or another rule is applied. A store may or
+// may not have dropped those counters, which could then be live again.
 func (m *mirror) resetExpired(seed uint64, all []*mirrored) {
 	var expired []*mirrored
 	for _, c := range all {
@@ -197,6 +201,7 @@ func (m *mirror) apply(seed uint64, verb store.Verb, counters []*mirrored, ops [
 		}
 		if out.Write {
 			c.state = out.State
+			c.newRule = false
 			c.expires = out.Expires
 			c.stamps = append(c.stamps, out.Stamp)
 			if out.Expires <= m.now.Load() {

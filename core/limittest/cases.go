@@ -26,7 +26,8 @@ import (
 //go:embed testdata/*.yaml
 var caseFiles embed.FS
 
-// NewStore returns a store that holds no counters of any other test.
+// NewStore returns a store that holds no counters of any other test. Engines that open
+// the same one should share its counters; if they do not, the tests of that are skipped.
 type NewStore func(t *testing.T) store.Store
 
 // example and step follow the format described at the top of the files.

@@ -21,6 +21,7 @@ import (
 func TestStore(t *testing.T, newStore NewStore) {
 	t.Run("examples", func(t *testing.T) { TestExamples(t, plainAdapter, newStore) })
 	t.Run("exact in parallel", func(t *testing.T) { testExact(t, plainAdapter, newStore) })
+	t.Run("exact between engines", func(t *testing.T) { testLocksBetweenEngines(t, newStore) })
 	for _, a := range algorithm.Builtin() {
 		t.Run(a.Name, func(t *testing.T) {
 			t.Run("agrees with Go", func(t *testing.T) { TestAgreement(t, a, newStore(t), 2000) })

@@ -13,6 +13,7 @@ import (
 
 	"github.com/ratelimit/ratelimit/core/algorithm"
 	"github.com/ratelimit/ratelimit/core/internal/counting"
+	"github.com/ratelimit/ratelimit/core/internal/counting/remote"
 	"github.com/ratelimit/ratelimit/core/store"
 )
 
@@ -30,16 +31,16 @@ func classify(err error) error {
 	_, moved := redis.IsMovedError(err)
 	switch text := err.Error(); {
 	case redis.IsAuthError(err):
-		return setupError("redis refused the user name or password; correct them in the URL, where a Sentinel's primary has ?password=", err)
+		return remote.SetupError("redis refused the user name or password; correct them in the URL, where a Sentinel's primary has ?password=", err)
 	case redis.IsPermissionError(err):
 		return missingPermission(err)
 	case badCertificate:
-		return setupError("the server's certificate is refused; give it one for its host, from an authority that this system trusts", err)
+		return remote.SetupError("the server's certificate is refused; give it one for its host, from an authority that this system trusts", err)
 	case moved:
-		return setupError("the key is on another node of a Cluster; set mode: cluster", err)
+		return remote.SetupError("the key is on another node of a Cluster; set mode: cluster", err)
 	case errors.Is(err, errForeignReply), strings.HasPrefix(text, "ERR unknown command"), strings.Contains(text, "cluster support disabled"),
 		strings.Contains(text, "DB index"), strings.Contains(text, "SELECT is not allowed"):
-		return setupError("the server is not what the settings say; check mode and the URL, and use Redis 6.2 or later, or Valkey", err)
+		return remote.SetupError("the server is not what the settings say; check mode and the URL, and use Redis 6.2 or later, or Valkey", err)
 	case redis.IsOOMError(err):
 		return fmt.Errorf("%w: %w", store.ErrFull, err)
 	case strings.Contains(text, refusedByRedis), strings.Contains(text, "user_script"):
@@ -61,7 +62,7 @@ func scriptFailure(text string, ops []store.Op) error {
 	case inLua && slices.ContainsFunc(ops, hasCustomAlgorithm):
 		return fmt.Errorf("%w in a Lua step: %s", store.ErrBug, text)
 	case inLua:
-		return setupError("the server cannot run the store's Lua script; use Redis 6.2 or later, or Valkey, and check the syntax of a custom algorithm's Lua", errors.New(text))
+		return remote.SetupError("the server cannot run the store's Lua script; use Redis 6.2 or later, or Valkey, and check the syntax of a custom algorithm's Lua", errors.New(text))
 	case strings.Contains(text, "OOM "):
 		return fmt.Errorf("%w: %s", store.ErrFull, text)
 	// Each version of Redis has other words for it.
@@ -73,11 +74,7 @@ func scriptFailure(text string, ops []store.Op) error {
 }
 
 func missingPermission(cause error) error {
-	return setupError("the Redis user lacks a permission; grant it the keys under the prefix, and "+permissions, cause)
-}
-
-func setupError(fix string, cause error) error {
-	return fmt.Errorf("%w: %s: %w", store.ErrSetup, fix, cause)
+	return remote.SetupError("the Redis user lacks a permission; grant it the keys under the prefix, and "+permissions, cause)
 }
 
 // wasClosed reports whether the other side had closed the connection.

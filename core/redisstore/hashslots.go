@@ -8,6 +8,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/ratelimit/ratelimit/core/internal/counting/remote"
 	"github.com/ratelimit/ratelimit/core/store"
 )
 
@@ -50,7 +51,7 @@ func (t *trips) acrossHashSlots(verb store.Verb, keys []string, stage []store.Op
 	}
 	t.together(parts)
 	answered := publish(stage, parts)
-	if answered && !rejects(stage) {
+	if answered && !remote.Rejects(stage) {
 		return t.chargeRest(parts, charged, stage)
 	}
 
@@ -78,7 +79,7 @@ func (t *trips) chargeRest(parts []*part, charged int, stage []store.Op) (refund
 		setVerb(next, store.Take)
 		t.together(next)
 		charged += len(next)
-		if answered := publish(stage, next); !answered || rejects(stage) {
+		if answered := publish(stage, next); !answered || remote.Rejects(stage) {
 			return t.refund(parts[:charged], stage)
 		}
 	}
@@ -120,7 +121,7 @@ func setVerb(parts []*part, verb store.Verb) {
 // penalise writes the penalties that reading left out. If one fails, a window is
 // only not stretched, so the error is ignored.
 func (t *trips) penalise(parts []*part, stage []store.Op) {
-	parts = slices.DeleteFunc(parts, func(p *part) bool { return !penalises(p.ops) })
+	parts = slices.DeleteFunc(parts, func(p *part) bool { return !remote.Penalises(p.ops) })
 	setVerb(parts, refuse)
 	t.together(parts)
 	for _, p := range parts {
@@ -137,7 +138,7 @@ func (t *trips) penalise(parts []*part, stage []store.Op) {
 func (t *trips) refund(parts []*part, stage []store.Op) bool {
 	var charged []*part
 	for _, p := range parts {
-		if !p.failed() && !rejects(p.ops) && p.refundable() {
+		if !p.failed() && !remote.Rejects(p.ops) && p.refundable() {
 			charged = append(charged, p)
 			p.reverse()
 		}
@@ -211,7 +212,7 @@ func (u *usedUp) of(p *part) *atomic.Int64 {
 
 func (u *usedUp) note(parts []*part, now time.Time) {
 	for _, p := range parts {
-		if p.failed() || rejects(p.ops) {
+		if p.failed() || remote.Rejects(p.ops) {
 			u.of(p).Store(now.UnixMilli())
 		}
 	}

@@ -4,7 +4,7 @@
 // One script call decides a whole stage, and requests that arrive while calls
 // are in flight share the next. No script is sent again after an unknown outcome.
 //
-// A request goes through rejections.go, which may know the answer already, trips.go,
+// A request goes through remote.Rejections, which may know the answer already, trips.go,
 // which puts it into a batch, and server.go, which sends that. Redis runs script.lua.
 package redisstore
 
@@ -13,7 +13,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"hash/maphash"
 	"strings"
 	"sync/atomic"
 	"time"
@@ -21,7 +20,7 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/ratelimit/ratelimit/core/algorithm"
-	"github.com/ratelimit/ratelimit/core/internal/counting/guard"
+	"github.com/ratelimit/ratelimit/core/internal/counting/remote"
 	"github.com/ratelimit/ratelimit/core/store"
 )
 
@@ -58,12 +57,10 @@ func (s Store) Validate() (err error) {
 		return errors.New("both URL and Client are set; keep one")
 	case len(s.Prefix) > 128 || strings.ContainsAny(s.Prefix, "{}"):
 		return errors.New("the prefix cannot start a key; use at most 128 characters, and no braces")
-	case s.timeout() < time.Millisecond || s.timeout() > time.Minute:
-		return fmt.Errorf("a timeout of %v is out of range; use 1ms to 1m", s.Timeout)
 	case s.Client == nil:
 		_, err = s.connector()
 	}
-	return err
+	return cmp.Or(remote.CheckTimeout(s.timeout()), err)
 }
 
 // Check refuses an algorithm without Lua, and on a Cluster one without Adjust.
@@ -91,50 +88,30 @@ func (s Store) Open(env store.Env) (store.Counters, error) {
 		connect, _ := s.connector() // Validate has tried it
 		client = connect()
 	}
-	c := &counters{now: env.Now, prefix: cmp.Or(s.Prefix, "ratelimit"), servers: newServers(client, s.Client == nil, s.timeout(), env)}
-	c.rejections.seed = maphash.MakeSeed()
-	return c, nil
+	return &counters{
+		prefix:     cmp.Or(s.Prefix, "ratelimit"),
+		servers:    newServers(client, s.Client == nil, s.timeout(), env),
+		rejections: remote.NewRejections(env.Now),
+	}, nil
 }
 
 type counters struct {
-	now        func() int64
 	prefix     string
 	servers    *servers
-	rejections rejections
+	rejections *remote.Rejections
 	hanging    atomic.Int64
 }
 
 func (c *counters) Apply(_ context.Context, verb store.Verb, ops []store.Op) error {
-	guard.SetErr(ops, nil)
-	var request uint64
-	sent := c.now()
-	if verb == store.Take {
-		request = c.rejections.identify(ops)
-		if c.rejections.recall(request, ops, sent) {
-			return nil
+	c.rejections.Apply(verb, ops, func() (refunded bool) {
+		var space [4]string
+		keys := space[:0]
+		for i := range ops {
+			keys = append(keys, keyOf(c.prefix, &ops[i]))
 		}
-	}
-
-	var space [4]string
-	keys := space[:0]
-	for i := range ops {
-		keys = append(keys, keyOf(c.prefix, &ops[i]))
-	}
-	t := trips{servers: c.servers}
-	refunded := t.apply(verb, keys, ops)
-
-	err := guard.FirstErr(ops)
-	rejected := err == nil && verb == store.Take && rejects(ops) && !penalises(ops)
-	switch {
-	case err != nil && !errors.Is(err, store.ErrBusy):
-		c.rejections.forgetAll() // or an answer from memory would pass for a recovery
-	case refunded:
-		c.rejections.forgetAll() // the charge may have caused one
-	case rejected && request != 0:
-		c.rejections.remember(request, ops, sent, c.now())
-	case !rejected && verb != store.Peek:
-		c.rejections.forget(verb, ops)
-	}
+		t := trips{servers: c.servers}
+		return t.apply(verb, keys, ops)
+	})
 	return nil // each op that failed has its Err
 }
 

@@ -129,11 +129,3 @@ func (t *trips) pauseIfMoving(ops []store.Op) {
 func spansHashSlots(keys []string) bool {
 	return slices.ContainsFunc(keys, func(key string) bool { return tagOf(key) != tagOf(keys[0]) })
 }
-
-func rejects(ops []store.Op) bool {
-	return slices.ContainsFunc(ops, func(op store.Op) bool { return !op.Outcome.Allowed && !op.Shadow })
-}
-
-func penalises(ops []store.Op) bool {
-	return slices.ContainsFunc(ops, func(op store.Op) bool { return op.Outcome.Write && !op.Outcome.Allowed })
-}

@@ -4,7 +4,8 @@ import "github.com/ratelimit/ratelimit/core/algorithm"
 
 // Compute works out a call from each op's Loaded state. Afterwards the store
 // saves Outcome.State where Outcome.Write is set; if Outcome.Expires is not
-// after now, it deletes the counter instead.
+// after now, it deletes the counter instead. So an Expires of zero means
+// "delete", as after a Reset, and never "keep for good".
 func Compute(verb Verb, ops []Op, now int64) {
 	commit := verb != Peek
 	for i := range ops {

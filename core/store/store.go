@@ -1,8 +1,15 @@
 // Package store holds the contract between the engine and the places that keep
 // counters.
 //
-// A store written in Go locks the counters of one call, loads each into
-// Op.Loaded, calls Compute, and saves those that ask for it.
+// A store written in Go takes these steps for each call:
+//
+//  1. Lock the call's counters against all engines, those that do not exist yet too. Lock them
+//     in a fixed order: calls name them in any, and would otherwise deadlock.
+//  2. Load each into Op.Loaded. That is the zero State for one that does not exist, and may be
+//     for one that has expired.
+//  3. Read the clock. A time from before the lock could be older than the state.
+//  4. Call Compute.
+//  5. Save or delete those that ask for it, all or none, and unlock.
 package store
 
 import (
@@ -87,12 +94,14 @@ type Op struct {
 
 	// Loaded is the stored state, set by the store for Compute.
 	Loaded algorithm.State
-	// Outcome is the answer; the engine reads its Result and its Debt.
+	// Outcome is the answer. The engine needs its Result and its Debt. Where Expires is set, it
+	// also keeps the State's Record, to go on from in an outage.
 	Outcome algorithm.Outcome
 	// Now is the time at which the store answered, on the clock that it used.
 	Now int64
 	// Err fails this op alone, for a store whose shards fail apart. A Take with
-	// such an op charges none of the others, and the engine asks for them again.
+	// such an op charges none of the others, and the engine asks for them again. An
+	// Adjust or a Reset still applies its other ops, as the engine does not repeat those.
 	Err error
 }
 

@@ -1,5 +1,5 @@
 // Saas is an API on Gin with three plans, limited per user and billed per
-// organisation. With REDIS_URL set, all its servers share the quotas.
+// organisation. With REDIS_URL or DATABASE_URL set, all its servers share the quotas.
 package main
 
 import (
@@ -17,6 +17,7 @@ import (
 
 	"github.com/ratelimit/ratelimit/core"
 	"github.com/ratelimit/ratelimit/core/config"
+	"github.com/ratelimit/ratelimit/core/pgstore"
 	"github.com/ratelimit/ratelimit/core/prommetrics"
 	"github.com/ratelimit/ratelimit/core/redisstore"
 	"github.com/ratelimit/ratelimit/examples/internal/demo"
@@ -44,6 +45,9 @@ func run() error {
 	a.observe(&cfg)
 	if url := os.Getenv("REDIS_URL"); url != "" {
 		cfg.Store = redisstore.Store{URL: url}
+	}
+	if url := os.Getenv("DATABASE_URL"); url != "" {
+		cfg.Store = pgstore.Store{URL: url}
 	}
 	token, err := a.sign(core.Identity{ID: "ann", Attrs: map[string]string{"org": "acme"}})
 	if err != nil {

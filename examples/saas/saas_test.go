@@ -106,3 +106,16 @@ func TestTwoServersOnRedis(t *testing.T) {
 		assert.Equal(t, want, e2e.Send(t, "POST", urls[i%2]+"/api/reports", "", bearer(t, secret, "ann", "")).Status)
 	}
 }
+
+func TestTwoServersOnPostgreSQL(t *testing.T) {
+	t.Setenv("DATABASE_URL", e2e.Postgres(t))
+	t.Setenv("JWT_SECRET", secret)
+	program, ann := e2e.Build(t, "."), bearer(t, secret, "ann", "pro")
+	first, second := e2e.Start(t, program), e2e.Start(t, program)
+	for _, url := range []string{first, second, first} {
+		require.Equal(t, 200, e2e.Get(t, url+"/api/items", ann).Status)
+	}
+	assert.EventuallyWithT(t, func(c *assert.CollectT) {
+		assert.Regexp(c, `"monthly":{[^}]*"used":3}`, e2e.Get(t, second+"/usage", ann).Body)
+	}, 20*time.Second, 100*time.Millisecond)
+}

@@ -99,7 +99,7 @@ func testProgram(t *testing.T, env shell, file, section, absent string) {
 	require.Contains(t, source, addr)
 	require.NoError(t, os.WriteFile(filepath.Join(dir, "main.go"), []byte(source), 0o600))
 	env.run(t, dir, "go mod init app\n"+block(t, file, section, "sh")+"go mod tidy; go build")
-	assert.NotRegexp(t, absent+"|go-redis", env.run(t, dir, "go list -deps"))
+	assert.NotRegexp(t, absent+"|go-redis|pgx", env.run(t, dir, "go list -deps"))
 
 	require.NoError(t, listener.Close())
 	server := exec.Command(filepath.Join(dir, "app"))

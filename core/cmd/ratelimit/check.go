@@ -26,7 +26,7 @@ const standInHint = "If your code registers that name, pass it with --limiter, -
 var unknownName = regexp.MustCompile(`unknown (policy|algorithm|type of store)`)
 
 func (c *checkCommand) Run(out output) error {
-	warnings, err := config.Check(c.File, c.standIns()...)
+	warnings, err := config.Check(c.File, c.options()...)
 	mistakes, inFile := errors.AsType[core.Mistakes](err)
 	if err != nil && !inFile {
 		return err

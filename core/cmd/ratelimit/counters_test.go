@@ -4,17 +4,22 @@ import (
 	"fmt"
 	"net/http"
 	"net/http/httptest"
+	"strings"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"github.com/ratelimit/ratelimit/core"
 	"github.com/ratelimit/ratelimit/core/adapter"
+	"github.com/ratelimit/ratelimit/core/admin"
 	"github.com/ratelimit/ratelimit/core/config"
 	"github.com/ratelimit/ratelimit/core/internal/operating/inspect"
+	"github.com/ratelimit/ratelimit/core/internal/testsupport/pgtest"
 	"github.com/ratelimit/ratelimit/core/internal/testsupport/redistest"
 	"github.com/ratelimit/ratelimit/core/internal/testsupport/refadapter"
+	"github.com/ratelimit/ratelimit/core/pgstore"
 )
 
 const policies = `
@@ -88,4 +93,21 @@ func TestCountersThatCannotBeReached(t *testing.T) {
 		}
 		assert.Contains(t, run(t, "", command, file(t, "limits.yaml", down+policies)).stderr, "no client was named")
 	}
+}
+
+func TestTheCommandKnowsPostgreSQL(t *testing.T) {
+	offline := file(t, "limits.yaml", "store: {type: postgres, url: '${DATABASE_URL}'}\ndefault: 1/s")
+	assert.Equal(t, outcome{stdout: offline + ": ok\n"}, run(t, "", "check", offline))
+
+	limits := file(t, "limits.yaml", "store: {type: postgres, timeout: 20s, url: '"+pgtest.Start(t).URL()+"'}"+onCallPolicies)
+	engine, ann := serve(t, limits, config.WithStore("postgres", pgstore.FromSettings)), core.Identity{ID: "ann"}
+	require.True(t, admits(t, engine, ann))
+	assert.Contains(t, words(run(t, "", "status", limits, "--identity", "ann").stdout), "perUser 100/1d 1 99")
+	assert.Contains(t, run(t, "", "reset", limits, "--identity", "ann").stdout, "Cleared")
+	require.Zero(t, run(t, "", "block", limits, "--identity", "ann", "--for", "1h").code)
+	redistest.Await(t, "the block", func() bool { return !admits(t, engine, ann) })
+
+	admin.New(engine, func(*http.Request) (string, admin.Access) { return "", admin.None }, admin.AllServers())
+	admits(t, engine, ann)
+	assert.Eventually(t, func() bool { return strings.Contains(words(run(t, "", "top", limits).stdout), "ann 1 block") }, 30*time.Second, 200*time.Millisecond)
 }

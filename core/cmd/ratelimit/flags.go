@@ -16,6 +16,7 @@ import (
 	"github.com/ratelimit/ratelimit/core/internal/operating/overrides"
 	"github.com/ratelimit/ratelimit/core/internal/support/spell"
 	"github.com/ratelimit/ratelimit/core/memstore"
+	"github.com/ratelimit/ratelimit/core/pgstore"
 	"github.com/ratelimit/ratelimit/core/redisstore"
 	"github.com/ratelimit/ratelimit/core/store"
 )
@@ -31,7 +32,9 @@ type policyFile struct {
 // customStore stands in for a store that only the service can open.
 type customStore struct{ memstore.Store }
 
-func (f policyFile) standIns() (opts []config.Option) {
+// options has the PostgreSQL store, and a stand-in for each of the service's own names.
+func (f policyFile) options() []config.Option {
+	opts := []config.Option{config.WithStore("postgres", pgstore.FromSettings)}
 	for _, name := range f.Algorithm {
 		a := *algorithm.FixedWindow
 		a.Name = name
@@ -51,7 +54,7 @@ func (f policyFile) standIns() (opts []config.Option) {
 }
 
 func (f policyFile) load(opts ...config.Option) (core.Config, error) {
-	cfg, err := config.Load(f.File, append(f.standIns(), opts...)...)
+	cfg, err := config.Load(f.File, append(f.options(), opts...)...)
 	cfg.Logger = slog.New(slog.DiscardHandler)
 	if mistakes, ok := errors.AsType[core.Mistakes](err); ok && unknownName.MatchString(mistakes.Error()) {
 		err = fmt.Errorf("%w\n%s", err, standInHint)
@@ -68,11 +71,14 @@ func (f policyFile) open() (*core.Engine, error) {
 	const inProcess = "; use the admin page or the Engine's methods in the service"
 	switch s := cfg.Store.(type) {
 	case nil, memstore.Store:
-		return nil, errors.New("the memory store's counters are inside the running service, where no other process can reach them" + inProcess + ", or use type: redis or type: file")
+		return nil, errors.New("the memory store's counters are inside the running service, where no other process can reach them" + inProcess + ", or use type: redis, postgres or file")
 	case customStore:
 		return nil, errors.New("only the service can open a custom store" + inProcess)
 	case redisstore.Store:
 		s.Timeout = max(s.Timeout, time.Second) // the command may run further from Redis than the service does
+		cfg.Store = s
+	case pgstore.Store:
+		s.Timeout = max(s.Timeout, time.Second)
 		cfg.Store = s
 	}
 	return core.New(cfg)

@@ -29,8 +29,8 @@ func onRedis(t *testing.T, server *redistest.Server) (limits string) {
 	return file(t, "limits.yaml", "store: {type: redis, timeout: 1s, url: '"+server.URL()+"'}"+onCallPolicies)
 }
 
-func serve(t *testing.T, limits string) *core.Engine {
-	cfg, err := config.Load(limits)
+func serve(t *testing.T, limits string, opts ...config.Option) *core.Engine {
+	cfg, err := config.Load(limits, opts...)
 	require.NoError(t, err)
 	engine, err := core.New(cfg)
 	require.NoError(t, err)

@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"fmt"
 	"net"
 	"os"
 	"os/exec"
@@ -91,4 +92,24 @@ func (d *Daemon) Freeze(length time.Duration) {
 	require.NoError(d.t, d.cmd.Process.Signal(syscall.SIGSTOP))
 	time.Sleep(length)
 	require.NoError(d.t, d.cmd.Process.Signal(syscall.SIGCONT))
+}
+
+// Postgres runs an empty PostgreSQL, and returns its URL.
+func Postgres(t testing.TB) (url string) {
+	t.Helper()
+	cmd := Command(Build(t, "github.com/ratelimit/ratelimit/core/internal/testsupport/pgtest/serve"))
+	cmd.Stderr = t.Output()
+	input, _ := cmd.StdinPipe() // Start would fail too
+	output, _ := cmd.StdoutPipe()
+	require.NoError(t, cmd.Start())
+	t.Cleanup(func() {
+		_ = input.Close()
+		_ = cmd.Wait()
+	})
+	_, err := fmt.Fscanln(output, &url)
+	if err != nil && os.Getenv("CI") == "" {
+		t.Skip("PostgreSQL has not started; make test installs it")
+	}
+	require.NoError(t, err)
+	return url
 }

@@ -1,6 +1,6 @@
 // Package batch gathers requests for a remote server into batches, and bounds how
 // long each waits. It knows nothing of what they hold. A store uses it from
-// within, as redisstore does; the engine does not.
+// within, as redisstore and pgstore do; the engine does not.
 //
 // A request joins the last batch in the queue. Only a few batches are in flight at a
 // time, so under load the queued ones grow, and one trip serves many requests. A

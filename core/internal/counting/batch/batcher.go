@@ -1,6 +1,7 @@
 package batch
 
 import (
+	"cmp"
 	"slices"
 	"sync"
 	"time"
@@ -28,6 +29,8 @@ type Batcher[Load any] struct {
 	Timeout time.Duration
 	// MaxSize bounds the sum of the sizes in a batch.
 	MaxSize int
+	// MaxFlights, if it is not zero, bounds the batches in flight, however far the server is.
+	MaxFlights int
 
 	mu     sync.Mutex
 	closed bool
@@ -94,7 +97,7 @@ func (q *Batcher[Load]) underWay() int { return len(q.queue) + len(q.flying) }
 
 func (q *Batcher[Load]) maxFlights() int {
 	if q.trip > farFrom {
-		return flightsIfFar
+		return cmp.Or(q.MaxFlights, flightsIfFar)
 	}
 	return flightsIfNear
 }

@@ -1,0 +1,76 @@
+package pgstore
+
+import (
+	"errors"
+	"fmt"
+	"strings"
+
+	"github.com/jackc/pgx/v5/pgconn"
+
+	"github.com/ratelimit/ratelimit/core/internal/counting/guard"
+	"github.com/ratelimit/ratelimit/core/internal/counting/remote"
+	"github.com/ratelimit/ratelimit/core/store"
+)
+
+// errInDoubt is the only failure after which a transaction may have taken effect.
+var errInDoubt = errors.New("the commit got no answer")
+
+// PostgreSQL's error codes.
+const (
+	protocolViolation     = "08P01" // PgBouncer's, for all that it refuses
+	readOnly              = "25006"
+	unknownStatement      = "26000"
+	invalidAuthorization  = "28000"
+	invalidPassword       = "28P01"
+	unknownDatabase       = "3D000"
+	unknownSchema         = "3F000"
+	insufficientPrivilege = "42501"
+	undefinedColumn       = "42703"
+	undefinedTable        = "42P01"
+	duplicateStatement    = "42P05"
+	diskFull              = "53100"
+	idleForTooLong        = "25P03"
+)
+
+// codeOf returns "" for an error that is not the server's.
+func codeOf(err error) string {
+	if refusal, ok := errors.AsType[*pgconn.PgError](err); ok {
+		return refusal.Code
+	}
+	return ""
+}
+
+// rolledBack reports whether an error is the server's word that the transaction is undone. Most
+// that end the session are not, as they can come after the commit.
+func rolledBack(err error) bool {
+	refusal, ok := errors.AsType[*pgconn.PgError](err)
+	return ok && (refusal.SeverityUnlocalized == "ERROR" || refusal.Code == idleForTooLong)
+}
+
+// classify tells a fault in the set-up from an outage, and says whether anything may have changed.
+func (db *database) classify(err error) error {
+	if err == nil || errors.Is(err, errInDoubt) {
+		return err
+	}
+	code := codeOf(err)
+	bouncerSays := func(text string) bool { return code == protocolViolation && strings.Contains(err.Error(), text) }
+	switch {
+	case code == invalidPassword, code == invalidAuthorization, bouncerSays("authentication failed"), bouncerSays("no such user"):
+		return remote.SetupError("the server refused the user or the password; correct them in the URL, or admit the user in pg_hba.conf", err)
+	case code == unknownDatabase, bouncerSays("no such database"):
+		return remote.SetupError("the database does not exist; create it, or correct its name in the URL", err)
+	case code == insufficientPrivilege, code == unknownSchema:
+		return remote.SetupError(db.sql("the user lacks a right; let it create tables in the first schema of its search_path, or run pgstore's schema.sql there and "+
+			"GRANT SELECT, INSERT, UPDATE, DELETE ON ratelimit_counters, ratelimit_overrides, ratelimit_posts"), err)
+	case code == undefinedColumn:
+		return remote.SetupError("a table with this prefix is not the store's; choose another prefix", err)
+	case code == readOnly:
+		return remote.SetupError("the server is read-only; name the primary in the URL, or add target_session_attrs=read-write", err)
+	case code == unknownStatement, code == duplicateStatement:
+		return remote.SetupError("a pooler in between loses prepared statements; set default_query_exec_mode=cache_describe", err)
+	case code == diskFull:
+		return fmt.Errorf("%w: %w", store.ErrFull, err)
+	default:
+		return guard.NotRun(err)
+	}
+}

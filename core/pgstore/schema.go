@@ -1,0 +1,28 @@
+package pgstore
+
+import (
+	"context"
+	_ "embed"
+	"strings"
+
+	"github.com/jackc/pgx/v5"
+)
+
+//go:embed schema.sql
+var schemaSQL string
+
+// Schema returns the SQL that creates the tables, for a migration tool. Where they exist, the
+// store needs only to select, insert, update and delete in them.
+func (s Store) Schema() string { return withPrefix(schemaSQL, s.prefix()) }
+
+// withPrefix adapts SQL that names the tables by the default prefix.
+func withPrefix(sql, prefix string) string { return strings.ReplaceAll(sql, "ratelimit_", prefix+"_") }
+
+// createTables holds a lock, as IF NOT EXISTS fails when two servers run it at once.
+func (db *database) createTables(ctx context.Context, conn *pgx.Conn) error {
+	if err := conn.SendBatch(ctx, db.begin(schemaLock)).Close(); err != nil {
+		return err
+	}
+	_, err := conn.Exec(ctx, db.sql(schemaSQL)+"COMMIT") // without arguments it may have many statements
+	return err
+}

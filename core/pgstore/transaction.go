@@ -1,0 +1,161 @@
+package pgstore
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+
+	"github.com/ratelimit/ratelimit/core/algorithm"
+	"github.com/ratelimit/ratelimit/core/internal/counting/batch"
+	"github.com/ratelimit/ratelimit/core/internal/counting/records"
+	"github.com/ratelimit/ratelimit/core/store"
+)
+
+const (
+	// maxBatchSize is the ops in one transaction.
+	maxBatchSize = 256
+	// After this many timeouts a connection is closed, and its late reply is lost.
+	timeoutsPerConnection = 8
+	// expiryStep rounds a row's expiry up, so that few updates have to change its index.
+	expiryStep = 10 * time.Second
+)
+
+const (
+	loadSQL  = `SELECT key, state FROM ratelimit_counters WHERE key = ANY($1::bytea[])`
+	clockSQL = `SELECT clock_timestamp()`
+	saveSQL  = `
+INSERT INTO ratelimit_counters (key, state, expires) SELECT * FROM unnest($1::bytea[], $2::bytea[], $3::timestamptz[])
+ON CONFLICT (key) DO UPDATE SET state = excluded.state, expires = excluded.expires`
+	deleteSQL = `DELETE FROM ratelimit_counters WHERE key = ANY($1::bytea[])`
+)
+
+var errGivenUp = errors.New("nobody waits for the transaction any more")
+
+// load is the requests of one batch, and so of one transaction.
+type load struct {
+	requests []*request
+	err      error
+}
+
+// send runs a batch, and reports whether the server answered.
+func (c *counters) send(b *batch.Batch[load]) (answered bool) {
+	ctx, cancel := context.WithTimeout(c.closing, timeoutsPerConnection*c.timeout)
+	defer cancel()
+	b.Load.err = c.run(ctx, c.forCounters, func(ctx context.Context, conn *pgx.Conn) error { return c.transact(ctx, conn, b) })
+	return b.Load.err == nil || codeOf(b.Load.err) != ""
+}
+
+func (c *counters) transact(ctx context.Context, conn *pgx.Conn, b *batch.Batch[load]) error {
+	if !b.Writing() {
+		return errGivenUp
+	}
+	rows, serverTime, err := c.lockAndLoad(ctx, conn, b.Load.requests)
+	if err != nil {
+		return err
+	}
+	if b.GivenUp() { // its requests have been counted elsewhere
+		return errGivenUp
+	}
+	now := serverTime.UnixMicro()
+	if c.env.ClockSet {
+		now = c.env.Now()
+		serverTime = serverTime.Add(time.Minute) // that clock may be slower
+	}
+	for _, req := range b.Load.requests {
+		req.compute(rows, now)
+	}
+	return commit(ctx, conn, c.changes(rows, serverTime))
+}
+
+// lockAndLoad is the first round trip. It returns a row for each key, also for an absent one.
+func (c *counters) lockAndLoad(ctx context.Context, conn *pgx.Conn, requests []*request) (rows map[key]*row, serverTime time.Time, err error) {
+	rows = make(map[key]*row, len(requests))
+	var keys [][]byte
+	var locks []int32
+	for _, req := range requests {
+		for i := range req.keys {
+			k := &req.keys[i]
+			if rows[*k] == nil {
+				rows[*k] = new(row)
+				keys = append(keys, k[:])
+			}
+			if req.verb != store.Peek {
+				locks = append(locks, k.stripe())
+			}
+		}
+	}
+	slices.Sort(locks) // so that no two transactions wait for each other
+
+	first := c.begin(slices.Compact(locks)...)
+	first.Queue(c.sql(loadSQL), keys).Query(func(found pgx.Rows) error {
+		var k, state []byte
+		_, err := pgx.ForEachRow(found, []any{&k, &state}, func() error {
+			rows[key(k)].stored = state
+			return nil
+		})
+		return err
+	})
+	first.Queue(clockSQL).QueryRow(func(r pgx.Row) error { return r.Scan(&serverTime) })
+	err = conn.SendBatch(ctx, first).Close()
+	return rows, serverTime, err
+}
+
+// changes returns the statements of the second round trip. For rejections there are none.
+func (c *counters) changes(rows map[key]*row, serverTime time.Time) *pgx.Batch {
+	var saved, states, deleted [][]byte
+	var expiries []time.Time
+	for k, r := range rows {
+		switch {
+		case r.changed && r.lasts > 0:
+			saved = append(saved, k[:])
+			states = append(states, records.Append(nil, *r.state))
+			expiries = append(expiries, expiryOf(serverTime, r.lasts))
+		case r.changed && r.stored != nil:
+			deleted = append(deleted, k[:])
+		}
+	}
+	var b pgx.Batch
+	if len(saved) > 0 {
+		b.Queue(c.sql(saveSQL), saved, states, expiries)
+	}
+	if len(deleted) > 0 {
+		b.Queue(c.sql(deleteSQL), deleted)
+	}
+	return &b
+}
+
+// expiryOf adds in microseconds, as a debt can last longer than a time.Duration.
+func expiryOf(serverTime time.Time, lasts int64) time.Time {
+	return time.UnixMicro(serverTime.UnixMicro() + lasts).Truncate(expiryStep).Add(expiryStep)
+}
+
+// row is a counter during a transaction.
+type row struct {
+	// stored is nil for one that the table does not have. state is nil until it is first loaded.
+	stored []byte
+	state  *algorithm.State
+
+	changed bool
+	// lasts is the microseconds until the changed state expires.
+	lasts int64
+}
+
+func (r *row) load(a *algorithm.Algorithm) algorithm.State {
+	if r.state == nil {
+		state, _ := records.Parse(r.stored, a.KeepsLog) // the next charge replaces a foreign value
+		r.state = &state
+	}
+	return *r.state
+}
+
+func (r *row) set(state algorithm.State, lasts int64) {
+	if lasts <= 0 {
+		state = algorithm.State{}
+	}
+	*r.state = state
+	r.changed = true
+	r.lasts = lasts
+}
