@@ -9,8 +9,8 @@ import (
 	"fmt"
 	"os"
 	"strconv"
-	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/jackc/pgx/v5"
@@ -41,6 +41,9 @@ type database struct {
 	timeout  time.Duration
 	// lockClass is the first half of each advisory lock's key, and tells prefixes apart.
 	lockClass int32
+	// losesStatements says that a pooler in between cannot carry prepared ones, as PgBouncer before
+	// 1.21. They are a third faster, so the store's own pool does without only once it has seen that.
+	losesStatements atomic.Bool
 
 	// A connection is used only with a place in one of these.
 	forCounters, forTheRest chan struct{}
@@ -58,9 +61,6 @@ func poolConfig(url string) (*pgxpool.Config, error) {
 	}
 	cfg.MaxConns = maxConnections
 	cfg.ConnConfig.ConnectTimeout = cmp.Or(cfg.ConnConfig.ConnectTimeout, connectTimeout)
-	if !strings.Contains(url, "default_query_exec_mode") {
-		cfg.ConnConfig.DefaultQueryExecMode = pgx.QueryExecModeCacheDescribe // PgBouncer before 1.21 loses named statements
-	}
 	return cfg, nil
 }
 
@@ -80,6 +80,12 @@ func openDatabase(s Store) (*database, error) {
 		if err != nil {
 			return nil, err
 		}
+		cfg.BeforeConnect = func(_ context.Context, conn *pgx.ConnConfig) error {
+			if db.losesStatements.Load() {
+				conn.DefaultQueryExecMode = pgx.QueryExecModeCacheDescribe
+			}
+			return nil
+		}
 		if db.pool, err = pgxpool.NewWithConfig(context.Background(), cfg); err != nil {
 			return nil, err
 		}
@@ -97,7 +103,7 @@ func (db *database) close() {
 
 func (db *database) sql(text string) string { return withPrefix(text, db.prefix) }
 
-// work is some statements. It is repeated if they meet no tables, or a connection that was dead.
+// work is some statements. It is repeated if they meet no tables, or a connection that cannot run them.
 type work func(context.Context, *pgx.Conn) error
 
 // aside runs work that no decision waits for.
@@ -150,13 +156,19 @@ func (db *database) attempt(ctx context.Context, w work) (again bool, err error)
 		return false, err
 	}
 	rollBack(ctx, conn)
-	if codeOf(err) != undefinedTable {
-		return false, err
+	if codeOf(err) == undefinedTable {
+		failure := db.createTables(ctx, conn)
+		if failure == nil {
+			return true, err
+		}
+		err = failure
 	}
-	if err := db.createTables(ctx, conn); err != nil {
-		return false, err
+	if lostStatement(err) && db.ownsPool {
+		db.losesStatements.Store(true)
+		db.pool.Reset()
+		return true, err
 	}
-	return true, err
+	return false, err
 }
 
 func rollBack(ctx context.Context, conn *pgx.Conn) {
@@ -172,11 +184,12 @@ func rollBack(ctx context.Context, conn *pgx.Conn) {
 //   - A commit waits for the disk.
 //   - A server that freezes or is cut off keeps its locks for half a timeout, so that those who
 //     wait for them still get an answer. PostgreSQL 9.5 has no such setting.
-//   - A table that was small when it was last analysed is still read by its index.
+//   - A statement is planned once, is not compiled, and uses the index even if the table was small at that time.
 const prepareSQL = `
 SELECT CASE WHEN current_setting('synchronous_commit') = 'off' THEN set_config('synchronous_commit', 'on', true) END,
        CASE WHEN current_setting('server_version_num')::int >= 90600 THEN set_config('idle_in_transaction_session_timeout', $1, true) END,
        set_config('lock_timeout', $2, true),
+       CASE WHEN current_setting('server_version_num')::int >= 120000 THEN set_config('plan_cache_mode', 'force_generic_plan', true) || set_config('jit', 'off', true) END,
        set_config('enable_seqscan', 'off', true)`
 
 // lockSQL takes the locks in the order given.

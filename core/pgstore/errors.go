@@ -40,6 +40,10 @@ func codeOf(err error) string {
 	return ""
 }
 
+func lostStatement(err error) bool {
+	return codeOf(err) == unknownStatement || codeOf(err) == duplicateStatement
+}
+
 // rolledBack reports whether an error is the server's word that the transaction is undone. Most
 // that end the session are not, as they can come after the commit.
 func rolledBack(err error) bool {
@@ -66,7 +70,7 @@ func (db *database) classify(err error) error {
 		return remote.SetupError("a table with this prefix is not the store's; choose another prefix", err)
 	case code == readOnly:
 		return remote.SetupError("the server is read-only; name the primary in the URL, or add target_session_attrs=read-write", err)
-	case code == unknownStatement, code == duplicateStatement:
+	case lostStatement(err):
 		return remote.SetupError("a pooler in between loses prepared statements; set default_query_exec_mode=cache_describe", err)
 	case code == diskFull:
 		return fmt.Errorf("%w: %w", store.ErrFull, err)

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgtype"
 
 	"github.com/ratelimit/ratelimit/core/algorithm"
 	"github.com/ratelimit/ratelimit/core/internal/counting/batch"
@@ -24,9 +25,8 @@ const (
 )
 
 const (
-	loadSQL  = `SELECT key, state FROM ratelimit_counters WHERE key = ANY($1::bytea[])`
-	clockSQL = `SELECT clock_timestamp()`
-	saveSQL  = `
+	loadSQL = `SELECT clock_timestamp(), array_agg(key), array_agg(state) FROM ratelimit_counters WHERE key = ANY($1::bytea[])`
+	saveSQL = `
 INSERT INTO ratelimit_counters (key, state, expires) SELECT * FROM unnest($1::bytea[], $2::bytea[], $3::timestamptz[])
 ON CONFLICT (key) DO UPDATE SET state = excluded.state, expires = excluded.expires`
 	deleteSQL = `DELETE FROM ratelimit_counters WHERE key = ANY($1::bytea[])`
@@ -73,7 +73,7 @@ func (c *counters) transact(ctx context.Context, conn *pgx.Conn, b *batch.Batch[
 // lockAndLoad is the first round trip. It returns a row for each key, also for an absent one.
 func (c *counters) lockAndLoad(ctx context.Context, conn *pgx.Conn, requests []*request) (rows map[key]*row, serverTime time.Time, err error) {
 	rows = make(map[key]*row, len(requests))
-	var keys [][]byte
+	var keys pgtype.FlatArray[[]byte]
 	var locks []int32
 	for _, req := range requests {
 		for i := range req.keys {
@@ -90,22 +90,20 @@ func (c *counters) lockAndLoad(ctx context.Context, conn *pgx.Conn, requests []*
 	slices.Sort(locks) // so that no two transactions wait for each other
 
 	first := c.begin(slices.Compact(locks)...)
-	first.Queue(c.sql(loadSQL), keys).Query(func(found pgx.Rows) error {
-		var k, state []byte
-		_, err := pgx.ForEachRow(found, []any{&k, &state}, func() error {
-			rows[key(k)].stored = state
-			return nil
-		})
-		return err
-	})
-	first.Queue(clockSQL).QueryRow(func(r pgx.Row) error { return r.Scan(&serverTime) })
-	err = conn.SendBatch(ctx, first).Close()
-	return rows, serverTime, err
+	var found, states pgtype.FlatArray[[]byte]
+	first.Queue(c.sql(loadSQL), keys).QueryRow(func(r pgx.Row) error { return r.Scan(&serverTime, &found, &states) })
+	if err := conn.SendBatch(ctx, first).Close(); err != nil {
+		return nil, serverTime, err
+	}
+	for i, k := range found {
+		rows[key(k)].stored = states[i]
+	}
+	return rows, serverTime, nil
 }
 
 // changes returns the statements of the second round trip. For rejections there are none.
 func (c *counters) changes(rows map[key]*row, serverTime time.Time) *pgx.Batch {
-	var saved, states, deleted [][]byte
+	var saved, states, deleted pgtype.FlatArray[[]byte]
 	var expiries []time.Time
 	for k, r := range rows {
 		switch {
