@@ -1,6 +1,7 @@
 package pgstore
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"strings"
@@ -48,7 +49,7 @@ func lostStatement(err error) bool {
 // that end the session are not, as they can come after the commit.
 func rolledBack(err error) bool {
 	refusal, ok := errors.AsType[*pgconn.PgError](err)
-	return ok && (refusal.SeverityUnlocalized == "ERROR" || refusal.Code == idleForTooLong)
+	return ok && (cmp.Or(refusal.SeverityUnlocalized, refusal.Severity) == "ERROR" || refusal.Code == idleForTooLong)
 }
 
 // classify tells a fault in the set-up from an outage, and says whether anything may have changed.
