@@ -3,7 +3,7 @@ GOLANGCI_LINT_VERSION := v2.15.0
 TOOLS   := $(CURDIR)/.tools
 LINT    := $(TOOLS)/golangci-lint-$(GOLANGCI_LINT_VERSION)/golangci-lint
 MODULES  = $(shell go list -m -f '{{.Dir}}')
-LIBRARY := core core/otelmetrics core/prommetrics gin echo echo/echo5 nethttp legacy
+LIBRARY := core core/otelmetrics core/prommetrics gin echo echo/echo5 nethttp grpc legacy
 
 FUZZTIME ?= 3m
 SOAKTIME ?= 10m
@@ -67,7 +67,7 @@ test-install:
 
 ## test-oldest: the adapters on the oldest frameworks that they allow; in the workspace they get the newest
 test-oldest:
-	@set -e; for module in gin echo echo/echo5; do (cd $$module && GOWORK=off go test ./...); done
+	@set -e; for module in gin echo echo/echo5 grpc; do (cd $$module && GOWORK=off go test ./...); done
 
 ## test-modules: each module's tests without the workspace
 test-modules: servers

@@ -47,9 +47,11 @@ require (
 	go.opentelemetry.io/otel/trace v1.47.0 // indirect
 	golang.org/x/sync v0.25.0 // indirect
 	golang.org/x/term v0.48.0 // indirect
+	google.golang.org/genproto/googleapis/rpc v0.0.0-20260817212433-ac3dfec99bb1 // indirect
 )
 
 require (
+	connectrpc.com/connect v1.21.1
 	github.com/agnivade/levenshtein v1.2.2 // indirect
 	github.com/bradfitz/gomemcache v0.0.0-20260422231931-4d751bb6e37c
 	github.com/bytedance/gopkg v0.1.3 // indirect
@@ -83,6 +85,7 @@ require (
 	github.com/redis/go-redis/v9 v9.24.0
 	github.com/ratelimit/ratelimit/core/prommetrics v0.0.0-00010101000000-000000000000
 	github.com/ratelimit/ratelimit/echo/echo5 v0.0.0-00010101000000-000000000000
+	github.com/ratelimit/ratelimit/grpc v0.0.0-00010101000000-000000000000
 	github.com/ratelimit/ratelimit/legacy v0.0.0-00010101000000-000000000000
 	github.com/twitchyliquid64/golang-asm v0.15.1 // indirect
 	github.com/ugorji/go/codec v1.3.1 // indirect
@@ -98,7 +101,8 @@ require (
 	golang.org/x/sys v0.50.0 // indirect
 	golang.org/x/text v0.44.0 // indirect
 	golang.org/x/time v0.16.0
-	google.golang.org/protobuf v1.36.12 // indirect
+	google.golang.org/grpc v1.85.0
+	google.golang.org/protobuf v1.36.12
 )
 
 replace (
@@ -115,3 +119,5 @@ replace github.com/ratelimit/ratelimit/legacy => ../legacy
 replace github.com/ratelimit/ratelimit/echo/echo5 => ../echo/echo5
 
 tool github.com/ratelimit/ratelimit/core/cmd/ratelimit
+
+replace github.com/ratelimit/ratelimit/grpc => ../grpc

@@ -83,6 +83,13 @@ func (s *Stage) TakesAny(router reflect.Value, pattern string, routes func() []s
 	return s.engine.Mounts.Routers.TakesAny(router, pattern, routes)
 }
 
+// Include tells Verify of routes that another server of this engine has, such as its gRPC port.
+func Include(engine *core.Engine, routes []string) {
+	for _, route := range routes {
+		opaque.Engine(engine).Mounts.OtherRoutes.Store(route, true)
+	}
+}
+
 // Verify checks the rules against a router's routes, each a pattern with or
 // without a method, as in "GET /users/:id". It returns core.Mistakes for a rule
 // that matches none, and for after-auth policies that no middleware will charge.
@@ -93,6 +100,10 @@ func (s *Stage) TakesAny(router reflect.Value, pattern string, routes func() []s
 func Verify(engine *core.Engine, routes []string, bare ...string) error {
 	e := opaque.Engine(engine)
 	set := e.Rules()
+	routes = slices.Clone(routes)
+	for route := range e.Mounts.OtherRoutes.Range {
+		routes = append(routes, route.(string))
+	}
 	mistakes, warnings := set.UnusedRules(routes)
 	unlimited, unwatched := set.BareRoutes(bare)
 	mistakes = append(mistakes, unlimited...)

@@ -9,6 +9,7 @@ import (
 	"net"
 	"net/http"
 	"net/http/httptest"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -51,6 +52,11 @@ type step struct {
 // TestExamples runs the worked examples on one adapter and one store.
 // TestAdapter and TestStore include it.
 func TestExamples(t *testing.T, adapter Adapter, newStore NewStore) {
+	TestExamplesExcept(t, adapter, newStore)
+}
+
+// TestExamplesExcept is TestExamples without those of these names, for a transport other than HTTP.
+func TestExamplesExcept(t *testing.T, adapter Adapter, newStore NewStore, names ...string) {
 	files, err := fs.Glob(caseFiles, "testdata/*.yaml")
 	require.NoError(t, err)
 	for _, file := range files {
@@ -59,7 +65,9 @@ func TestExamples(t *testing.T, adapter Adapter, newStore NewStore) {
 		var examples []example
 		require.NoError(t, yaml.Load(data, &examples, yaml.WithKnownFields()))
 		for _, e := range examples {
-			t.Run(e.Name, func(t *testing.T) { e.run(t, adapter, newStore(t)) })
+			if !slices.Contains(names, e.Name) {
+				t.Run(e.Name, func(t *testing.T) { e.run(t, adapter, newStore(t)) })
+			}
 		}
 	}
 }

@@ -7,20 +7,27 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
+	"log/slog"
 	"os"
-	"strconv"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
 
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgxpool"
+
+	"github.com/ratelimit/ratelimit/core/internal/support/logbook"
+	"github.com/ratelimit/ratelimit/core/store"
 )
 
 const (
 	// maxFlights is the connections for counters. All else shares one more, and so holds up no request.
-	maxFlights     = 3
-	maxConnections = maxFlights + 1
+	maxFlights = 3
+	// poolSize has spare places, as pgx keeps that of a silent connection for 15 s after giving it up.
+	poolSize = 4 * (maxFlights + 1)
+	// maxLockWaits is how often work tries again for its locks.
+	maxLockWaits = 8
 
 	// connectTimeout replaces pgx's two minutes, for which a lost attempt would keep its place in the pool.
 	connectTimeout = 5 * time.Second
@@ -37,6 +44,7 @@ const (
 type database struct {
 	pool     *pgxpool.Pool
 	ownsPool bool
+	log      *logbook.Log
 	prefix   string
 	timeout  time.Duration
 	// lockClass is the first half of each advisory lock's key, and tells prefixes apart.
@@ -56,19 +64,21 @@ type database struct {
 
 func poolConfig(url string) (*pgxpool.Config, error) {
 	cfg, err := pgxpool.ParseConfig(url)
-	if err != nil { // its text may have the password
+	// Neither pgx's error is passed on, nor a name into which a part of the password has slipped.
+	if err != nil || strings.Contains(url, "://") && strings.Contains(cfg.ConnConfig.Host+cfg.ConnConfig.Database, "@") {
 		return nil, errors.New("the URL or one of its options cannot be read; write it as postgres://user:password@host:5432/database, with special characters percent-encoded, and check that the files it names exist")
 	}
-	cfg.MaxConns = maxConnections
+	cfg.MaxConns = poolSize
 	cfg.ConnConfig.ConnectTimeout = cmp.Or(cfg.ConnConfig.ConnectTimeout, connectTimeout)
 	return cfg, nil
 }
 
-func openDatabase(s Store) (*database, error) {
+func openDatabase(s Store, logger *slog.Logger) (*database, error) {
 	hash := sha256.Sum256([]byte(s.prefix()))
 	db := &database{
 		pool:        s.Pool,
 		ownsPool:    s.Pool == nil,
+		log:         logbook.New(logger),
 		prefix:      s.prefix(),
 		timeout:     s.timeout(),
 		lockClass:   int32(binary.BigEndian.Uint32(hash[:])),
@@ -80,6 +90,7 @@ func openDatabase(s Store) (*database, error) {
 		if err != nil {
 			return nil, err
 		}
+		cfg.PingTimeout = cmp.Or(cfg.PingTimeout, db.timeout/2)
 		cfg.BeforeConnect = func(_ context.Context, conn *pgx.ConnConfig) error {
 			if db.losesStatements.Load() {
 				conn.DefaultQueryExecMode = pgx.QueryExecModeCacheDescribe
@@ -103,12 +114,13 @@ func (db *database) close() {
 
 func (db *database) sql(text string) string { return withPrefix(text, db.prefix) }
 
-// work is some statements. It is repeated if they meet no tables, or a connection that cannot run them.
+// work is some statements. It is repeated if they meet no tables, a lock that is held for long,
+// or a connection that cannot run them.
 type work func(context.Context, *pgx.Conn) error
 
 // aside runs work that no decision waits for.
 func (db *database) aside(ctx context.Context, w work) error {
-	ctx, cancel := context.WithTimeout(ctx, 2*db.timeout) // one is for connecting
+	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	defer context.AfterFunc(db.closing, cancel)()
 	err := db.run(ctx, db.forTheRest, w)
@@ -119,13 +131,15 @@ func (db *database) aside(ctx context.Context, w work) error {
 }
 
 func (db *database) run(ctx context.Context, places chan struct{}, w work) (err error) {
+	ctx, cancel := context.WithTimeout(ctx, 2*db.timeout) // one is for connecting
+	defer cancel()
 	select {
 	case places <- struct{}{}:
 		defer func() { <-places }()
 	case <-ctx.Done():
-		return ctx.Err()
+		return db.classify(ctx.Err())
 	}
-	for range maxConnections + 1 { // after a restart, all in the pool are dead
+	for range db.pool.Stat().MaxConns() + maxLockWaits { // after a restart, all in the pool are dead
 		var again bool
 		if again, err = db.attempt(ctx, w); !again {
 			break
@@ -140,7 +154,7 @@ func (db *database) run(ctx context.Context, places chan struct{}, w work) (err 
 func (db *database) attempt(ctx context.Context, w work) (again bool, err error) {
 	pooled, err := db.pool.Acquire(ctx)
 	if err != nil {
-		return false, err
+		return false, db.whyNoConnection(err)
 	}
 	defer pooled.Release() // which closes a connection that is still in a transaction
 	conn := pooled.Conn()
@@ -168,7 +182,16 @@ func (db *database) attempt(ctx context.Context, w work) (again bool, err error)
 		db.pool.Reset()
 		return true, err
 	}
-	return false, err
+	return codeOf(err) == lockNotAvailable, err
+}
+
+// whyNoConnection tells a pool that is used up from an outage, as clients can cause that.
+func (db *database) whyNoConnection(err error) error {
+	pool := db.pool.Stat()
+	if !db.ownsPool && errors.Is(err, context.DeadlineExceeded) && pool.AcquiredConns() >= pool.MaxConns() {
+		return fmt.Errorf("%w: the application uses all of its pool's connections; enlarge it, or give the store a URL", store.ErrBusy)
+	}
+	return err
 }
 
 func rollBack(ctx context.Context, conn *pgx.Conn) {
@@ -176,42 +199,4 @@ func rollBack(ctx context.Context, conn *pgx.Conn) {
 	if conn.PgConn().TxStatus() != idle {
 		_, _ = conn.Exec(ctx, "ROLLBACK") // if that fails, the pool closes the connection
 	}
-}
-
-// prepareSQL sets, for this transaction alone, what the store must not leave to the database's
-// defaults:
-//
-//   - A commit waits for the disk.
-//   - A server that freezes or is cut off keeps its locks for half a timeout, so that those who
-//     wait for them still get an answer. PostgreSQL 9.5 has no such setting.
-//   - A statement is planned once, is not compiled, and uses the index even if the table was small at that time.
-const prepareSQL = `
-SELECT CASE WHEN current_setting('synchronous_commit') = 'off' THEN set_config('synchronous_commit', 'on', true) END,
-       CASE WHEN current_setting('server_version_num')::int >= 90600 THEN set_config('idle_in_transaction_session_timeout', $1, true) END,
-       set_config('lock_timeout', $2, true),
-       CASE WHEN current_setting('server_version_num')::int >= 120000 THEN set_config('plan_cache_mode', 'force_generic_plan', true) || set_config('jit', 'off', true) END,
-       set_config('enable_seqscan', 'off', true)`
-
-// lockSQL takes the locks in the order given.
-const lockSQL = `SELECT count(pg_advisory_xact_lock($1, number)) FROM unnest($2::int[]) AS number`
-
-// begin returns the start of a transaction with some locks. Its later statements see all that the
-// locks' earlier holders have committed, which at a stricter isolation level they would not.
-func (db *database) begin(locks ...int32) *pgx.Batch {
-	milliseconds := func(d time.Duration) string { return strconv.FormatInt(max(d.Milliseconds(), 1), 10) }
-	var b pgx.Batch
-	b.Queue("BEGIN ISOLATION LEVEL READ COMMITTED")
-	b.Queue(prepareSQL, milliseconds(db.timeout/2), milliseconds(db.timeout))
-	b.Queue(lockSQL, db.lockClass, locks)
-	return &b
-}
-
-// commit sends a transaction's last statements, and its end.
-func commit(ctx context.Context, conn *pgx.Conn, last *pgx.Batch) error {
-	last.Queue("COMMIT")
-	err := conn.SendBatch(ctx, last).Close()
-	if err != nil && !rolledBack(err) {
-		return fmt.Errorf("%w: %w", errInDoubt, err)
-	}
-	return err
 }

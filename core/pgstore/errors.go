@@ -27,9 +27,11 @@ const (
 	unknownSchema         = "3F000"
 	insufficientPrivilege = "42501"
 	undefinedColumn       = "42703"
+	unknownParameter      = "42704"
 	undefinedTable        = "42P01"
 	duplicateStatement    = "42P05"
 	diskFull              = "53100"
+	lockNotAvailable      = "55P03"
 	idleForTooLong        = "25P03"
 )
 
@@ -43,6 +45,11 @@ func codeOf(err error) string {
 
 func lostStatement(err error) bool {
 	return codeOf(err) == unknownStatement || codeOf(err) == duplicateStatement
+}
+
+// refusedOnlyTLS is false where sslmode allows a second attempt without TLS, and that has failed too.
+func refusedOnlyTLS(err error) bool {
+	return strings.HasSuffix(err.Error(), "server refused TLS connection")
 }
 
 // rolledBack reports whether an error is the server's word that the transaction is undone. Most
@@ -60,6 +67,8 @@ func (db *database) classify(err error) error {
 	code := codeOf(err)
 	bouncerSays := func(text string) bool { return code == protocolViolation && strings.Contains(err.Error(), text) }
 	switch {
+	case strings.Contains(err.Error(), "x509: "): // pgx checks some modes by itself, with no one type of error
+		return remote.SetupError("the server's certificate is refused; name its authority's file in the URL's sslrootcert, and use a host that it is for", err)
 	case code == invalidPassword, code == invalidAuthorization, bouncerSays("authentication failed"), bouncerSays("no such user"):
 		return remote.SetupError("the server refused the user or the password; correct them in the URL, or admit the user in pg_hba.conf", err)
 	case code == unknownDatabase, bouncerSays("no such database"):
@@ -73,6 +82,10 @@ func (db *database) classify(err error) error {
 		return remote.SetupError("the server is read-only; name the primary in the URL, or add target_session_attrs=read-write", err)
 	case lostStatement(err):
 		return remote.SetupError("a pooler in between loses prepared statements; set default_query_exec_mode=cache_describe", err)
+	case code == unknownParameter, bouncerSays("unsupported startup parameter"):
+		return remote.SetupError("the server refuses one of the URL's parameters; remove it, and to choose a schema use ALTER ROLE with SET search_path", err)
+	case code == "" && refusedOnlyTLS(err):
+		return remote.SetupError("the server has no TLS; turn that on there, or change the URL's sslmode", err)
 	case code == diskFull:
 		return fmt.Errorf("%w: %w", store.ErrFull, err)
 	default:

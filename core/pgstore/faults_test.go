@@ -11,6 +11,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/jackc/pgx/v5/pgxpool"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
@@ -202,4 +203,31 @@ func TestAFrozenServerKeepsNoLock(t *testing.T) {
 	assert.Equal(t, core.Allowed, start(t, on(server), strict("5/hour")).take("ann").Outcome)
 	close(thaw)
 	stuck.Wait()
+}
+
+// Without spare places in the pool, it would take pgx's 15 s to get a new connection.
+func TestSilentConnectionsAreReplaced(t *testing.T) {
+	t.Parallel()
+	proxy := redistest.StartProxy(t, pgtest.Start(t).Addr, 2*time.Millisecond)
+	s := start(t, pgstore.Store{URL: pgtest.URLAt(proxy.Addr)}, "policies: {p: {rate: 9999/hour, key: identity}}")
+	redistest.Await(t, "four connections", func() bool {
+		parallel(1000, func(i int) core.Decision { return s.take(fmt.Sprint(i)) })
+		return proxy.Connections() >= 4
+	})
+	proxy.Silence()
+	assert.Eventually(t, func() bool { return s.used("ann", "p") == 0 }, 14*time.Second, 50*time.Millisecond)
+}
+
+func TestAPoolThatIsUsedUpLetsNobodyPassUncounted(t *testing.T) {
+	t.Parallel()
+	pool, err := pgxpool.New(t.Context(), pgtest.Start(t).URL()+"&pool_max_conns=1")
+	require.NoError(t, err)
+	defer pool.Close()
+	s := start(t, pgstore.Store{Pool: pool, Timeout: 500 * time.Millisecond}, "{onStoreFailure: allow, policies: {p: {rate: 1/hour, key: identity}}}")
+	redistest.Await(t, "the tables", func() bool { return s.Ping(t.Context()) == nil })
+	held, err := pool.Acquire(t.Context())
+	require.NoError(t, err)
+	assert.Equal(t, []core.Outcome{core.Allowed, core.Rejected}, []core.Outcome{s.take("ann").Outcome, s.take("ann").Outcome})
+	held.Release()
+	require.NoError(t, s.Close())
 }

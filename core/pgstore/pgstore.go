@@ -81,7 +81,7 @@ func (s Store) Validate() (err error) {
 	case s.URL != "" && s.Pool != nil:
 		return errors.New("both URL and Pool are set; keep one")
 	case !validPrefix.MatchString(s.prefix()):
-		return fmt.Errorf("the prefix %.80q cannot start a table's name; use up to 40 of a to z, _ and digits, with no digit first. To choose a schema, set search_path", s.Prefix)
+		return fmt.Errorf("the prefix %.80q cannot start a table's name; use up to 40 of a to z, _ and digits, with no digit first. To choose a schema, set the user's search_path", s.Prefix)
 	case s.Pool == nil:
 		_, err = poolConfig(s.URL)
 	}
@@ -99,7 +99,7 @@ func (s Store) Open(env store.Env) (store.Counters, error) {
 	if err := s.Validate(); err != nil {
 		return nil, err
 	}
-	db, err := openDatabase(s)
+	db, err := openDatabase(s, env.Logger)
 	if err != nil {
 		return nil, err
 	}

@@ -12,6 +12,7 @@ import (
 	"github.com/ratelimit/ratelimit/core"
 	"github.com/ratelimit/ratelimit/core/config"
 	"github.com/ratelimit/ratelimit/core/internal/testsupport/pgtest"
+	"github.com/ratelimit/ratelimit/core/internal/testsupport/redistest"
 	"github.com/ratelimit/ratelimit/core/pgstore"
 	"github.com/ratelimit/ratelimit/core/store"
 )
@@ -54,6 +55,9 @@ func TestSetupErrorsNameTheFix(t *testing.T) {
 		fails(changed(url, pgtest.Password, pgtest.Password+"x"), "correct them in the URL")
 		fails(changed(url, "/postgres?", "/missing?"), "the database does not exist; create it")
 	}
+	fails(changed(server.URL(), "=disable", "=require"), "change the URL's sslmode")
+	fails(changed(server.URL(), "?", "?schema=public&"), "ALTER ROLE")
+	fails(changed(bouncer, "?", "?search_path=public&"), "ALTER ROLE")
 	fails(asApp, "let it create tables")
 	fails(changed(server.URL(), "?", "?search_path=missing&"), "search_path")
 	fails(pgstore.Store{URL: server.URL(), Prefix: "taken", Timeout: patient}, "choose another prefix")
@@ -62,7 +66,12 @@ func TestSetupErrorsNameTheFix(t *testing.T) {
 	fails(asApp, "GRANT SELECT, INSERT, UPDATE, DELETE ON ratelimit_counters, ratelimit_overrides, ratelimit_posts")
 	fails(changed(server.URL(), "?", "?default_transaction_read_only=on&"), "name the primary")
 
-	db.do("GRANT SELECT, INSERT, UPDATE, DELETE ON ratelimit_counters, ratelimit_overrides, ratelimit_posts TO app")
+	db.do("GRANT SELECT, INSERT, UPDATE ON ratelimit_counters, ratelimit_overrides, ratelimit_posts TO app")
+	cannotDelete := start(t, asApp, strict("2/hour"))
+	cannotDelete.take("bob")
+	redistest.Await(t, "the sweep's error", func() bool { return cannotDelete.log.Count("their table grows") > 0 })
+
+	db.do("GRANT DELETE ON ratelimit_counters, ratelimit_overrides, ratelimit_posts TO app")
 	s := start(t, asApp, strict("2/hour"))
 	assert.NoError(t, s.Ping(t.Context()), "it needs no right to change the schema")
 	assert.True(t, s.take("ann").Allowed())
@@ -87,6 +96,8 @@ func TestAPolicyFile(t *testing.T) {
 	for fields, want := range map[string]string{
 		"prefix: api":                           "the URL is missing",
 		"url: 'postgres://a:se#cret@host:x/db'": "percent-encoded",
+		"url: 'postgres://a:se@cret@host/db'":   "percent-encoded",
+		"url: 'postgres://a:12/secret@host/db'": "percent-encoded",
 		"url: '${NOT_SET}', timout: 1s":         `did you mean "timeout"?`,
 		"url: '${NOT_SET}', timeout: 2h":        "out of range",
 		"url: '${NOT_SET}', prefix: 'a; drop'":  "cannot start a table's name",

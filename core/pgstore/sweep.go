@@ -2,10 +2,14 @@ package pgstore
 
 import (
 	"context"
+	"errors"
+	"log/slog"
 	"time"
 
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgconn"
+
+	"github.com/ratelimit/ratelimit/core/store"
 )
 
 const (
@@ -26,8 +30,7 @@ DELETE FROM ratelimit_posts WHERE (board, name) IN (
 DELETE FROM ratelimit_overrides WHERE (SELECT expires FROM ratelimit_overrides ORDER BY number DESC LIMIT 1) < now()`
 )
 
-// sweep deletes what has expired, until the store is closed. Its failures cost only room, and
-// the requests report their cause.
+// sweep deletes what has expired, until the store is closed. A failure costs only room.
 func (db *database) sweep() {
 	for tick := time.Tick(sweepEvery); ; {
 		select {
@@ -57,5 +60,8 @@ func (db *database) sweepCounters() (more bool) {
 		})
 		return commit(ctx, conn, b)
 	})
+	if errors.Is(err, store.ErrSetup) { // requests may not notice, as few of them delete
+		db.log.Seldom(slog.LevelError, "", "expired counters cannot be deleted, so their table grows", slog.Any("error", err))
+	}
 	return err == nil && more
 }

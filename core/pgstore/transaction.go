@@ -18,8 +18,8 @@ import (
 const (
 	// maxBatchSize is the ops in one transaction.
 	maxBatchSize = 256
-	// After this many timeouts a connection is closed, and its late reply is lost.
-	timeoutsPerConnection = 8
+	// After this many timeouts a commit is given up, and its late reply is lost.
+	timeoutsPerCommit = 4
 	// expiryStep rounds a row's expiry up, so that few updates have to change its index.
 	expiryStep = 10 * time.Second
 )
@@ -42,9 +42,7 @@ type load struct {
 
 // send runs a batch, and reports whether the server answered.
 func (c *counters) send(b *batch.Batch[load]) (answered bool) {
-	ctx, cancel := context.WithTimeout(c.closing, timeoutsPerConnection*c.timeout)
-	defer cancel()
-	b.Load.err = c.run(ctx, c.forCounters, func(ctx context.Context, conn *pgx.Conn) error { return c.transact(ctx, conn, b) })
+	b.Load.err = c.run(c.closing, c.forCounters, func(ctx context.Context, conn *pgx.Conn) error { return c.transact(ctx, conn, b) })
 	return b.Load.err == nil || codeOf(b.Load.err) != ""
 }
 
@@ -67,6 +65,8 @@ func (c *counters) transact(ctx context.Context, conn *pgx.Conn, b *batch.Batch[
 	for _, req := range b.Load.requests {
 		req.compute(rows, now)
 	}
+	ctx, cancel := context.WithTimeout(c.closing, timeoutsPerCommit*c.timeout)
+	defer cancel()
 	return commit(ctx, conn, c.changes(rows, serverTime))
 }
 

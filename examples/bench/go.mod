@@ -71,6 +71,7 @@ require (
 	golang.org/x/sys v0.50.0 // indirect
 	golang.org/x/text v0.44.0 // indirect
 	golang.org/x/time v0.16.0 // indirect
+	google.golang.org/genproto/googleapis/rpc v0.0.0-20260817212433-ac3dfec99bb1 // indirect
 	google.golang.org/protobuf v1.36.12 // indirect
 )
 
@@ -83,11 +84,14 @@ replace github.com/ratelimit/ratelimit/echo => ../../echo
 replace github.com/ratelimit/ratelimit/nethttp => ../../nethttp
 
 require (
+	github.com/grpc-ecosystem/go-grpc-middleware/v2 v2.3.4
 	github.com/jackc/pgx/v5 v5.13.0
 	github.com/redis/rueidis v1.0.76
 	github.com/redis/rueidis/rueidislimiter v1.0.76
 	github.com/ratelimit/ratelimit/core/prommetrics v0.0.0-00010101000000-000000000000
 	github.com/ratelimit/ratelimit/examples v0.0.0-00010101000000-000000000000
+	github.com/ratelimit/ratelimit/grpc v0.0.0-00010101000000-000000000000
+	google.golang.org/grpc v1.85.0
 )
 
 replace github.com/ratelimit/ratelimit/core/prommetrics => ../../core/prommetrics
@@ -97,3 +101,5 @@ replace github.com/ratelimit/ratelimit/examples => ../
 replace github.com/ratelimit/ratelimit/legacy => ../../legacy
 
 replace github.com/ratelimit/ratelimit/echo/echo5 => ../../echo/echo5
+
+replace github.com/ratelimit/ratelimit/grpc => ../../grpc

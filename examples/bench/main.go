@@ -45,7 +45,7 @@ func main() {
 	redis := &redisServer{}
 	defer redis.stop()
 	chosen := must(regexp.Compile(*only))
-	for _, sections := range [][]section{middlewareSections(), memorySections(), redis.sections(), postgresSections(), ownSections(), featureSections()} {
+	for _, sections := range [][]section{middlewareSections(), grpcSections(), memorySections(), redis.sections(), postgresSections(), ownSections(), featureSections()} {
 		for _, s := range sections {
 			switch {
 			case !chosen.MatchString(s.name):

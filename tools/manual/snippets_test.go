@@ -22,6 +22,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	// The snippets use these, so go.mod has to keep them.
+	_ "connectrpc.com/connect"
 	_ "github.com/appleboy/gin-jwt/v2"
 	_ "github.com/gin-contrib/cors"
 	_ "github.com/go-chi/chi/v5"
@@ -32,10 +33,12 @@ import (
 	_ "github.com/ratelimit/ratelimit/core/admin"
 	_ "github.com/ratelimit/ratelimit/core/limittest"
 	_ "github.com/ratelimit/ratelimit/core/otelmetrics"
+	_ "github.com/ratelimit/ratelimit/core/pgstore"
 	_ "github.com/ratelimit/ratelimit/core/prommetrics"
 	_ "github.com/ratelimit/ratelimit/echo"
 	_ "github.com/ratelimit/ratelimit/echo/echo5"
 	_ "github.com/ratelimit/ratelimit/gin"
+	_ "github.com/ratelimit/ratelimit/grpc"
 	_ "github.com/ratelimit/ratelimit/legacy"
 	_ "github.com/ratelimit/ratelimit/nethttp"
 )
@@ -89,7 +92,7 @@ func TestGoCompiles(t *testing.T) {
 			code = "func _() {\n" + code + "}"
 		}
 		var failures []error
-		for _, adapter := range []string{"gin", "echo", "nethttp"} {
+		for _, adapter := range []string{"gin", "echo", "nethttp", "grpc"} {
 			failures = append(failures, compile(strings.Replace(string(prelude), "ADAPTER", adapter, 1)+code, true))
 		}
 		assert.True(t, slices.Contains(failures, nil), "%v", errors.Join(failures...))

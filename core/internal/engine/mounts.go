@@ -16,6 +16,8 @@ type Mounts struct {
 	// BeforeAuth and AfterAuth say that such a middleware has been made.
 	BeforeAuth, AfterAuth atomic.Bool
 	Routers               Routers
+	// OtherRoutes has as its keys those of the service's other servers, for Verify.
+	OtherRoutes sync.Map
 
 	// mu orders reloads, and the mounting of the lists that they have to check.
 	mu    sync.Mutex

@@ -25,9 +25,14 @@ const (
 	resetName     = "X-Ratelimit-Reset"
 )
 
+// HasQuotas reports whether Admit can have anything to add.
+func HasQuotas(result *decide.Result) bool {
+	return result.Len() > result.Resumed() && result.Rules.Headers != api.HeadersNone
+}
+
 // Admit adds the quotas of a middleware that has admitted the request.
 func Admit(h http.Header, result *decide.Result) {
-	if result.Len() == result.Resumed() || result.Rules.Headers == api.HeadersNone {
+	if !HasQuotas(result) {
 		return
 	}
 	mode := result.Rules.Headers

@@ -19,7 +19,9 @@ type Proxy struct {
 	lose      atomic.Bool
 	refuse    atomic.Bool
 	accepted  atomic.Int64
-	open      sync.Map // of net.Conn
+	// silentUpTo is the number of the last connection that has gone silent.
+	silentUpTo atomic.Int64
+	open       sync.Map // of net.Conn
 }
 
 // StartProxy passes connections on to addr until the test ends.
@@ -34,8 +36,7 @@ func StartProxy(t testing.TB, addr string, roundTrip time.Duration) *Proxy {
 	})
 	go func() {
 		for client, err := listener.Accept(); err == nil; client, err = listener.Accept() {
-			p.accepted.Add(1)
-			go p.relay(client, addr)
+			go p.relay(client, addr, p.accepted.Add(1))
 		}
 	}()
 	return p
@@ -55,6 +56,9 @@ func (p *Proxy) Refuse(refuse bool) {
 	}
 }
 
+// Silence loses, for good, all that is sent on the connections that are open. New ones work.
+func (p *Proxy) Silence() { p.silentUpTo.Store(p.accepted.Load()) }
+
 // Connections returns how many there have been.
 func (p *Proxy) Connections() int { return int(p.accepted.Load()) }
 
@@ -65,7 +69,7 @@ func (p *Proxy) DropConnections() {
 	}
 }
 
-func (p *Proxy) relay(client net.Conn, addr string) {
+func (p *Proxy) relay(client net.Conn, addr string, number int64) {
 	p.open.Store(client, true)
 	defer p.open.Delete(client)
 	defer client.Close()                          //nolint:errcheck // it may be closed already
@@ -77,12 +81,12 @@ func (p *Proxy) relay(client net.Conn, addr string) {
 	if err != nil {
 		return
 	}
-	go p.carry(server, client, new(atomic.Bool))
-	p.carry(client, server, &p.lose)
+	go p.carry(server, client, number, new(atomic.Bool))
+	p.carry(client, server, number, &p.lose)
 }
 
 // carry delays each piece by itself, so that the delay costs no throughput.
-func (p *Proxy) carry(to io.WriteCloser, from io.Reader, lose *atomic.Bool) {
+func (p *Proxy) carry(to io.WriteCloser, from io.Reader, number int64, lose *atomic.Bool) {
 	type piece struct {
 		data []byte
 		due  time.Time
@@ -94,6 +98,9 @@ func (p *Proxy) carry(to io.WriteCloser, from io.Reader, lose *atomic.Bool) {
 			n, err := from.Read(buffer)
 			if err != nil || lose.Swap(false) {
 				return
+			}
+			if number <= p.silentUpTo.Load() {
+				continue
 			}
 			pieces <- piece{append([]byte(nil), buffer[:n]...), time.Now().Add(time.Duration(p.roundTrip.Load() / 2))}
 		}

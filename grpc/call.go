@@ -1,0 +1,83 @@
+package ratelimit
+
+import (
+	"context"
+	"net/http"
+	"net/url"
+	"strings"
+	"time"
+
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/metadata"
+	"google.golang.org/grpc/peer"
+	"google.golang.org/grpc/status"
+
+	"github.com/ratelimit/ratelimit/core/adapter"
+	"github.com/ratelimit/ratelimit/core/api"
+)
+
+// call shows a gRPC call to the engine as an api.Message.
+type call struct {
+	ctx    context.Context
+	method string
+}
+
+// withSlash makes up for the versions of grpc-go that serve a method without its first slash.
+func withSlash(method string) string {
+	if strings.HasPrefix(method, "/") {
+		return method
+	}
+	return "/" + method
+}
+
+func (c call) Context() context.Context                    { return c.ctx }
+func (c call) WithContext(ctx context.Context) api.Message { return call{ctx, c.method} }
+func (c call) Method() string                              { return http.MethodPost }
+func (c call) URL() *url.URL                               { return &url.URL{Path: c.method} }
+func (c call) RequestURI() string                          { return c.method }
+func (c call) Header(name string) []string                 { return metadata.ValueFromIncomingContext(c.ctx, name) }
+func (c call) HTTP() *http.Request                         { return nil }
+
+func (c call) Host() string {
+	if authority := c.Header(":authority"); len(authority) > 0 {
+		return authority[0]
+	}
+	return ""
+}
+
+func (c call) Peer() string {
+	if p, ok := peer.FromContext(c.ctx); ok && p.Addr != nil {
+		return p.Addr.String()
+	}
+	return ""
+}
+
+// httpStatuses is the mapping in google/rpc/code.proto. All other codes are a 500.
+var httpStatuses = map[codes.Code]int{
+	codes.OK:                 http.StatusOK,
+	codes.Canceled:           499,
+	codes.InvalidArgument:    http.StatusBadRequest,
+	codes.FailedPrecondition: http.StatusBadRequest,
+	codes.OutOfRange:         http.StatusBadRequest,
+	codes.Unauthenticated:    http.StatusUnauthorized,
+	codes.PermissionDenied:   http.StatusForbidden,
+	codes.NotFound:           http.StatusNotFound,
+	codes.AlreadyExists:      http.StatusConflict,
+	codes.Aborted:            http.StatusConflict,
+	codes.ResourceExhausted:  http.StatusTooManyRequests,
+	codes.Unimplemented:      http.StatusNotImplemented,
+	codes.Unavailable:        http.StatusServiceUnavailable,
+	codes.DeadlineExceeded:   http.StatusGatewayTimeout,
+}
+
+// statusOf returns what countStatus sees of a handler's error.
+func statusOf(ctx context.Context, err error) int {
+	// The client chooses the deadline, so reaching it is hanging up, and earns no refund.
+	if deadline, ok := ctx.Deadline(); ok && !time.Now().Before(deadline) {
+		return adapter.StatusUnknown
+	}
+	if httpStatus, ok := httpStatuses[status.Code(err)]; ok {
+		return httpStatus
+	}
+	return http.StatusInternalServerError
+}

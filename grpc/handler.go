@@ -1,0 +1,46 @@
+package ratelimit
+
+import (
+	"context"
+	"net/http"
+	"net/netip"
+
+	"google.golang.org/grpc"
+
+	"github.com/ratelimit/ratelimit/core"
+	"github.com/ratelimit/ratelimit/core/adapter"
+)
+
+// Settle reports the call's real cost to its policies with settle, or to those
+// named. It works after the client has left.
+func Settle(ctx context.Context, cost int64, policies ...string) error {
+	return adapter.Settle(ctx, cost, policies...)
+}
+
+// Overage returns the soft quotas that the call is above.
+func Overage(ctx context.Context) []core.Quota { return adapter.Overage(ctx) }
+
+// ClientIP returns the address that the engine counts the call under.
+func ClientIP(ctx context.Context, engine *core.Engine) netip.Addr {
+	method, _ := grpc.Method(ctx)
+	return adapter.ClientIP(engine, call{ctx, method})
+}
+
+// Verify checks the rules against a server's methods, once its services are registered. It returns
+// core.Mistakes for a rule that matches none, and for after-auth policies that nothing will charge.
+func Verify(engine *core.Engine, server *grpc.Server) error {
+	return adapter.Verify(engine, routesOf(server))
+}
+
+// Include replaces Verify where the engine serves HTTP too. The HTTP adapter's Verify then
+// checks the rules against its routes and this server's methods together.
+func Include(engine *core.Engine, server *grpc.Server) { adapter.Include(engine, routesOf(server)) }
+
+func routesOf(server *grpc.Server) (routes []string) {
+	for service, info := range server.GetServiceInfo() {
+		for _, method := range info.Methods {
+			routes = append(routes, http.MethodPost+" /"+service+"/"+method.Name)
+		}
+	}
+	return routes
+}

@@ -1,0 +1,77 @@
+package ratelimit
+
+import (
+	"context"
+	"net/http"
+	"strconv"
+	"time"
+
+	"google.golang.org/genproto/googleapis/rpc/errdetails"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+	"google.golang.org/protobuf/protoadapt"
+	"google.golang.org/protobuf/types/known/durationpb"
+
+	"github.com/ratelimit/ratelimit/core"
+	"github.com/ratelimit/ratelimit/core/adapter"
+)
+
+const (
+	pushbackName = "grpc-retry-pushback-ms"
+	doNotRetry   = "-1"
+	// A client with a retry policy sleeps through any pushback, even one of weeks.
+	maxPushback = time.Minute
+)
+
+// Reject returns the error for a decision that does not allow, and sets the call's trailer.
+func Reject(ctx context.Context, d core.Decision) error {
+	t := trailerIn(ctx)
+	if t == nil {
+		t = newTrailer(ctx)
+		defer t.send()
+	}
+	var r adapter.Rejection
+	t.change(func(fields http.Header) {
+		r = adapter.Reject(ctx, d, fields)
+		if value := pushback(ctx, r); value != "" {
+			fields.Set(pushbackName, value)
+		}
+	})
+
+	code := codes.ResourceExhausted
+	if d.Outcome == core.Unavailable {
+		code = codes.Unavailable
+	}
+	s, _ := status.New(code, r.Detail).WithDetails(detailsOf(r)...) // only for OK would it fail
+	return s.Err()
+}
+
+// pushback returns "" to leave the wait to the client's own policy.
+func pushback(ctx context.Context, r adapter.Rejection) string {
+	// A client that slept until its deadline would report that, in place of the rejection.
+	deadline, hasDeadline := ctx.Deadline()
+	tooLong := r.RetryAfter > maxPushback || hasDeadline && r.RetryAfter >= time.Until(deadline)
+	switch {
+	case r.NeverFits || tooLong:
+		return doNotRetry
+	case r.RetryAfter <= 0:
+		return ""
+	default:
+		roundedUp := r.RetryAfter + time.Millisecond - 1
+		return strconv.FormatInt(roundedUp.Milliseconds(), 10)
+	}
+}
+
+func detailsOf(r adapter.Rejection) (details []protoadapt.MessageV1) {
+	if r.RetryAfter > 0 {
+		details = append(details, &errdetails.RetryInfo{RetryDelay: durationpb.New(r.RetryAfter)})
+	}
+	failure := &errdetails.QuotaFailure{}
+	for _, policy := range r.Violated {
+		failure.Violations = append(failure.Violations, &errdetails.QuotaFailure_Violation{Subject: policy, Description: r.Detail})
+	}
+	if len(failure.Violations) > 0 {
+		details = append(details, failure)
+	}
+	return details
+}
