@@ -2,7 +2,9 @@ package ratelimit
 
 import (
 	"context"
+	"net"
 	"net/http"
+	"net/netip"
 	"net/url"
 	"strings"
 	"time"
@@ -46,10 +48,15 @@ func (c call) Host() string {
 }
 
 func (c call) Peer() string {
-	if p, ok := peer.FromContext(c.ctx); ok && p.Addr != nil {
-		return p.Addr.String()
+	from, ok := peer.FromContext(c.ctx)
+	if !ok || from.Addr == nil {
+		return ""
 	}
-	return ""
+	if tcp, ok := from.Addr.(*net.TCPAddr); ok { // its own String takes three allocations
+		address := tcp.AddrPort()
+		return netip.AddrPortFrom(address.Addr().Unmap(), address.Port()).String()
+	}
+	return from.Addr.String()
 }
 
 // httpStatuses is the mapping in google/rpc/code.proto. All other codes are a 500.

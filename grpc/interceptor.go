@@ -18,25 +18,27 @@ import (
 	"github.com/ratelimit/ratelimit/core/adapter"
 )
 
+const unaryChain, streamChain = "gRPC calls", "gRPC streams"
+
 // Unary charges the policies that need no identity. Put it in front of authentication.
 func Unary(engine *core.Engine) grpc.UnaryServerInterceptor {
-	return interceptor{stage: adapter.BeforeAuth(engine)}.unary
+	return interceptor{stage: adapter.BeforeAuth(engine).InChain(unaryChain)}.unary
 }
 
 // UnaryAfterAuth charges the policies that need an identity. Put it behind
 // authentication. Without Unary in front of it, it does both stages.
 func UnaryAfterAuth(engine *core.Engine, identify func(context.Context) core.Identity) grpc.UnaryServerInterceptor {
-	return interceptor{stage: adapter.AfterAuth(engine, identify != nil), identify: identify}.unary
+	return interceptor{stage: adapter.AfterAuth(engine, identify != nil).InChain(unaryChain), identify: identify}.unary
 }
 
 // Stream is Unary for streams. Each is one request, and holds its slots until it ends.
 func Stream(engine *core.Engine) grpc.StreamServerInterceptor {
-	return interceptor{stage: adapter.BeforeAuth(engine)}.stream
+	return interceptor{stage: adapter.BeforeAuth(engine).InChain(streamChain)}.stream
 }
 
 // StreamAfterAuth is UnaryAfterAuth for streams.
 func StreamAfterAuth(engine *core.Engine, identify func(context.Context) core.Identity) grpc.StreamServerInterceptor {
-	return interceptor{stage: adapter.AfterAuth(engine, identify != nil), identify: identify}.stream
+	return interceptor{stage: adapter.AfterAuth(engine, identify != nil).InChain(streamChain), identify: identify}.stream
 }
 
 type interceptor struct {

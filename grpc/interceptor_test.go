@@ -214,3 +214,20 @@ func TestVerify(t *testing.T) {
 	ratelimit.Include(engine, server)
 	assert.NoError(t, adapter.Verify(engine, httpRoutes))
 }
+
+func TestAChainOfOneOrTwoChargesOnce(t *testing.T) {
+	for _, length := range []int{1, 2} {
+		engine := limittest.FromConfig(t, parse(t, "default: [{rate: 9/hour, settle: true}]")).Engine
+		var chain []grpc.UnaryServerInterceptor
+		for range length {
+			chain = append(chain, ratelimit.Unary(engine))
+		}
+		settle := func(ctx context.Context) error { return ratelimit.Settle(ctx, 3) }
+		c := connect(t, newServer(settle, grpc.ChainUnaryInterceptor(chain...), grpc.StreamInterceptor(ratelimit.Stream(engine))))
+		for _, want := range []string{"r=8", "r=5"} {
+			s, trailer := c.call(t.Context(), ping)
+			require.NoError(t, s.Err())
+			assert.Equal(t, []string{`"9/hour";` + want + ";t=3600"}, trailer["ratelimit"])
+		}
+	}
+}

@@ -12,6 +12,7 @@ import (
 	"log/slog"
 	"reflect"
 	"slices"
+	"sync/atomic"
 
 	"github.com/ratelimit/ratelimit/core"
 	"github.com/ratelimit/ratelimit/core/internal/engine"
@@ -33,11 +34,13 @@ type Stage struct {
 	kind   stageKind
 	// list is that of a Limit.
 	list *engine.LimitList
+	// mounted is the number of stages that one request can meet from here on, this one included.
+	mounted *atomic.Int64
 }
 
 func mount(e *engine.Engine, kind stageKind, list *engine.LimitList) *Stage {
 	e.Mounts.Count.Add(1)
-	return &Stage{engine: e, kind: kind, list: list}
+	return &Stage{engine: e, kind: kind, list: list, mounted: &e.Mounts.Count}
 }
 
 // BeforeAuth returns the stage for a middleware in front of authentication.
@@ -75,6 +78,15 @@ func Limit(engine *core.Engine, limits ...string) *Stage {
 // Again returns the stage for the same middleware in a further place. An adapter
 // that cannot tell its places apart gives each request an Exchange instead.
 func (s *Stage) Again() *Stage { return mount(s.engine, s.kind, s.list) }
+
+// InChain says that only stages in a chain of this name can follow, as gRPC has one for unary
+// calls and one for streams. A stage that is alone in its chain then carries no state.
+func (s *Stage) InChain(name string) *Stage {
+	count, _ := s.engine.Mounts.Chains.LoadOrStore(name, new(atomic.Int64))
+	s.mounted = count.(*atomic.Int64)
+	s.mounted.Add(1)
+	return s
+}
 
 // TakesAny serves Route.TakesAny for a router that adds a route for any method as one
 // for each. router points to it, and routes lists them as for Verify. That is called

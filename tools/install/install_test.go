@@ -73,6 +73,9 @@ func TestInstall(t *testing.T) {
 			for section, absent := range map[string]string{"gin": "labstack", "echo": "gin-gonic", "echo-v5": "gin-gonic|echo/v4", "nethttp": "gin-gonic|labstack"} {
 				t.Run(section, func(t *testing.T) { testProgram(t, env, "docs/en/getting-started.md", section, absent) })
 			}
+			t.Run("grpc", func(t *testing.T) {
+				assert.NotRegexp(t, "gin-gonic|labstack|go-redis|pgx", env.run(t, build(t, env, "docs/en/grpc.md", "grpc", "localhost:0"), "go list -deps"))
+			})
 			t.Run("command", func(t *testing.T) {
 				dir := t.TempDir()
 				install := block(t, "docs/en/command.md", "the-command", "sh")
@@ -83,23 +86,30 @@ func TestInstall(t *testing.T) {
 
 	t.Run("after a release", func(t *testing.T) {
 		git.run(t, repo, "make release VERSION=v0.1.0 && go vet ./gin")
-		for _, module := range []string{"gin", "echo", "echo/echo5", "nethttp", "legacy", "core/prommetrics", "core/otelmetrics"} {
+		for _, module := range []string{"gin", "echo", "echo/echo5", "nethttp", "grpc", "legacy", "core/prommetrics", "core/otelmetrics"} {
 			script := fmt.Sprintf("go mod init app; go get %[1]s/%s@v0.1.0; go list -m %[1]s/core", repository, module)
 			assert.Contains(t, fromGit.run(t, t.TempDir(), script), repository+"/core v0.1.0")
 		}
 	})
 }
 
-// testProgram follows a section of the manual, on a free port, until it sees the 429.
-func testProgram(t *testing.T, env shell, file, section, absent string) {
-	listener, err := net.Listen("tcp", "127.0.0.1:0")
-	require.NoError(t, err)
-	dir, addr := t.TempDir(), listener.Addr().String()
+// build follows a section of the manual, for another address, and returns the program's directory.
+func build(t *testing.T, env shell, file, section, addr string) (dir string) {
+	dir = t.TempDir()
 	source := strings.Replace(block(t, file, section, "go"), "localhost:8080", addr, 1)
 	require.Contains(t, source, addr)
 	require.NoError(t, os.WriteFile(filepath.Join(dir, "main.go"), []byte(source), 0o600))
 	env.run(t, dir, "go mod init app\n"+block(t, file, section, "sh")+"go mod tidy; go build")
-	assert.NotRegexp(t, absent+"|go-redis|pgx", env.run(t, dir, "go list -deps"))
+	return dir
+}
+
+// testProgram follows a section of the manual, on a free port, until it sees the 429.
+func testProgram(t *testing.T, env shell, file, section, absent string) {
+	listener, err := net.Listen("tcp", "127.0.0.1:0")
+	require.NoError(t, err)
+	addr := listener.Addr().String()
+	dir := build(t, env, file, section, addr)
+	assert.NotRegexp(t, absent+"|go-redis|pgx|google.golang.org/grpc", env.run(t, dir, "go list -deps"))
 
 	require.NoError(t, listener.Close())
 	server := exec.Command(filepath.Join(dir, "app"))

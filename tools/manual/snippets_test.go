@@ -29,11 +29,11 @@ import (
 	_ "github.com/labstack/echo-jwt/v4"
 
 	_ "go.opentelemetry.io/otel"
+	_ "google.golang.org/grpc/health"
 
 	_ "github.com/ratelimit/ratelimit/core/admin"
 	_ "github.com/ratelimit/ratelimit/core/limittest"
 	_ "github.com/ratelimit/ratelimit/core/otelmetrics"
-	_ "github.com/ratelimit/ratelimit/core/pgstore"
 	_ "github.com/ratelimit/ratelimit/core/prommetrics"
 	_ "github.com/ratelimit/ratelimit/echo"
 	_ "github.com/ratelimit/ratelimit/echo/echo5"

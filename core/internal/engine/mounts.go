@@ -13,6 +13,8 @@ import (
 type Mounts struct {
 	// Count is the number of places where one is mounted.
 	Count atomic.Int64
+	// Chains has, by name, an *atomic.Int64 with the number of those that are in a chain.
+	Chains sync.Map
 	// BeforeAuth and AfterAuth say that such a middleware has been made.
 	BeforeAuth, AfterAuth atomic.Bool
 	Routers               Routers
