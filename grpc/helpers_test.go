@@ -108,7 +108,7 @@ func newServer(handle handlerFunc, opts ...grpc.ServerOption) *grpc.Server {
 		desc := grpc.ServiceDesc{ServiceName: service, HandlerType: (*any)(nil)}
 		for _, name := range names {
 			desc.Methods = append(desc.Methods, grpc.MethodDesc{MethodName: name,
-				Handler: func(_ any, ctx context.Context, _ func(any) error, intercept grpc.UnaryServerInterceptor) (any, error) { //nolint:revive // the order is gRPC's
+				Handler: func(_ any, ctx context.Context, _ func(any) error, intercept grpc.UnaryServerInterceptor) (any, error) {
 					info := &grpc.UnaryServerInfo{FullMethod: "/" + service + "/" + name}
 					return intercept(ctx, nil, info, func(ctx context.Context, _ any) (any, error) { return &emptypb.Empty{}, handle(ctx) })
 				}})

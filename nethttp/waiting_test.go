@@ -124,7 +124,7 @@ func admitOnceItWaits(t *testing.T, rig *limittest.Rig) {
 func exchange(t *testing.T, server *httptest.Server, text string) string {
 	conn, err := net.Dial("tcp", server.Listener.Addr().String())
 	require.NoError(t, err)
-	defer conn.Close()
+	defer func() { _ = conn.Close() }() // the server may have done so
 	go func() { _, _ = io.WriteString(conn, text) }()
 	require.NoError(t, conn.SetReadDeadline(time.Now().Add(20*time.Second)))
 	answer, err := io.ReadAll(conn)

@@ -28,7 +28,8 @@ func lookupOf(query url.Values) lookup {
 	field := func(name string) string { return strings.TrimSpace(query.Get(name)) }
 	l := lookup{IP: field("ip"), Identity: field("identity"), Plan: field("plan"), Anchor: field("anchor")}
 	for _, attr := range query["attr"] {
-		if attr = strings.TrimSpace(attr); attr != "" {
+		attr = strings.TrimSpace(attr)
+		if attr != "" {
 			l.Attrs = append(l.Attrs, attr)
 		}
 	}

@@ -23,7 +23,7 @@ type post struct {
 }
 
 func (c *counters) boardPath(board string) string {
-	return filepath.Join(filepath.Dir(c.overrideFile.path), boardPrefix+board)
+	return filepath.Join(filepath.Dir(c.path), boardPrefix+board)
 }
 
 // Post implements store.Board.

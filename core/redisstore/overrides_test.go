@@ -17,8 +17,8 @@ const (
 	lostLine     = `level=ERROR msg="ratelimit: the store has lost changes to the overrides`
 )
 
-func (s service) block(id string, length time.Duration) {
-	_, err := s.Block(s.t.Context(), core.Override{Identity: id, For: length})
+func (s service) block(id string) {
+	_, err := s.Block(s.t.Context(), core.Override{Identity: id, For: time.Hour})
 	require.NoError(s.t, err)
 }
 
@@ -55,8 +55,8 @@ func TestVanishedOverridesAreWrittenBack(t *testing.T) {
 			server := redistest.Start(t)
 			s, other := start(t, byDefault(server), twoAnHour()), start(t, byDefault(server), twoAnHour())
 			s.take("cy", "p")
-			s.block("ann", time.Hour)
-			s.block("lifted", time.Hour)
+			s.block("ann")
+			s.block("lifted")
 			s.lift("lifted")
 			_, err := s.Override(t.Context(), core.Override{Identity: "bob", Policy: "p", Rate: "9/hour", For: time.Hour})
 			require.NoError(t, err)
@@ -87,13 +87,13 @@ func TestALogThatWasRolledBackAndHasGrownAgain(t *testing.T) {
 	t.Parallel()
 	server := redistest.Start(t)
 	s, proxy := behindProxy(t, server)
-	s.block("ann", time.Hour)
+	s.block("ann")
 	server.Do("save")
-	s.block("bob", time.Hour)
+	s.block("bob")
 
 	proxy.Refuse(true)
 	server.Restart()
-	start(t, on(server), twoAnHour()).block("cy", time.Hour) // at the position that bob's had
+	start(t, on(server), twoAnHour()).block("cy") // at the position that bob's had
 	proxy.Refuse(false)
 
 	redistest.Await(t, "the new block", func() bool { return s.take("cy", "p").Blocked() })
@@ -107,7 +107,7 @@ func TestWhatWasLiftedStaysLifted(t *testing.T) {
 		t.Parallel()
 		server := redistest.Start(t)
 		s := start(t, byDefault(server), twoAnHour())
-		s.block("ann", time.Hour)
+		s.block("ann")
 		raiseBob := func(length time.Duration) {
 			_, err := s.Override(t.Context(), core.Override{Identity: "bob", Policy: "p", Rate: "9/hour", For: length})
 			require.NoError(t, err)
@@ -120,7 +120,7 @@ func TestWhatWasLiftedStaysLifted(t *testing.T) {
 		awaitInStore(t, server)
 		assert.False(t, s.take("ann", "p").Blocked())
 
-		s.block("ann", time.Hour)
+		s.block("ann")
 		awaitInStore(t, server, "block ann")
 	})
 
@@ -130,8 +130,8 @@ func TestWhatWasLiftedStaysLifted(t *testing.T) {
 			server := redistest.Start(t)
 			s, toInformed := behindProxy(t, server)
 			stale, toStale := behindProxy(t, server)
-			s.block("ann", time.Hour)
-			s.block("bob", time.Hour)
+			s.block("ann")
+			s.block("bob")
 			require.NoError(t, stale.Ping(t.Context()))
 			toStale.Refuse(true)
 			s.lift("ann")
@@ -156,8 +156,8 @@ func TestAFullRedisTakesABlock(t *testing.T) {
 	server := redistest.Start(t)
 	s, other := start(t, byDefault(server), twoAnHour()), start(t, byDefault(server), twoAnHour())
 	server.Do("config set maxmemory 1")
-	s.block("ann", time.Hour) // which starts the list
-	s.block("bob", time.Hour)
+	s.block("ann") // which starts the list
+	s.block("bob")
 	s.lift("ann")
 	assert.Equal(t, []string{"block bob"}, other.inForce())
 }
@@ -165,7 +165,7 @@ func TestAFullRedisTakesABlock(t *testing.T) {
 func TestAServerThatStartsInAnOutageSaysThatItKnowsNoBlocks(t *testing.T) {
 	t.Parallel()
 	server := startDurable(t)
-	start(t, on(server), twoAnHour()).block("ann", time.Hour)
+	start(t, on(server), twoAnHour()).block("ann")
 	server.Kill()
 
 	s := start(t, byDefault(server), twoAnHour())

@@ -14,6 +14,7 @@ import (
 
 	"github.com/ratelimit/ratelimit/core"
 	"github.com/ratelimit/ratelimit/core/config"
+	"github.com/ratelimit/ratelimit/core/pgstore"
 )
 
 func pages(t *testing.T, patterns ...string) (all []*Page) {
@@ -43,7 +44,8 @@ func eachBlock(t *testing.T, language string, visit func(t *testing.T, code stri
 func TestYAMLLoadsWithoutWarnings(t *testing.T) {
 	own := core.LimiterFunc(func(core.Request) (core.Verdict, error) { return core.Verdict{}, nil })
 	eachBlock(t, "yaml", func(t *testing.T, code string) {
-		cfg, err := config.Parse("limits.yaml", []byte(code), config.Offline(), config.WithLimiter("old", own), config.WithLimiter("backlog", own))
+		cfg, err := config.Parse("limits.yaml", []byte(code), config.Offline(), config.WithLimiter("old", own), config.WithLimiter("backlog", own),
+			config.WithStore("postgres", pgstore.FromSettings))
 		require.NoError(t, err)
 		warnings, _ := cfg.Check()
 		assert.Empty(t, warnings)

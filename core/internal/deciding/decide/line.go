@@ -60,7 +60,8 @@ func (w *waiter) join() bool {
 // roomIsPending reports whether a limit's room hangs on requests that are under way.
 func (l *limit) roomIsPending() bool {
 	p := l.Tier.Policy
-	return l.Pending || p.Concurrent || p.Open && !l.Refuses() || !l.Answered()
+	mayGetRefunds := p.Open && !l.Refuses()
+	return l.Pending || p.Concurrent || mayGetRefunds || !l.Answered()
 }
 
 // boundsPlaces reports whether a limit is one that can reject this client alone.
@@ -101,7 +102,9 @@ func (w *waiter) hasRoomInTime(l *limit, costsAhead []int64) bool {
 // roomAfter returns the time until a limit has room for the request, if other costs go first.
 // It runs the algorithm over the latest answer.
 func (l *limit) roomAfter(costs []int64) int64 {
-	rule, state, at := l.op.Rule, l.op.State(), l.op.Now
+	rule := l.op.Rule
+	state := l.op.State()
+	at := l.op.Now
 	state.Log = slices.Clip(state.Log) // the store may hold the same
 	pass := func(cost int64) {
 		out := rule.Algorithm.Step(rule, state, at, cost)

@@ -93,7 +93,8 @@ func (r *Receipt) chargeUnder(tier *rules.Tier) (_ entry, found bool) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	for _, e := range r.entries {
-		if e.kind == units && e.tier == tier && e.total > 0 && (e.settled || !tier.Policy.Spec.Settle) {
+		final := e.settled || !tier.Policy.Spec.Settle
+		if e.kind == units && e.tier == tier && e.total > 0 && final {
 			return e, true
 		}
 	}

@@ -45,7 +45,8 @@ func prepareTarget(e *engine.Engine, o *api.Override) error {
 		}
 	}
 	hasAttrs := o.Attr+attrs != ""
-	if o.IP.IsValid() && (o.Identity != "" || hasAttrs) || o.Identity != "" && hasAttrs {
+	besideAnAddress := o.IP.IsValid() && (o.Identity != "" || hasAttrs)
+	if besideAnAddress || o.Identity != "" && hasAttrs {
 		return errors.New("more than one client was named; give either an address, an identity or attributes")
 	}
 	o.IP = asCounted(o.IP, e.Rules().IPv6Prefix).Masked()

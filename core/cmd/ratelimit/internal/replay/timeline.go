@@ -58,8 +58,8 @@ func (t *timeline) labels() (labels []string) {
 	if length < 20*time.Minute {
 		layout = time.TimeOnly
 	}
-	for step := range time.Duration(steps + 1) {
-		at := time.Unix(t.start, 0).Add(length / steps * step).UTC()
+	for step := range steps + 1 {
+		at := time.Unix(t.start, 0).Add(length / steps * time.Duration(step)).UTC()
 		label := at.Format(layout)
 		if day := at.Format(time.DateOnly); day != date {
 			date = day
