@@ -83,7 +83,11 @@ func statusOf(ctx context.Context, err error) int {
 	if deadline, ok := ctx.Deadline(); ok && !time.Now().Before(deadline) {
 		return adapter.StatusUnknown
 	}
-	if httpStatus, ok := httpStatuses[status.Code(err)]; ok {
+	s, isStatus := status.FromError(err)
+	if !isStatus {
+		s = status.FromContextError(err) // as the server does
+	}
+	if httpStatus, ok := httpStatuses[s.Code()]; ok {
 		return httpStatus
 	}
 	return http.StatusInternalServerError

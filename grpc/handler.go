@@ -27,20 +27,22 @@ func ClientIP(ctx context.Context, engine *core.Engine) netip.Addr {
 }
 
 // Verify checks the rules against a server's methods, once its services are registered. It returns
-// core.Mistakes for a rule that matches none, and for after-auth policies that nothing will charge.
+// core.Mistakes for a rule that matches none, and for a kind of method that lacks an interceptor it needs.
 func Verify(engine *core.Engine, server *grpc.Server) error {
-	return adapter.Verify(engine, routesOf(server))
+	Include(engine, server)
+	return adapter.Verify(engine, nil)
 }
 
 // Include replaces Verify where the engine serves HTTP too. The HTTP adapter's Verify then
 // checks the rules against its routes and this server's methods together.
-func Include(engine *core.Engine, server *grpc.Server) { adapter.Include(engine, routesOf(server)) }
-
-func routesOf(server *grpc.Server) (routes []string) {
+func Include(engine *core.Engine, server *grpc.Server) {
 	for service, info := range server.GetServiceInfo() {
 		for _, method := range info.Methods {
-			routes = append(routes, http.MethodPost+" /"+service+"/"+method.Name)
+			chain := unaryChain
+			if method.IsClientStream || method.IsServerStream {
+				chain = streamChain
+			}
+			adapter.ChainOf(engine, chain).Include(http.MethodPost + " /" + service + "/" + method.Name)
 		}
 	}
-	return routes
 }

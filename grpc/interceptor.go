@@ -18,27 +18,27 @@ import (
 	"github.com/ratelimit/ratelimit/core/adapter"
 )
 
-const unaryChain, streamChain = "gRPC calls", "gRPC streams"
+const unaryChain, streamChain = "unary gRPC calls", "gRPC streams"
 
 // Unary charges the policies that need no identity. Put it in front of authentication.
 func Unary(engine *core.Engine) grpc.UnaryServerInterceptor {
-	return interceptor{stage: adapter.BeforeAuth(engine).InChain(unaryChain)}.unary
+	return interceptor{stage: adapter.ChainOf(engine, unaryChain).BeforeAuth()}.unary
 }
 
 // UnaryAfterAuth charges the policies that need an identity. Put it behind
 // authentication. Without Unary in front of it, it does both stages.
 func UnaryAfterAuth(engine *core.Engine, identify func(context.Context) core.Identity) grpc.UnaryServerInterceptor {
-	return interceptor{stage: adapter.AfterAuth(engine, identify != nil).InChain(unaryChain), identify: identify}.unary
+	return interceptor{stage: adapter.ChainOf(engine, unaryChain).AfterAuth(identify != nil), identify: identify}.unary
 }
 
 // Stream is Unary for streams. Each is one request, and holds its slots until it ends.
 func Stream(engine *core.Engine) grpc.StreamServerInterceptor {
-	return interceptor{stage: adapter.BeforeAuth(engine).InChain(streamChain)}.stream
+	return interceptor{stage: adapter.ChainOf(engine, streamChain).BeforeAuth()}.stream
 }
 
 // StreamAfterAuth is UnaryAfterAuth for streams.
 func StreamAfterAuth(engine *core.Engine, identify func(context.Context) core.Identity) grpc.StreamServerInterceptor {
-	return interceptor{stage: adapter.AfterAuth(engine, identify != nil).InChain(streamChain), identify: identify}.stream
+	return interceptor{stage: adapter.ChainOf(engine, streamChain).AfterAuth(identify != nil), identify: identify}.stream
 }
 
 type interceptor struct {
@@ -61,7 +61,7 @@ func (in interceptor) stream(service any, stream grpc.ServerStream, info *grpc.S
 		pattern = ""
 	}
 	return in.run(stream.Context(), method, pattern, func(ctx context.Context) error {
-		return handler(service, streamWithContext{stream, ctx})
+		return handler(service, streamWithContext{stream, context.WithValue(ctx, inStreamKey{}, true)})
 	})
 }
 
@@ -84,7 +84,7 @@ func (in interceptor) run(ctx context.Context, method, pattern string, handler f
 		return status.Error(codes.Internal, "the rate limiter has failed")
 	}
 	if pass.Rejected() {
-		return Reject(ctx, pass.Decision)
+		return reject(ctx, pass.Decision, true)
 	}
 
 	next, ending := pass.Admit()

@@ -172,6 +172,7 @@ func TestWhatAHandlerCanAsk(t *testing.T) {
 		s, trailer := c.call(t.Context(), ping+suffix, "x-forwarded-for", "198.51.100.7")
 		assert.Equal(t, codes.ResourceExhausted, s.Code())
 		assert.Equal(t, []string{`"own";r=0;t=60`}, trailer["ratelimit"])
+		assert.Equal(t, suffix == "Stream", trailer["grpc-retry-pushback-ms"][0] == "-1", "a retry would send a stream's messages again")
 		assert.EqualValues(t, 1, overages.Load())
 	})
 }
@@ -202,13 +203,16 @@ func TestAPanicInIdentifyIsInternal(t *testing.T) {
 }
 
 func TestVerify(t *testing.T) {
-	engine := limittest.FromConfig(t, parse(t, "routes: {POST /test.Public/Ping: 1/hour, /test.Admin/*: 1/hour, GET /items: 1/hour}")).Engine
-	server := newServer(succeed, interceptors(engine)...)
+	build := func() (*core.Engine, *grpc.Server) {
+		engine := limittest.FromConfig(t, parse(t, "routes: {POST /test.Public/Ping: 1/hour, /test.Admin/*: 1/hour, GET /items: 1/hour}")).Engine
+		return engine, newServer(succeed, interceptors(engine)...)
+	}
 	var mistakes core.Mistakes
-	require.ErrorAs(t, ratelimit.Verify(engine, server), &mistakes)
+	require.ErrorAs(t, ratelimit.Verify(build()), &mistakes)
 	assert.Len(t, mistakes, 1)
 	assert.ErrorContains(t, mistakes, "/items")
 
+	engine, server := build()
 	httpRoutes := []string{"GET /items"}
 	require.Error(t, adapter.Verify(engine, httpRoutes))
 	ratelimit.Include(engine, server)
@@ -230,4 +234,27 @@ func TestAChainOfOneOrTwoChargesOnce(t *testing.T) {
 			assert.Equal(t, []string{`"9/hour";` + want + ";t=3600"}, trailer["ratelimit"])
 		}
 	}
+}
+
+func TestEachKindOfRequestNeedsItsOwnStages(t *testing.T) {
+	engine := limittest.FromConfig(t, parse(t, "{default: [{rate: 1/hour, key: identity}], routes: {/test.Admin/LogsStream: 9/hour}}")).Engine
+	unary := grpc.ChainUnaryInterceptor(ratelimit.Unary(engine), ratelimit.UnaryAfterAuth(engine, identify))
+	assert.ErrorContains(t, ratelimit.Verify(engine, newServer(succeed, unary)), "mount the interceptor for gRPC streams")
+
+	server := newServer(succeed, unary, grpc.StreamInterceptor(ratelimit.Stream(engine)))
+	assert.ErrorContains(t, ratelimit.Verify(engine, server), "gRPC streams have no after-auth middleware")
+	c := connect(t, server)
+	assert.Equal(t, codes.OK, c.code(t.Context(), me+"Stream", "test-user", "ann"))
+	assert.Equal(t, codes.ResourceExhausted, c.code(t.Context(), me+"Stream", "test-user", "ann"), "it counts by address")
+
+	ratelimit.StreamAfterAuth(engine, identify)
+	require.NoError(t, ratelimit.Verify(engine, server))
+	adapter.BeforeAuth(engine)
+	assert.ErrorContains(t, adapter.Verify(engine, []string{"GET /items"}), "HTTP requests have no after-auth middleware")
+}
+
+func TestCountStatusSeesTheClientsCode(t *testing.T) {
+	c, _ := serve(t, "default: [{rate: 1/hour, countStatus: 504}]", func(context.Context) error { return context.DeadlineExceeded })
+	assert.Equal(t, codes.DeadlineExceeded, c.code(t.Context(), ping))
+	assert.Equal(t, codes.ResourceExhausted, c.code(t.Context(), ping))
 }

@@ -23,8 +23,16 @@ const (
 	maxPushback = time.Minute
 )
 
+// inStreamKey marks the context that a stream interceptor hands on.
+type inStreamKey struct{}
+
 // Reject returns the error for a decision that does not allow, and sets the call's trailer.
+// In a stream it tells the client not to retry, which would send all its messages again.
 func Reject(ctx context.Context, d core.Decision) error {
+	return reject(ctx, d, ctx.Value(inStreamKey{}) == nil)
+}
+
+func reject(ctx context.Context, d core.Decision, mayRetry bool) error {
 	t := trailerIn(ctx)
 	if t == nil {
 		t = newTrailer(ctx)
@@ -33,7 +41,7 @@ func Reject(ctx context.Context, d core.Decision) error {
 	var r adapter.Rejection
 	t.change(func(fields http.Header) {
 		r = adapter.Reject(ctx, d, fields)
-		if value := pushback(ctx, r); value != "" {
+		if value := pushback(ctx, r, mayRetry); value != "" {
 			fields.Set(pushbackName, value)
 		}
 	})
@@ -47,12 +55,12 @@ func Reject(ctx context.Context, d core.Decision) error {
 }
 
 // pushback returns "" to leave the wait to the client's own policy.
-func pushback(ctx context.Context, r adapter.Rejection) string {
+func pushback(ctx context.Context, r adapter.Rejection, mayRetry bool) string {
 	// A client that slept until its deadline would report that, in place of the rejection.
 	deadline, hasDeadline := ctx.Deadline()
 	tooLong := r.RetryAfter > maxPushback || hasDeadline && r.RetryAfter >= time.Until(deadline)
 	switch {
-	case r.NeverFits || tooLong:
+	case !mayRetry || r.NeverFits || tooLong:
 		return doNotRetry
 	case r.RetryAfter <= 0:
 		return ""

@@ -75,7 +75,7 @@ func (p *Pass) chargeBeforeAuth(rt *Route) error {
 	switch {
 	case len(policies.After) == 0 || p.req.Identified:
 		return p.decide(policies.All, rt)
-	case p.stage.engine.Mounts.AfterAuth.Load():
+	case p.stage.chain.AfterAuth.Load():
 		p.awaitsAuth = true
 		return p.decide(policies.UntilAuth, rt)
 	default:
@@ -204,7 +204,7 @@ func (p *Pass) withdrawProvisional(bindings []rules.Binding) {
 // warnOfLostState speaks up when a later stage finds no trace of the first.
 func (p *Pass) warnOfLostState() {
 	e := p.stage.engine
-	if p.inContext.of(e) == nil && e.Mounts.BeforeAuth.Load() {
+	if p.inContext.of(e) == nil && p.stage.chain.BeforeAuth.Load() {
 		e.Log.Once(slog.LevelError, "", "a later middleware cannot see what the first has charged, so it charges that too; "+
 			"if the first is in front of it, let each middleware in between derive its context from the request's, not from context.Background or a gin.Context")
 	}

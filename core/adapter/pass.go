@@ -128,7 +128,7 @@ func (p *Pass) Admit() (api.Message, *Ending) {
 // copy of the request, which a service with one middleware is mostly spared.
 func (p *Pass) needsState() bool {
 	e := p.stage.engine
-	anotherStageMayFollow := p.stage.mounted.Load() > 1
+	anotherStageMayFollow := p.stage.chain.Count.Load() > 1
 	handlerMaySettle := p.result().Receipt.HasEstimates() || p.req.Rules.Unlimited
 	// Overage reads such a policy, and so does a later rejection, for its wait.
 	atLimit := p.result().AtLimit()

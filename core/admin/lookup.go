@@ -114,7 +114,7 @@ func (c client) made(r *journal.Rejection) bool {
 	case c.Identity.ID != "" && r.Identity != "":
 		return r.Identity == c.Identity.ID
 	case c.addresses.IsValid():
-		return c.Addr.IsValid() && c.addresses.Contains(r.IP)
+		return c.addresses.Contains(r.IP)
 	default:
 		lacksOne := func(name string) bool { return r.Attrs[name] != attrs[name] }
 		return c.Identity.ID == "" && len(attrs) > 0 && !slices.ContainsFunc(slices.Collect(maps.Keys(attrs)), lacksOne)

@@ -8,6 +8,7 @@ import (
 	"net/http/httptest"
 	"net/netip"
 	"regexp"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -23,6 +24,7 @@ import (
 	"github.com/ratelimit/ratelimit/core/internal/testsupport/redistest"
 	"github.com/ratelimit/ratelimit/core/internal/testsupport/refadapter"
 	"github.com/ratelimit/ratelimit/core/internal/testsupport/testlog"
+	"github.com/ratelimit/ratelimit/core/limittest"
 )
 
 const secret = "sk-live-0123456789wxyz"
@@ -302,4 +304,73 @@ func TestALocalCountOnAnotherServerIsReset(t *testing.T) {
 		assert.NotContains(t, key+redis.Admin.Get(t.Context(), key).Val(), secret)
 		assert.Positive(t, redis.Admin.PTTL(t.Context(), key).Val(), key)
 	}
+}
+
+func (s *server) callFrom(peer, path, apiKey string) int {
+	w, r := httptest.NewRecorder(), httptest.NewRequest(http.MethodGet, path, http.NoBody)
+	r.RemoteAddr = peer + ":1"
+	r.Header.Set("X-Api-Key", apiKey)
+	s.app.ServeHTTP(w, r)
+	return w.Code
+}
+
+func TestEndedBansHideNoLiveOne(t *testing.T) {
+	rig := limittest.FromConfig(t, core.Config{Policies: map[string]core.Policy{
+		"short": {Rate: "1/hour", Ban: []time.Duration{time.Second}, Key: []string{"identity"}},
+		"long":  {Rate: "1/hour", Ban: []time.Duration{24 * time.Hour}, Key: []string{"identity"}},
+	}})
+	s := &server{t: t, page: admin.New(rig.Engine, func(*http.Request) (string, admin.Access) { return "", admin.Read })}
+	ban := func(id, policy string) {
+		for range 2 {
+			_, err := rig.Engine.Take(t.Context(), core.Subject{Identity: core.Identity{ID: id}}, policy)
+			require.NoError(t, err)
+		}
+		rig.Clock.Advance(time.Millisecond)
+	}
+	for i := range 2400 {
+		ban(fmt.Sprint(i), "short")
+		if i == 1200 {
+			ban("ann", "long")
+		}
+	}
+	rig.Clock.Advance(time.Second)
+	all := s.all()
+	require.Equal(t, 1, all.BanCount)
+	assert.Equal(t, "ann", all.Bans[0].Identity)
+}
+
+func TestAResetSparesAnotherKeyAtTheSameAddress(t *testing.T) {
+	s := newServer(t, "")
+	keys := []string{secret, secret + "other"}
+	for _, key := range slices.Repeat(keys, 2) {
+		s.callFrom("192.0.2.1", "/key", key)
+	}
+	s.open("?ip=192.0.2.1", "action=reset&confirmed=yes")
+	s.resetFromTheRow("perKey")
+	assert.ElementsMatch(t, []int{200, 429}, []int{s.callFrom("192.0.2.1", "/key", keys[0]), s.callFrom("192.0.2.1", "/key", keys[1])})
+}
+
+func TestARangeShowsTheBansWithinIt(t *testing.T) {
+	s := newServer(t, "")
+	s.exhaust("/login")
+	assert.Contains(t, s.open("?ip=192.0.2.0/24", ""), "login (ip=192.0.2.1): banned")
+}
+
+func TestWhatALaterStageRejectsIsNotAdmitted(t *testing.T) {
+	s := newServer(t, "")
+	for range 5000 {
+		s.call("/export")
+	}
+	all := s.all()
+	assert.Equal(t, []journal.Heavy{{Name: "192.0.2.1", Admitted: 1}}, all.Addresses)
+}
+
+func TestAnOverrideOutdatesAnotherServersRejection(t *testing.T) {
+	t.Parallel()
+	shared := fmt.Sprintf("store: {type: redis, timeout: 20s, url: %q}", redistest.Start(t).URL())
+	busy, idle := newServer(t, shared, admin.AllServers()), newServer(t, shared, admin.AllServers())
+	busy.exhaust("/key")
+	link := idle.follow("perKey")
+	assert.Contains(t, idle.open(link, "action=override&client=ip%3D192.0.2.1&policy=perKey&rate=off&for=1h&confirmed=yes"), nothingStands)
+	redistest.Await(t, "the override", func() bool { return busy.call("/key") == http.StatusOK })
 }

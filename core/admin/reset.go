@@ -30,7 +30,8 @@ func (h *handler) reset(req *request) ([]string, error) {
 	policies := slices.DeleteFunc(slices.Clone(req.form["policy"]), func(name string) bool { return name == "" })
 	others, _ := h.otherServers(req.ctx) // the result says if they cannot be read
 	var work clearing
-	work.rejections = h.chooseRejections(h.rejectionsOf(c, others), req.field("counter"), policies)
+	rejections := h.rejectionsOf(c, others)
+	work.rejections = h.chooseRejections(slices.Clone(rejections), req.field("counter"), policies)
 	if req.field("counter") == "" {
 		work.described, work.shared, err = inspect.Reset(h.engine, c.Request, policies, !req.confirmed)
 	}
@@ -42,6 +43,8 @@ func (h *handler) reset(req *request) ([]string, error) {
 		return nil, err
 	case len(work.shared) > 0:
 		return nil, fmt.Errorf("%w of this client's own; to clear %q, which others share, choose that policy", errNothingToClear, work.shared[0].Tier.Policy.Name)
+	case len(oneOfSeveralKeys(rejections)) > 0:
+		return nil, fmt.Errorf("%w of this client's own, as several keys come from there; use Reset in the row of the one that you mean", errNothingToClear)
 	default:
 		return nil, fmt.Errorf("%w, as this client has used nothing that can be found", errNothingToClear)
 	}
@@ -54,17 +57,40 @@ func (h *handler) reset(req *request) ([]string, error) {
 
 // chooseRejections returns those of one counter, or else of some policies, or else of the client's own counters.
 func (h *handler) chooseRejections(all []journal.Rejection, counterID string, policies []string) []journal.Rejection {
+	ambiguous := oneOfSeveralKeys(all)
 	return slices.DeleteFunc(all, func(r journal.Rejection) bool {
 		switch {
 		case !r.Stands(h.engine.Time()) || r.Slots:
 			return true
 		case counterID != "":
 			return r.CounterID != counterID
+		case ambiguous[r.CounterID]:
+			return true
 		case len(policies) > 0:
 			return !slices.Contains(policies, r.Policy)
 		default:
 			return r.Shared
 		}
+	})
+}
+
+// oneOfSeveralKeys returns the counters that may be another customer's: one address has sent
+// several values for the header or the query parameter that a policy counts by.
+func oneOfSeveralKeys(all []journal.Rejection) (counterIDs map[string]bool) {
+	counterIDs = map[string]bool{}
+	for _, a := range all {
+		for _, b := range all {
+			if a.Policy == b.Policy && !slices.Equal(sentParts(a.Key), sentParts(b.Key)) {
+				counterIDs[a.CounterID] = true
+			}
+		}
+	}
+	return counterIDs
+}
+
+func sentParts(key []string) []string {
+	return slices.DeleteFunc(slices.Clone(key), func(part string) bool {
+		return !strings.HasPrefix(part, "header:") && !strings.HasPrefix(part, "query:")
 	})
 }
 

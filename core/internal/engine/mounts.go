@@ -11,21 +11,38 @@ import (
 
 // Mounts is what is known of an engine's middlewares.
 type Mounts struct {
-	// Count is the number of places where one is mounted.
-	Count atomic.Int64
-	// Chains has, by name, an *atomic.Int64 with the number of those that are in a chain.
-	Chains sync.Map
-	// BeforeAuth and AfterAuth say that such a middleware has been made.
-	BeforeAuth, AfterAuth atomic.Bool
-	Routers               Routers
-	// OtherRoutes has as its keys those of the service's other servers, for Verify.
-	OtherRoutes sync.Map
+	// HTTP has the middlewares of all HTTP adapters, which can follow each other.
+	HTTP    Chain
+	Routers Routers
+	// chains has a *Chain for each other kind of request, by its name.
+	chains sync.Map
 
 	// mu orders reloads, and the mounting of the lists that they have to check.
 	mu    sync.Mutex
 	lists []*LimitList
 	// alike counts the lists by their text.
 	alike map[string]int
+}
+
+// Chain is the middlewares that one kind of request can meet.
+type Chain struct {
+	// Count is the number of places where one is mounted.
+	Count atomic.Int64
+	// BeforeAuth and AfterAuth say that such a middleware has been made.
+	BeforeAuth, AfterAuth atomic.Bool
+	// Routes has as its keys those that were included for Verify.
+	Routes sync.Map
+}
+
+// Chain returns that of a kind of request other than HTTP's.
+func (m *Mounts) Chain(name string) *Chain {
+	chain, _ := m.chains.LoadOrStore(name, new(Chain))
+	return chain.(*Chain)
+}
+
+// Chains yields all but HTTP's, with their names.
+func (m *Mounts) Chains(yield func(name string, chain *Chain) bool) {
+	m.chains.Range(func(name, chain any) bool { return yield(name.(string), chain.(*Chain)) })
 }
 
 // LimitList is the arguments of one Limit.

@@ -35,6 +35,7 @@ type Check struct {
 	// NameSuffix is, from 2 up, the number that tells the policy from others of its
 	// name in one response.
 	NameSuffix uint16
+	sample     sample
 }
 
 type verdict uint8

@@ -12,6 +12,13 @@ import (
 	"github.com/ratelimit/ratelimit/core/store"
 )
 
+// sample is what a stage has added to the journal's heaviest clients, for a later one that
+// rejects the request to take back. It is kept in the stage's first check.
+type sample struct {
+	weight       int32
+	withIdentity bool
+}
+
 // noteInJournal tells the admin page of a stage. A request counts as admitted from its
 // first check on, unless a later stage rejects it.
 func (d *Decider) noteInJournal(j *journal.Journal, req *Request, bindings []rules.Binding, result *Result) {
@@ -26,10 +33,12 @@ func (d *Decider) noteInJournal(j *journal.Journal, req *Request, bindings []rul
 	case first == 0:
 		if weight := j.Admitted(kind, result.At(0).Now, result.At(0).Hash); weight > 0 {
 			j.Weigh(req.source(true, true), weight)
+			result.At(0).sample = sample{int32(weight), req.Identity.ID != ""}
 		}
 	case req.Identity.ID != "" && !result.wasIdentified():
 		if weight := j.Admitted(journal.Identified, result.At(first).Now, result.At(first).Hash); weight > 0 {
 			j.Weigh(req.source(false, true), weight)
+			result.At(first).sample = sample{int32(weight), true}
 		}
 	}
 }
@@ -77,8 +86,10 @@ func (d *Decider) noteRejection(j *journal.Journal, kind journal.Kind, req *Requ
 		Wait:           result.RetryAfter(),
 		Banned:         ch.Banned,
 	}
-	if event.AdmittedBefore {
-		j.Weigh(req.source(true, result.wasIdentified()), -1)
+	for i := range result.StageStart() {
+		if s := result.At(i).sample; s.weight > 0 {
+			j.Weigh(req.source(i == 0, s.withIdentity), -int64(s.weight))
+		}
 	}
 	if !j.Rejected(&event) {
 		j.Keep(&event, d.rejectionOf(req, bindings, ch))

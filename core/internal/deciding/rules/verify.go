@@ -1,6 +1,7 @@
 package rules
 
 import (
+	"cmp"
 	"slices"
 	"strings"
 
@@ -40,8 +41,7 @@ func splitRoute(text string) (_ route.Method, path string) {
 
 // BareRoutes judges routes that have no middleware. Each that a rule limits is a mistake.
 // The others share one warning, unless a rule says off, or there is nothing to charge anywhere.
-func (s *Set) BareRoutes(routes []string) (ruled, warnings api.Mistakes) {
-	const fix = "call Use before adding a route or a group"
+func (s *Set) BareRoutes(routes []string, fix string) (ruled, warnings api.Mistakes) {
 	var ms, doubts mistakes
 	var others []string
 	for _, text := range routes {
@@ -75,6 +75,21 @@ func (s *Set) WithoutAfterAuth(inCode []Binding) []api.Mistake {
 		if p := b.Policy; p.AfterAuth && !reported[p] {
 			reported[p] = true
 			ms.add(p.at, "%q is charged after authentication, but no after-auth middleware is mounted; mount one behind your authentication, or use key: ip", p.Name)
+		}
+	}
+	return ms
+}
+
+// AfterAuthOn is WithoutAfterAuth for the policies of some routes, which are of one kind of request.
+func (s *Set) AfterAuthOn(routes []string, kind string) []api.Mistake {
+	var ms mistakes
+	reported := map[*Policy]bool{}
+	for _, text := range routes {
+		for _, b := range cmp.Or(s.ByPattern(splitRoute(text)), s.Unmatched).After {
+			if p := b.Policy; !reported[p] {
+				reported[p] = true
+				ms.add(p.at, "%q is charged after authentication, but %s have no after-auth middleware, so it counts %s by address; mount one behind your authentication, or give them a rule without it", p.Name, kind, text)
+			}
 		}
 	}
 	return ms

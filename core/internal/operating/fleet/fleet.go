@@ -105,27 +105,27 @@ func This(ctx context.Context, e *engine.Engine) Server {
 
 // checkBans gives each ban its true end, and drops those that have been reset, from wherever.
 func (s *Server) checkBans(ctx context.Context, e *engine.Engine) {
-	counters := make([]*decide.KeptCounter, len(s.Bans))
-	for i := range s.Bans {
-		counters[i], _ = s.Bans[i].Counter.(*decide.KeptCounter)
+	j := e.Journal.Load()
+	bans := j.Bans()
+	counters := make([]*decide.KeptCounter, len(bans))
+	for i := range bans {
+		counters[i], _ = bans[i].Counter.(*decide.KeptCounter)
 	}
 	left, err := e.BansLeft(ctx, counters)
 	if err != nil {
 		return // they are shown as they were last seen
 	}
-	var standing []journal.Rejection
-	var over []string
-	for i, ban := range s.Bans {
+	standing := []journal.Rejection{}
+	for i, ban := range bans {
 		ban.Until = s.Now.Add(left[i])
 		if left[i] > 0 {
 			standing = append(standing, ban)
 		} else {
-			over = append(over, ban.CounterID)
+			j.BanEnded(&ban)
 		}
 	}
-	e.Journal.Load().BansEnded(over)
-	s.BanCount -= len(over)
-	s.Bans = append(s.Bans[:0], standing...)
+	s.Bans = journal.First(standing, journal.Listed)
+	s.BanCount = len(standing)
 }
 
 func boardOf(e *engine.Engine) (store.Board, error) {

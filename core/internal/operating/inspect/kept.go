@@ -32,7 +32,7 @@ func (s *Status) AddRejections(ctx context.Context, e *engine.Engine, rejections
 		switch kept, isOwn := r.Counter.(*decide.KeptCounter); {
 		case isOwn && !added[r.CounterID]:
 			s.addOwn(ctx, e, r, kept)
-		case !isOwn && r.Stands(e.Time()):
+		case !isOwn && r.Stands(e.Time()) && !s.changedSince(r):
 			s.addOthers(r, e.Time())
 		}
 		added[r.CounterID] = true
@@ -62,12 +62,17 @@ func (s *Status) addOwn(ctx context.Context, e *engine.Engine, r *journal.Reject
 	s.addFirst(c)
 }
 
+// changedSince reports whether an override or a grant has outdated a rejection.
+func (s *Status) changedSince(r *journal.Rejection) bool {
+	return slices.ContainsFunc(s.Overrides, func(o api.Override) bool { return o.Policy == r.Policy && o.Since.After(r.Time) })
+}
+
 // addOthers adds another server's word, unless this one can read the counter for itself.
 func (s *Status) addOthers(r *journal.Rejection, now time.Time) {
 	c := Counter{ID: r.CounterID, Policy: r.Policy, Key: r.Key, Shared: r.Shared, Kept: true}
 	c.Rate = r.Rate
 	c.Rejects = true
-	c.State = fmt.Sprintf("%s at %s, for another %s", r.Why, r.Server, spell.Duration(r.Until.Sub(now)))
+	c.State = fmt.Sprintf("%s at %s, for another %s as it last told the client", r.Why, r.Server, spell.Duration(r.Until.Sub(now)))
 	i := slices.IndexFunc(s.Counters, func(other Counter) bool { return other.ID == c.ID })
 	switch {
 	case i < 0 || r.Local && !s.Counters[i].Rejects:

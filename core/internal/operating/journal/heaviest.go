@@ -28,7 +28,7 @@ type Source struct {
 	Identity         string
 }
 
-// Weigh adds a sample. A weight of -1 takes back a request that a later middleware has rejected.
+// Weigh adds a sample. A negative weight takes back one that a later middleware has rejected.
 func (j *Journal) Weigh(s Source, weight int64) {
 	now := j.now()
 	j.mu.Lock()

@@ -12,7 +12,6 @@ import (
 const (
 	// maxPerClient is how many different rejections of one client are kept.
 	maxPerClient = 8
-	maxBans      = 1000
 	// maxText is as long as the name in an override can be. All a client's attributes get that much together.
 	maxText = 1024
 )
@@ -179,9 +178,8 @@ func (j *Journal) update(r *Rejection, e *Event, now int64) {
 	r.Time = time.UnixMicro(now)
 	r.Until = r.Time.Add(e.Wait)
 	r.Cleared = false
-	hasRoom := len(j.bans) < maxBans || j.bans[e.Hash] != nil
-	if e.Banned && r.Counter != nil && hasRoom {
-		j.bans[e.Hash] = r
+	if e.Banned && r.Counter != nil {
+		j.keepBan(r)
 	}
 }
 
@@ -211,13 +209,6 @@ func copiesOf(rejections []*Rejection) []Rejection {
 		copies[i] = *r
 	}
 	return copies
-}
-
-// BansEnded takes the counters with these IDs off the list of bans.
-func (j *Journal) BansEnded(counterIDs []string) {
-	j.mu.Lock()
-	defer j.mu.Unlock()
-	maps.DeleteFunc(j.bans, func(_ uint64, r *Rejection) bool { return slices.Contains(counterIDs, r.CounterID) })
 }
 
 // Cleared notes that the counters with these IDs have been reset.

@@ -1,10 +1,8 @@
 package journal
 
 import (
-	"maps"
 	"net/netip"
 	"slices"
-	"time"
 )
 
 // Listed is the most that each list of a Summary has.
@@ -75,8 +73,7 @@ func (j *Journal) Summary() (s Summary) {
 	tooOld := func(r *Rejection) bool { return r.Time.UnixMicro() <= now-Minutes*minute }
 	s.Latest = copiesOf(First(slices.DeleteFunc(j.kept(), tooOld), Listed))
 
-	maps.DeleteFunc(j.bans, func(_ uint64, r *Rejection) bool { return !r.Stands(time.UnixMicro(now)) })
-	s.Bans = copiesOf(First(slices.SortedFunc(maps.Values(j.bans), latestFirst), Listed))
+	s.Bans = First(j.standingBans(now), Listed)
 	s.BanCount = len(j.bans)
 
 	s.Addresses = heaviest(&j.addresses, now, nameOfRange)
