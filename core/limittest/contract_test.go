@@ -64,7 +64,8 @@ func (c mapCounters) Apply(_ context.Context, verb store.Verb, ops []store.Op) e
 func (mapCounters) Close() error { return nil }
 
 func TestAStoreNeedNotLoadWhatHasExpired(t *testing.T) {
-	limittest.TestStore(t, func(*testing.T) store.Store {
+	limittest.TestStore(t, func(t *testing.T) store.Store {
+		t.Parallel() // which the suite allows, by asking for one store in each test
 		return mapStore{saved: new(sync.Map), newLock: sync.OnceValue(func() *sync.Mutex { return new(sync.Mutex) })}
 	})
 }

@@ -119,6 +119,7 @@ func testNotices(t *testing.T, newStore NewStore) {
 		assert.Len(t, c.told(), 2)
 	})
 	t.Run("estimates", func(t *testing.T) { testNoticesOfEstimates(t, withLeases(newStore)) })
+	t.Run("estimates of the whole limit", func(t *testing.T) { testNoticesOfLargeEstimates(t, withLeases(newStore)) })
 }
 
 func testNoticesOfEstimates(t *testing.T, newStore NewStore) {
@@ -127,8 +128,10 @@ func testNoticesOfEstimates(t *testing.T, newStore NewStore) {
 		require.NoError(t, c.take(1000).Settle(t.Context(), 100))
 	}
 	assert.Equal(t, []string{"80% at 8000"}, c.told())
+}
 
-	c = newCustomer(t, newStore, core.Policy{Rate: "1000/month", Settle: true, Soft: true, NotifyAt: []int{100}})
+func testNoticesOfLargeEstimates(t *testing.T, newStore NewStore) {
+	c := newCustomer(t, newStore, core.Policy{Rate: "1000/month", Settle: true, Soft: true, NotifyAt: []int{100}})
 	var open []core.Decision
 	for range 5 {
 		open = append(open, c.take(1000))
