@@ -38,9 +38,12 @@ func TestAMillionShortLivedClients(t *testing.T) {
 	assert.EqualValues(t, 1_000_000, admitted.Load())
 	assert.Empty(t, s.log.String())
 
+	require.Eventually(t, func() bool { return value[int](db, "SELECT count(*) FROM ratelimit_counters") == 1 }, 2*time.Minute, time.Second)
+	// Autovacuum makes the room reusable, but whether it also shortens the file depends on when it runs.
 	assert.Eventually(t, func() bool {
-		return value[bool](db, "SELECT count(*) = 1 AND pg_table_size('ratelimit_counters') < 1000000 FROM ratelimit_counters")
-	}, 2*time.Minute, time.Second, "the sweep and PostgreSQL's own vacuum make the table small again")
+		db.do("VACUUM ratelimit_counters")
+		return value[int](db, "SELECT pg_table_size('ratelimit_counters')") < 1_000_000
+	}, time.Minute, time.Second)
 	assert.EqualValues(t, 1, s.used("ann", "kept"))
 
 	type pages struct {
