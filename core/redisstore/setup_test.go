@@ -20,7 +20,7 @@ func TestAMissingPermissionIsAnErrorWithItsFix(t *testing.T) {
 	asApp := redisstore.Store{URL: "redis://app:hunter2@" + server.Addr + "/3", Timeout: patient}
 	s := start(t, asApp, twoAnHour())
 	assert.Equal(t, map[core.Outcome]int{core.Allowed: 2, core.Rejected: 998}, parallel(1000, func(int) core.Decision { return s.take("ann", "p") }))
-	assert.Equal(t, 1, s.log.Count("level=ERROR"), s.log)
+	assert.Equal(t, 1, s.log.Count(`ERROR msg="ratelimit: the store will not work`), s.log.String()) // Redis 6.2 refuses the overrides too
 
 	err := s.Ping(t.Context())
 	require.ErrorContains(t, err, "lacks a permission")
