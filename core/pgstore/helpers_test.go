@@ -5,7 +5,6 @@ import (
 	"crypto/rand"
 	"slices"
 	"strings"
-	"sync"
 	"testing"
 	"time"
 
@@ -15,6 +14,7 @@ import (
 
 	"github.com/ratelimit/ratelimit/core"
 	"github.com/ratelimit/ratelimit/core/config"
+	"github.com/ratelimit/ratelimit/core/internal/testsupport/crowd"
 	"github.com/ratelimit/ratelimit/core/internal/testsupport/pgtest"
 	"github.com/ratelimit/ratelimit/core/internal/testsupport/testlog"
 	"github.com/ratelimit/ratelimit/core/limittest"
@@ -78,19 +78,7 @@ func (s service) used(id, policy string) int64 {
 	return quotas[0].Used
 }
 
-// parallel counts the outcomes of n calls at once.
-func parallel(n int, decide func(i int) core.Decision) map[core.Outcome]int {
-	outcomes, counts := make([]core.Outcome, n), map[core.Outcome]int{}
-	var wg sync.WaitGroup
-	for i := range n {
-		wg.Go(func() { outcomes[i] = decide(i).Outcome })
-	}
-	wg.Wait()
-	for _, o := range outcomes {
-		counts[o]++
-	}
-	return counts
-}
+var parallel = crowd.Outcomes
 
 // session is a connection for the test's own statements.
 type session struct {

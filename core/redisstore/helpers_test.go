@@ -5,7 +5,6 @@ import (
 	"crypto/rand"
 	"fmt"
 	"slices"
-	"sync"
 	"testing"
 
 	"github.com/redis/go-redis/v9/logging"
@@ -15,6 +14,7 @@ import (
 
 	"github.com/ratelimit/ratelimit/core"
 	"github.com/ratelimit/ratelimit/core/config"
+	"github.com/ratelimit/ratelimit/core/internal/testsupport/crowd"
 	"github.com/ratelimit/ratelimit/core/internal/testsupport/redistest"
 	"github.com/ratelimit/ratelimit/core/internal/testsupport/testlog"
 	"github.com/ratelimit/ratelimit/core/limittest"
@@ -89,19 +89,7 @@ func (s service) left(id, policy string) int64 {
 	return quotas[0].Remaining
 }
 
-// parallel counts the outcomes of n calls at once.
-func parallel(n int, decide func(i int) core.Decision) map[core.Outcome]int {
-	outcomes, counts := make([]core.Outcome, n), map[core.Outcome]int{}
-	var wg sync.WaitGroup
-	for i := range n {
-		wg.Go(func() { outcomes[i] = decide(i).Outcome })
-	}
-	wg.Wait()
-	for _, o := range outcomes {
-		counts[o]++
-	}
-	return counts
-}
+var parallel = crowd.Outcomes
 
 // twoAnHour is a file with one policy p, after any further lines.
 func twoAnHour(lines ...any) string {

@@ -47,15 +47,19 @@ func Respond(w http.ResponseWriter, r *http.Request, d core.Decision, body func(
 
 func appendProblem(b []byte, d *core.Decision) []byte {
 	result := opaque.Result(d)
+	opening := quotaExceeded
 	switch {
 	case d.Outcome == core.Unavailable:
-		return append(wording.AppendDetail(append(b, unavailable...), d), "\"}\n"...)
+		opening = unavailable
 	case result.Blocked():
-		return append(wording.AppendDetail(append(b, blocked...), d), "\"}\n"...)
+		opening = blocked
+	}
+	b = append(b, opening...)
+	b = wording.AppendDetail(b, d)
+	if opening != quotaExceeded {
+		return append(b, "\"}\n"...)
 	}
 
-	b = append(b, quotaExceeded...)
-	b = wording.AppendDetail(b, d)
 	b = append(b, `","violated-policies":[`...)
 	separator := ""
 	for i := range result.Len() {
