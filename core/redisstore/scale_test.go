@@ -19,11 +19,18 @@ import (
 	"github.com/ratelimit/ratelimit/core/internal/testsupport/redistest"
 )
 
+// heapMiB returns the live heap. A collection counts all that is allocated while it runs
+// as live, so it is repeated until the work in the background has ended.
 func heapMiB() uint64 {
-	runtime.GC()
-	var stats runtime.MemStats
-	runtime.ReadMemStats(&stats)
-	return stats.HeapAlloc >> 20
+	for {
+		var before, after runtime.MemStats
+		runtime.ReadMemStats(&before)
+		runtime.GC()
+		runtime.ReadMemStats(&after)
+		if after.TotalAlloc-before.TotalAlloc < 1<<20 {
+			return after.HeapAlloc >> 20
+		}
+	}
 }
 
 // inTurns calls do with each number from first to just before end, from some goroutines.
@@ -79,7 +86,7 @@ func TestAMillionClientsInAnOutage(t *testing.T) {
 	full := heapMiB()
 	inTurns(million, 3*million/2, take)
 	flooded := heapMiB()
-	assert.Less(t, flooded, full*5/4, "the memory is bounded")
+	assert.Less(t, flooded, full*11/10, "the memory is bounded")
 	assert.Equal(t, 1, s.log.Count("the backlog is full"))
 
 	server.Restart()
