@@ -1,8 +1,8 @@
 -- The long way, part 3 of 3: deciding one request, as store.Compute does. All of it
 -- is computed before anything is written, since a script that fails is not rolled back.
 
--- The verbs after TAKE. A fifth, wire.go's refuse, is a Take that must not charge.
-local PEEK, ADJUST, RESET = 1, 2, 3
+-- The verbs. A fifth, wire.go's refuse, is a Take that must not charge.
+local TAKE, PEEK, ADJUST, RESET = 0, 1, 2, 3
 -- The forms of an answer.
 local REJECTED, ALLOWED, PENALISED, FAILED = 2, 3, 4, 5
 local ANSWER = '>Bi8i8i8i8i8i8i8i8i8'
@@ -14,7 +14,7 @@ local function load(op)
     op.list = openList(op.key)
     op.state = viewOf(op.list)
   else
-    op.state = decode(written[op.key] or op.stored) or {time = 0, count = 0, extra = 0}
+    op.state = decode(written[op.key] or op.value) or {time = 0, count = 0, extra = 0}
   end
   return op.state
 end
@@ -60,7 +60,7 @@ local function compute(verb, ops, first)
   for n = 1, #ops do
     local op = ops[n]
     op.key = KEYS[first + n - 1]
-    op.stored = stored[first + n - 1]
+    op.value = values[first + n - 1]
     op.out = outcomeOf(verb, op)
     if verb == TAKE and not op.out.allowed and not op.shadow then commit = false end
   end
@@ -73,7 +73,7 @@ local function compute(verb, ops, first)
       op.out = withdraw(op)
     end
     local hasRecord = verb ~= RESET and not op.rule.keepsLog
-    answers[first + n] = packAnswer(form, op.out, hasRecord and op.state or NO_RECORD)
+    op.answer = packAnswer(form, op.out, hasRecord and op.state or NO_RECORD)
   end
 end
 
@@ -118,26 +118,35 @@ end
 
 local function messageOf(failure)
   if type(failure) ~= 'table' then return tostring(failure) end
-  return failure.err or 'redis refused: a foreign value cannot be deleted'
+  return failure.err or REFUSED .. 'a foreign value cannot be deleted'
 end
 
--- This is the long way. A failure becomes the answer to its own request, so that the
--- rest of the batch goes on. It returns a reply only if the whole call has to fail.
-return function(verb, opsAt, first, last)
-  local ops = readOps(opsAt, last - first + 1)
+-- answer makes a failure the answer to its own request, so that the rest of the batch goes
+-- on. It returns a reply only if the whole call has to fail.
+local function answer(verb, opsAt, first, count)
+  local ops = readOps(opsAt, count)
   local ok, failure = pcall(decide, verb, ops, first)
   while not ok and deletesForeignValue(failure) do
     ok, failure = pcall(decide, verb, ops, first)
   end
-  if ok then return nil end
+  if ok then
+    for n = 1, count do values[first + n - 1] = ops[n].answer end
+    return nil
+  end
 
   local message = messageOf(failure)
   -- Only an error of the whole call makes go-redis leave a demoted primary.
-  if string.find(message, '^redis refused: .*READONLY') then
+  if string.find(message, '^' .. REFUSED .. '.*READONLY') then
     return redis.error_reply('READONLY this server is a read-only replica; point the store at the primary')
   end
   message = string.sub(message, 1, 500)
-  for i = first, last do
-    answers[i + 1] = pack('>BH', FAILED, #message) .. message
+  for n = 1, count do
+    values[first + n - 1] = pack('>BH', FAILED, #message) .. message
   end
 end
+
+for _, request in ipairs(others) do
+  local refusal = answer(request.verb, request.opsAt, request.first, request.count)
+  if refusal then return refusal end
+end
+return pack('>i8', now) .. table.concat(values)

@@ -156,13 +156,22 @@ func TestAKeyWithoutExpiryGetsOne(t *testing.T) {
 	server := redistest.Start(t)
 	inEachMode(t, func(t *testing.T, _ core.FailureMode, file string) {
 		server.Do("flushall")
-		s := start(t, on(server), file)
-		for _, want := range twoThenRejected {
-			assert.Equal(t, want, s.take("ann", "p").Outcome)
-			key := server.Keys()[0]
-			assert.InDelta(t, time.Hour, server.Admin.PTTL(t.Context(), key).Val(), float64(time.Minute))
-			server.Do("persist " + key)
+		clock := clockwork.NewFakeClock()
+		s := start(t, on(server), file, func(cfg *core.Config) { cfg.Clock = clock })
+		s.take("ann", "p")
+		key := server.Keys()[0]
+		assertExpires := func(when string) {
+			assert.InDelta(t, time.Hour, server.Admin.PTTL(t.Context(), key).Val(), float64(2*time.Minute), when)
 		}
+
+		server.Do("persist " + key)
+		assert.Equal(t, twoThenRejected[1:], s.outcomes(2, "ann"))
+		assertExpires("once it rejects")
+
+		server.Do("persist " + key)
+		clock.Advance(time.Hour)
+		assert.True(t, s.take("ann", "p").Allowed())
+		assertExpires("with its next window")
 	})
 }
 

@@ -55,7 +55,7 @@ func (t *trips) acrossHashSlots(verb store.Verb, keys []string, stage []store.Op
 		return t.chargeRest(parts, charged, stage)
 	}
 
-	t.usedUp.note(parts[1:], t.began)
+	t.usedUp.note(parts[1:], time.Now())
 	refunded = t.refund(parts[:charged], stage)
 	if answered {
 		t.penalise(parts[charged:], stage)
@@ -68,7 +68,7 @@ func (t *trips) acrossHashSlots(verb store.Verb, keys []string, stage []store.Op
 // key shares the wider ones too.
 func (t *trips) mayChargeWhileReading(parts []*part) bool {
 	narrowest := parts[0]
-	return narrowest.breadth < parts[1].breadth && narrowest.refundable() && !t.usedUp.has(parts[1:], t.began)
+	return narrowest.breadth < parts[1].breadth && narrowest.refundable() && !t.usedUp.has(parts[1:], time.Now())
 }
 
 // chargeRest charges the parts after the first few. Those near their limits go one

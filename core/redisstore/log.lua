@@ -72,7 +72,7 @@ local function openList(key)
   local length = try('LLEN', key)
   if type(length) == 'table' then
     if string.find(length.err, 'WRONGTYPE') then error({foreign = key}) end
-    error('redis refused: ' .. length.err, 0)
+    error(REFUSED .. length.err, 0)
   end
   local shifts = length > 0 and readShifts(key) or {}
   return {

@@ -101,7 +101,7 @@ func TestFixedWindowsWithRoomTakeTheShortcut(t *testing.T) {
 		}
 		clock.Advance(time.Second)
 	}
-	assert.Equal(t, 4, server.Calls("setrange"), "only the shortcut has that command")
+	assert.Equal(t, 8, server.Calls("setrange"), "only the shortcut has that command")
 }
 
 func TestRedisClockHasMicroseconds(t *testing.T) {

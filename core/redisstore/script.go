@@ -32,12 +32,12 @@ type script struct {
 // pays only for those that it uses.
 func compose(algorithms []*algorithm.Algorithm) *script {
 	var text strings.Builder
-	text.WriteString("local function algorithms(n)\n")
+	text.WriteString(scriptLua + "local function algorithms(n)\n")
 	for i, a := range algorithms {
 		fmt.Fprintf(&text, "if n == %d then return %t, (function()\n%s\nend)() end\n", i, a.KeepsLog, a.Lua)
 	}
 	text.WriteString("end\n" + wireLua + logLua + decideLua)
-	source := strings.Replace(scriptLua, "--[[ script.go puts the long way here ]]", text.String(), 1)
+	source := text.String()
 	return &script{source: source, hash: redis.NewScript(source).Hash(), algorithms: algorithms}
 }
 

@@ -21,8 +21,7 @@ type server struct {
 	*servers
 	id      int
 	batcher batch.Batcher[load]
-	// direct reaches this server alone. Scripts go through the store's client,
-	// which follows a Cluster's redirections.
+	// direct reaches this server alone, where the store's client follows a Cluster's redirections.
 	direct redis.UniversalClient
 
 	// hasScript is false until a call has run, so that the first needs no second trip.
@@ -58,7 +57,7 @@ func (l *load) callFor(tag string) *call {
 }
 
 // send runs a batch's calls and sets their replies. It repeats one only where
-// Redis says that it lacks the script.
+// Redis says that it lacks the script, or that another primary has the keys.
 func (s *server) send(b *batch.Batch[load]) (answered bool) {
 	calls := b.Load.calls
 	if s.cluster != nil && !s.mapped.Load() {
@@ -76,11 +75,15 @@ func (s *server) send(b *batch.Batch[load]) (answered bool) {
 		c.seal(s.script, now, b.Writing)
 	}
 	answered = true
+	// A Cluster's client would sort the calls by primary once more, which costs a tenth ("A
+	// Cluster" in examples/bench). But the application's own may have hooks that have to see them.
+	directly := s.cluster != nil && s.ownsClient
 	for len(calls) > 0 && !b.GivenUp() {
-		s.attempt(calls)
+		s.attempt(calls, directly)
 		var reached bool
-		calls, reached = s.toRepeat(calls)
+		calls, reached = s.toRepeat(calls, directly)
 		answered = answered && reached
+		directly = false
 	}
 	return answered
 }
@@ -118,15 +121,19 @@ func (s *server) dropDeadConnections(othersSending int64, pipelined bool) {
 	}
 }
 
-func (s *server) attempt(calls []*call) {
+func (s *server) attempt(calls []*call, directly bool) {
+	client := s.client
+	if directly {
+		client = s.direct
+	}
 	withSource := func(i int) bool { return lacksScript(calls[i]) || i == 0 && !s.hasScript.Load() }
 	if len(calls) == 1 {
 		cmd := s.script.command(s.ctx, calls[0], withSource(0))
-		_ = s.client.Process(s.ctx, cmd) // cmd has the error too
+		_ = client.Process(s.ctx, cmd) // cmd has the error too
 		calls[0].setReply(cmd.Text())
 		return
 	}
-	pipeline, commands := s.client.Pipeline(), make([]command, len(calls))
+	pipeline, commands := client.Pipeline(), make([]command, len(calls))
 	for i, c := range calls {
 		commands[i] = s.script.command(s.ctx, c, withSource(i))
 		_ = pipeline.Process(s.ctx, commands[i]) // this only queues it
@@ -138,7 +145,7 @@ func (s *server) attempt(calls []*call) {
 }
 
 // toRepeat returns the calls to repeat, and whether the server answered all.
-func (s *server) toRepeat(calls []*call) (again []*call, reached bool) {
+func (s *server) toRepeat(calls []*call, sentDirectly bool) (again []*call, reached bool) {
 	reached = true
 	for _, c := range calls {
 		_, refused := errors.AsType[redis.Error](c.err)
@@ -147,7 +154,7 @@ func (s *server) toRepeat(calls []*call) (again []*call, reached bool) {
 			if !s.hasScript.Load() && !s.hasScript.Swap(true) {
 				go s.checkEviction(s.ctx)
 			}
-		case lacksScript(c):
+		case lacksScript(c), sentDirectly && isRedirected(c):
 			again = append(again, c)
 		case redis.IsTryAgainError(c.err):
 			c.err = errMoving // its requests wait for that by themselves, and hold up no others
@@ -172,6 +179,13 @@ func (s *server) checkEviction(ctx context.Context) {
 			s.log.Warn("ratelimit: Redis may evict counters when it is full, which gives their clients a fresh quota; set maxmemory-policy noeviction", slog.String("maxmemory-policy", policy))
 		})
 	}
+}
+
+// isRedirected reports whether a primary lacks a call's keys, or has left its Cluster.
+func isRedirected(c *call) bool {
+	_, moved := redis.IsMovedError(c.err)
+	_, moving := redis.IsAskError(c.err)
+	return moved || moving || errors.Is(c.err, redis.ErrClosed)
 }
 
 func lacksScript(c *call) bool { return c.err != nil && redis.HasErrorPrefix(c.err, "NOSCRIPT") }

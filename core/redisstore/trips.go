@@ -26,9 +26,8 @@ var (
 // are in several hash slots. Together they take no longer than one may.
 type trips struct {
 	*servers
+	// began is when the first trip did. It is zero until that is over.
 	began time.Time
-	// made says that a trip is over, and so has used some of that time.
-	made bool
 }
 
 // ticket is a request's place in a batch.
@@ -42,13 +41,13 @@ type ticket struct {
 // apply gives each op its answer or its Err. It reports whether it charged something
 // that it then had to refund.
 func (t *trips) apply(verb store.Verb, keys []string, ops []store.Op) (refunded bool) {
-	t.began = time.Now()
 	for {
 		if t.hasHashSlots.Load() && spansHashSlots(keys) {
 			return t.acrossHashSlots(verb, keys, ops)
 		}
-		t.wait(t.submit(verb, keys, ops), ops)
-		t.made = true
+		ticket := t.submit(verb, keys, ops)
+		t.wait(ticket, ops)
+		t.endTrip(ticket)
 		if !t.mayRepeat(ops) {
 			return false
 		}
@@ -78,7 +77,7 @@ func (t *trips) wait(ticket ticket, ops []store.Op) {
 	switch {
 	case ticket.batch == nil:
 		return
-	case t.made:
+	case !t.began.IsZero():
 		err = ticket.batch.WaitSince(t.began, t.timeout)
 	default:
 		err = ticket.batch.Wait()
@@ -90,20 +89,29 @@ func (t *trips) wait(ticket ticket, ops []store.Op) {
 	guard.SetErr(ops, ticket.call.read(ticket.first, ops))
 }
 
+// endTrip takes the time of the first trip from its batch, which spares each request a look at the clock.
+func (t *trips) endTrip(ticket ticket) {
+	if t.began.IsZero() && ticket.batch != nil {
+		t.began = ticket.batch.Opened()
+	}
+}
+
 // together sends the parts of a stage side by side.
 func (t *trips) together(parts []*part) {
 	tickets := make([]ticket, len(parts))
 	for i, p := range parts {
 		tickets[i] = t.submit(p.verb, p.keys, p.ops)
 	}
-	var unsent []*part
 	for i, p := range parts {
 		t.wait(tickets[i], p.ops)
+	}
+	var unsent []*part
+	for i, p := range parts {
+		t.endTrip(tickets[i])
 		if t.mayRepeat(p.ops) {
 			unsent = append(unsent, p)
 		}
 	}
-	t.made = true
 	if len(unsent) > 0 {
 		t.pauseIfMoving(unsent[0].ops)
 		t.together(unsent)

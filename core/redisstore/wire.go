@@ -16,7 +16,7 @@ import (
 // these sizes in bytes:
 //
 //	head  time 8 (0 for Redis's own), ops 2, where the rules start 4
-//	run   verb 1, ops per request 2, requests 2, and then its ops
+//	run   verb 1, whether to try the shortcut 1, ops per request 2, requests 2, and then its ops
 //	op    the shortcut's terms 24, cost 8, stamp 8, rule 2, shadow 1
 //	rule  algorithm 2, align 1, excess 1, soft 1, limit 8, interval 8, capacity 8,
 //	      maxLockout 8, holder 8, usedUntil 8, and if aligned to a month or otherwise three ends 24
@@ -26,8 +26,8 @@ const (
 	headSize = 14
 	ruleSize = 53
 	// Offsets in a run.
-	runRequestsAt = 3
-	runOpsAt      = 5
+	runRequestsAt = 4
+	runOpsAt      = 6
 
 	// firstKey comes after the command, the script and the number of keys.
 	firstKey = 3
@@ -83,7 +83,7 @@ func newCall() *call {
 func (c *call) add(verb store.Verb, keys []string, ops []store.Op) (first int) {
 	first = c.ops
 	runAt := len(c.runs)
-	c.runs = append(c.runs, byte(verb))
+	c.runs = append(c.runs, byte(verb), byteOf(mayTakeShortcut(verb, ops)))
 	c.runs = binary.BigEndian.AppendUint16(c.runs, uint16(len(ops)))
 	c.runs = binary.BigEndian.AppendUint16(c.runs, 1)
 	for i := range ops {
@@ -125,17 +125,23 @@ func (c *call) joinRuns(addedAt int) {
 	c.runs = c.runs[:addedAt]
 }
 
-// appendShortcutTerms appends the limit, or 0 for another algorithm; the interval,
-// or 0 if only the long way can open a window; and the end that a window must have, or 0.
-func appendShortcutTerms(b []byte, r *algorithm.Rule) []byte {
-	switch {
-	case r.Algorithm != algorithm.FixedWindow:
-		return appendNumbers(b, 0, 0, 0)
-	case r.Align != algorithm.AlignNone || r.Ends[0] != 0:
-		return appendNumbers(b, r.Limit, 0, r.Ends[1])
-	default:
-		return appendNumbers(b, r.Limit, r.Interval, 0)
+// mayTakeShortcut reports whether a request charges fixed windows and nothing else.
+func mayTakeShortcut(verb store.Verb, ops []store.Op) bool {
+	for i := range ops {
+		if ops[i].Rule.Algorithm != algorithm.FixedWindow || ops[i].Cost == 0 {
+			return false
+		}
 	}
+	return verb == store.Take
+}
+
+// appendShortcutTerms appends the limit; the interval, or 0 if only the long way can open a
+// window; and the end that a window must have, or 0.
+func appendShortcutTerms(b []byte, r *algorithm.Rule) []byte {
+	if r.Align != algorithm.AlignNone || r.Ends[0] != 0 {
+		return appendNumbers(b, r.Limit, 0, r.Ends[1])
+	}
+	return appendNumbers(b, r.Limit, r.Interval, 0)
 }
 
 func (c *call) spansHashSlots() bool {

@@ -3,6 +3,12 @@
 local ALIGNMENTS = {'none', 'clock', 'month', 'other'}
 local SHORTCUT_TERMS_SIZE = 24
 
+local function call(...)
+  local reply = try(...)
+  if type(reply) == 'table' and reply.err then error(REFUSED .. reply.err, 0) end
+  return reply
+end
+
 -- readRule returns the rule at a place in the argument, and the place after it.
 local function readRule(at)
   local algorithm, align, excess, soft, limit, interval, capacity, maxLockout, holder, usedUntil, after =

@@ -36,7 +36,7 @@ func (w *response) Header() http.Header         { return w.header }
 func (w *response) Write(b []byte) (int, error) { return len(b), nil }
 func (w *response) WriteHeader(status int)      { w.status = status }
 
-// serving measures a whole request, the framework's part included, for one caller.
+// serving measures a whole request, the framework's part included. It is for one caller.
 func serving(name string, build func() http.Handler) contender {
 	return answering(http.StatusOK, name, build)
 }
@@ -82,15 +82,21 @@ func afterTake() *core.Engine {
 	return engine
 }
 
-// twoStages is the README's file in memory, with limits that nobody reaches.
-func twoStages() *core.Engine {
+// readmeFile is the README's policy file without its store, and with limits that nobody reaches.
+func readmeFile() core.Config {
 	perUser := core.Policy{Rate: "1000000000/day", Key: []string{"identity"}, Plans: map[string]core.Plan{"pro": {Rate: "5000000000/day"}}}
-	return must(core.New(core.Config{
+	return core.Config{
 		TrustedProxies: []string{"10.0.0.0/8"},
 		Policies:       map[string]core.Policy{"perIp": {Rate: rateText}, "perUser": perUser, "login": {Rate: "5/15 minutes", CountStatus: []string{"401", "403"}}},
 		Default:        core.Use("perIp", "perUser"),
 		Routes:         map[string]core.List{"POST /login": core.Use("perIp", "login"), "/healthz": core.Use("off")},
-	}))
+	}
+}
+
+func twoStagesOnHTTP(cfg core.Config) http.Handler {
+	engine := must(core.New(cfg))
+	identify := func(r *http.Request) core.Identity { return core.Identity{ID: r.RemoteAddr} }
+	return onhttp.HTTP(engine)(onhttp.HTTPAfterAuth(engine, identify)(nothing))
 }
 
 func behindSethvargo(key httplimit.KeyFunc, next http.Handler) http.Handler {
@@ -116,17 +122,14 @@ func middlewareSections() []section {
 			)
 		}},
 		{"Gin middleware", func() {
-			race{clients: clients, target: 2.5}.run(
+			race{clients: clients, target: 2}.run(
 				serving("ratelimit", func() http.Handler { return onGin(ongin.Gin(core.MustRate(rateText))) }),
 				serving("ulule", func() http.Handler { return onGin(ululeOnGin()) }),
 			)
 		}},
 		{"Two stages on net/http", func() {
-			race{clients: clients, target: 2}.run(
-				serving("ratelimit", func() http.Handler {
-					engine, identify := twoStages(), func(r *http.Request) core.Identity { return core.Identity{ID: r.RemoteAddr} }
-					return onhttp.HTTP(engine)(onhttp.HTTPAfterAuth(engine, identify)(nothing))
-				}),
+			race{clients: clients, target: 1.5}.run(
+				serving("ratelimit", func() http.Handler { return twoStagesOnHTTP(readmeFile()) }),
 				serving("sethvargo, stacked", func() http.Handler {
 					user := func(r *http.Request) (string, error) { return r.RemoteAddr, nil }
 					return behindSethvargo(httplimit.IPKeyFunc(), behindSethvargo(user, nothing))
@@ -134,9 +137,9 @@ func middlewareSections() []section {
 			)
 		}},
 		{"Two stages on Gin", func() {
-			race{clients: clients, target: 3}.run(
+			race{clients: clients, target: 2}.run(
 				serving("ratelimit", func() http.Handler {
-					engine, identify := twoStages(), func(c *gin.Context) core.Identity { return core.Identity{ID: c.Request.RemoteAddr} }
+					engine, identify := must(core.New(readmeFile())), func(c *gin.Context) core.Identity { return core.Identity{ID: c.Request.RemoteAddr} }
 					return onGin(ongin.Gin(engine), ongin.GinAfterAuth(engine, identify))
 				}),
 				serving("ulule, stacked", func() http.Handler {

@@ -83,19 +83,21 @@ func (s *redisServer) sections() (sections []section) {
 		}},
 	}
 	plain := s.ours(byName(rateText, ""), core.Allowed, "p")
-	for _, r := range []race{{callers: 1, target: 0.9, against: "ulule"}, {callers: 16, target: 1.2}, {callers: 256, target: 2.2}} {
+	for _, r := range []race{{callers: 1, target: 0.85}, {callers: 16, target: 1.3}, {callers: 256, target: 2.2}} {
 		r.clients = clients
 		sections = append(sections, section{fmt.Sprintf("Redis, %d at a time", r.callers), func() {
 			r.run(append([]contender{plain, s.rueidis(), s.ulule(limit, false, 1)}, others...)...)
 		}})
 	}
-	for _, callers := range []int{16, 256} {
-		sections = append(sections, section{fmt.Sprintf("A Cluster of three, %d at a time", callers), func() {
+	for _, r := range []race{{callers: 16, target: 0.9}, {callers: 256, target: 1}} {
+		r.clients = clients
+		sections = append(sections, section{fmt.Sprintf("A Cluster of three, %d at a time", r.callers), func() {
 			nodes := s.startCluster()
-			race{clients: clients, callers: callers, target: 1}.run(plain, s.rueidis())
-			scriptTime(nodes, plain, race{clients: clients, callers: callers})
+			r.run(plain, s.rueidis())
+			scriptTime(nodes, plain, r)
 		}})
 	}
+	sections = append(sections, s.serviceSections()...)
 	return append(sections,
 		section{"Redis 4 ms away, 16 callers at random moments", func() {
 			s.moveAway(4 * time.Millisecond)

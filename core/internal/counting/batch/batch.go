@@ -30,8 +30,6 @@ type Batch[Load any] struct {
 
 	requests, size int
 	opened         time.Time
-	// gathers says that it still takes requests after its launch; see Batcher.gather.
-	gathers bool
 	// answersAtLaunch tells later whether the server has answered any batch meanwhile.
 	answersAtLaunch int
 	writtenAt       atomic.Pointer[time.Time]
@@ -56,6 +54,9 @@ func (b *Batch[Load]) Writing() bool {
 	b.writtenAt.CompareAndSwap(nil, &now)
 	return !b.GivenUp()
 }
+
+// Opened returns when the batch got its first request.
+func (b *Batch[Load]) Opened() time.Time { return b.opened }
 
 // GivenUp reports whether the batch's requests have stopped waiting.
 func (b *Batch[Load]) GivenUp() bool { return b.givenUp.Load() }

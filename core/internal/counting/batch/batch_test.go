@@ -100,7 +100,7 @@ func TestAQueueIsNoOutageAndEndsAfterFourTimeouts(t *testing.T) {
 		}
 		assert.LessOrEqual(t, time.Since(began), 4*timeout)
 		assert.Greater(t, answered, 100)
-		assert.InDelta(t, 10_000, refusedAtOnce, 10)
+		assert.InDelta(t, 10_000-10, refusedAtOnce, 10, "all but the queue, and two batches in flight")
 	})
 }
 

@@ -38,10 +38,8 @@ type Batcher[Load any] struct {
 	queue, flying []*Batch[Load]
 	// waiting is the number of requests in the queue.
 	waiting int
-	// gathering is launched, but takes requests until its worker starts. That is
-	// done while the batcher is crowded: the latest batch to land had company.
+	// gathering is launched, but takes requests until its worker starts. It may be nil.
 	gathering *Batch[Load]
-	crowded   bool
 
 	// idle has the inbox of each worker that has nothing to send.
 	idle    []chan *Batch[Load]
@@ -123,7 +121,6 @@ func (q *Batcher[Load]) land(b *Batch[Load], answered bool) {
 		return
 	}
 	q.flying = slices.DeleteFunc(q.flying, func(other *Batch[Load]) bool { return other == b })
-	q.crowded = b.requests > 1 || q.underWay() > 0
 	close(b.done)
 	if answered {
 		q.measureTrip(b)

@@ -13,8 +13,7 @@ const (
 func (q *Batcher[Load]) launch() {
 	for len(q.queue) > 0 && len(q.flying) < q.maxFlights() && q.hasWorker() {
 		b := q.takeOff()
-		b.gathers = q.crowded && len(q.queue) == 0
-		if b.gathers {
+		if len(q.queue) == 0 { // or new requests would overtake those in it
 			q.gathering = b
 		}
 		if len(q.idle) > 0 {
@@ -40,9 +39,7 @@ func (q *Batcher[Load]) popIdle() chan *Batch[Load] {
 func (q *Batcher[Load]) work(b *Batch[Load]) {
 	inbox := make(chan *Batch[Load], 1)
 	for ; b != nil; b = <-inbox {
-		if b.gathers {
-			q.gather(b)
-		}
+		q.gather(b)
 		answered := q.Send(b)
 
 		q.mu.Lock()

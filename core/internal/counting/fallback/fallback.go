@@ -35,7 +35,9 @@ type Counters struct {
 	engineNow func() int64
 	// skew is how far the store's clock is ahead of the engine's. Its states hold
 	// its times, so these counters go by it too.
-	skew          atomic.Int64
+	skew atomic.Int64
+	// followedAt is the store's time when skew was last checked.
+	followedAt    atomic.Int64
 	evictionsSeen atomic.Int64
 
 	copiers [64]copier
@@ -58,13 +60,19 @@ func New(env store.Env, log *logbook.Log) *Counters {
 // Now returns the time on the store's clock, as nearly as that is known.
 func (c *Counters) Now() int64 { return c.engineNow() + c.skew.Load() }
 
-// FollowClock takes in the time of a store's answer, unless that is zero.
+// FollowClock takes in the time of a store's answer, unless that is zero. It reads our own
+// clock only when the store's has moved on by the tolerance.
 func (c *Counters) FollowClock(storeNow int64) {
-	behind := storeNow - c.Now()
-	if storeNow != 0 && max(behind, -behind) > skewTolerance {
+	if storeNow == 0 || near(storeNow, c.followedAt.Load()) {
+		return
+	}
+	c.followedAt.Store(storeNow)
+	if !near(storeNow, c.Now()) {
 		c.skew.Store(storeNow - c.engineNow())
 	}
 }
+
+func near(a, b int64) bool { return max(a-b, b-a) <= skewTolerance }
 
 // ReportEvictions logs that counters have had to make room, if any have since the last call.
 func (c *Counters) ReportEvictions() {

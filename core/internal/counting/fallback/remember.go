@@ -23,7 +23,7 @@ type copier struct {
 
 	// These are the arguments of Change, which would otherwise cost each answer two allocations.
 	verb       store.Verb
-	answered   store.Op
+	answered   *store.Op
 	othersOpen int64
 	onlyRaises bool
 	ops        [1]store.Op
@@ -53,23 +53,25 @@ func (c *Counters) Remember(verb store.Verb, answered *store.Op, hash uint64, ot
 		latest.used = used
 	}
 	cp.verb = verb
-	cp.answered = *answered
+	cp.answered = answered
 	cp.othersOpen = othersOpen
-	cp.ops[0] = *answered
+	cp.ops[0].Counter = hash // in memory, that names the counter without a key
+	cp.ops[0].Policy = answered.Policy
+	cp.ops[0].Rule = answered.Rule
 	c.memory.Change(cp.ops[:], cp.compute)
 }
 
 // takeOver replaces the local state by the answer's.
 func (cp *copier) takeOver(now int64) {
 	op, rule := &cp.ops[0], cp.answered.Rule
-	op.Outcome = StateOf(&cp.answered, cmp.Or(cp.answered.Now, now))
+	op.Outcome = StateOf(cp.answered, cmp.Or(cp.answered.Now, now))
 	if cp.othersOpen == 0 && !cp.onlyRaises {
 		return
 	}
 
 	local := store.Op{Rule: rule, Outcome: rule.Algorithm.Step(rule, op.Loaded, now, 0)}
 	localUse := UsedAfter(&local)
-	storeUse := UsedAfter(&cp.answered)
+	storeUse := UsedAfter(cp.answered)
 	leftOut := cp.othersOpen
 	if leftOut == Unknown {
 		leftOut = storeUse - (localUse + cp.ownChange())
