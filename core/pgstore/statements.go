@@ -20,12 +20,14 @@ import (
 //   - A wait for a lock is shorter than that, and is then tried again. Otherwise such a server's
 //     other transactions would each get the lock in turn, and keep it as long.
 //   - A statement is planned once, is not compiled, and uses the index even if the table was small at that time.
+//     It builds no bitmap, which for a few rows costs more than it saves.
 const prepareSQL = `
 SELECT CASE WHEN current_setting('synchronous_commit') = 'off' THEN set_config('synchronous_commit', 'on', true) END,
        CASE WHEN current_setting('server_version_num')::int >= 90600 THEN set_config('idle_in_transaction_session_timeout', $1, true) END,
        set_config('lock_timeout', $2, true),
        CASE WHEN current_setting('server_version_num')::int >= 120000 THEN set_config('plan_cache_mode', 'force_generic_plan', true) || set_config('jit', 'off', true) END,
-       set_config('enable_seqscan', 'off', true)`
+       set_config('enable_seqscan', 'off', true),
+       set_config('enable_bitmapscan', 'off', true)`
 
 // lockSQL takes the locks in the order given.
 const lockSQL = `SELECT count(pg_advisory_xact_lock($1, number)) FROM unnest($2::int[]) AS number`
