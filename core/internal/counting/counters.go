@@ -34,6 +34,7 @@ import (
 	"github.com/ratelimit/ratelimit/core/internal/counting/notice"
 	"github.com/ratelimit/ratelimit/core/internal/counting/sender"
 	"github.com/ratelimit/ratelimit/core/internal/support/logbook"
+	"github.com/ratelimit/ratelimit/core/internal/support/memo"
 	"github.com/ratelimit/ratelimit/core/store"
 )
 
@@ -85,9 +86,10 @@ type Counters struct {
 	// shared is the backend that calls the store, if other processes see that.
 	shared *failover
 	// holds says that the store can count what requests hold.
-	holds bool
-	freed func(hash uint64)
-	log   *logbook.Log
+	holds     bool
+	openRules memo.Map[int64, *algorithm.Rule]
+	freed     func(hash uint64)
+	log       *logbook.Log
 
 	closing atomic.Bool
 	// asking is read-locked by each Take and Peek on a shared store, for Close to wait for.

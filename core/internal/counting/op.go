@@ -159,25 +159,35 @@ func partition(ops []*Op, match func(*Op) bool) (matching, others []*Op) {
 	return matching, others
 }
 
-// openRule only counts.
-var openRule = algorithm.Rule{Algorithm: lease.Count, Limit: 1, Capacity: 1, Interval: lease.DefaultLength.Microseconds(), Soft: true}
+// openRule returns the rule for the open charges of a counter with this interval. It only counts.
+func (c *Counters) openRule(interval int64) *algorithm.Rule {
+	if rule, known := c.openRules.Get(interval); known {
+		return rule
+	}
+	return c.openRules.Put(interval, &algorithm.Rule{
+		Algorithm:  lease.Count,
+		Limit:      1,
+		Capacity:   1,
+		Interval:   lease.DefaultLength.Microseconds(),
+		MaxLockout: interval, // by then a refund has next to nothing to give back
+		Soft:       true,
+	})
+}
 
 // openSalt names the count of open charges after their counter. It is part of the stored format.
 var openSalt = key.Fingerprint("open")
 
-// OpenCharges returns a held op that counts this op's units as open: they may still
-// come back. Its Used tells any server how many such units the counter has. It is
-// nil on a store that cannot count them.
-func (c *Counters) OpenCharges(of *Op) *Op {
+// OpenCharges makes op a held one that counts another's units as open: they may still
+// come back. Its Used tells any server how many such units the counter has. It reports
+// false on a store that cannot count them.
+func (c *Counters) OpenCharges(op, of *Op) (counts bool) {
 	if !c.holds {
-		return nil
+		return false
 	}
 	of.mayHaveOpen = true
-	op := &Op{Op: of.Op, OnFailure: of.OnFailure, Held: true, openOf: of}
+	*op = Op{Op: of.Op, OnFailure: of.OnFailure, Held: true, openOf: of}
 	op.Counter ^= openSalt
-	rule := openRule
-	rule.MaxLockout = of.Rule.Interval // by then a refund has next to nothing to give back
-	op.Rule = &rule
+	op.Rule = c.openRule(of.Rule.Interval)
 	op.Shadow = true
-	return op
+	return true
 }

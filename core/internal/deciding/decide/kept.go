@@ -62,7 +62,7 @@ func (d *Decider) Recheck(ctx context.Context, c *KeptCounter) (_ Check, applies
 	}
 	var l limit
 	l.set(d, &req, &b, tier, c.limit.op.Counter, c.limit.op.Key, c.limit.Cost)
-	l.askForOpenCharges(d.countersFor(b.Policy), Caller{})
+	l.askForOpenCharges(new(counting.Op), d.countersFor(b.Policy), Caller{})
 	if err := d.countersFor(b.Policy).Peek(ctx, l.appendOps(nil)); err != nil {
 		return Check{}, false, err
 	}

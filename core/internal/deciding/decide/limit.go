@@ -49,17 +49,17 @@ func (l *limit) set(d *Decider, req *Request, b *rules.Binding, tier *rules.Tier
 	}
 }
 
-// askForOpenCharges adds the op that counts the units which may come back. They matter
-// to a rejection, a notice, overage and a reset.
-func (l *limit) askForOpenCharges(counters *counting.Counters, caller Caller) {
+// askForOpenCharges has an op count the units which may come back. They matter to a
+// rejection, a notice, overage and a reset.
+func (l *limit) askForOpenCharges(op *counting.Op, counters *counting.Counters, caller Caller) {
 	p := l.Tier.Policy
-	if !p.Open {
+	if !p.Open || !counters.OpenCharges(op, &l.op) {
 		return
 	}
-	l.open = counters.OpenCharges(&l.op)
+	l.open = op
 	isFinal := !p.Spec.Settle && !caller.ReportsStatus
-	if l.open != nil && isFinal {
-		l.open.Cost = 0 // it only reads those of other requests
+	if isFinal {
+		op.Cost = 0 // it only reads those of other requests
 	}
 }
 

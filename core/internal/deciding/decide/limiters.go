@@ -27,7 +27,7 @@ func (s *stage) askLimiter(b *rules.Binding, result *Result) error {
 	p := b.Policy
 	v, err := callPolicy(p, "Decide", p.Limiter.Decide, s.req.forApplication(b))
 	if v.Done != nil {
-		s.keep(&s.req, result, entry{kind: Callbacks, cleanUp: v.Done})
+		s.keep(&s.req, result, entry{kind: Callbacks, callback: v.Done})
 	}
 	if err != nil {
 		return err

@@ -4,6 +4,8 @@ import (
 	"slices"
 	"sync"
 
+	"github.com/jonboulle/clockwork"
+
 	"github.com/ratelimit/ratelimit/core/api"
 	"github.com/ratelimit/ratelimit/core/internal/counting"
 	"github.com/ratelimit/ratelimit/core/internal/deciding/rules"
@@ -55,8 +57,10 @@ type entry struct {
 	used int64
 	// resets is the number of this process's at the latest charge.
 	resets uint64
-	// cleanUp, if not nil, is called when the entry is released.
-	cleanUp func()
+	// callback is that of an entry of Callbacks.
+	callback func()
+	// timer, if not nil, closes an open charge whose window is over.
+	timer clockwork.Timer
 
 	kind Kind
 	// provisional says that the charge was by address, for want of an identity.
@@ -101,6 +105,12 @@ func (r *Receipt) add(e entry) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.entries = append(r.entries, e)
+}
+
+func (r *Receipt) makeRoom(entries int) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.entries = slices.Grow(r.entries, entries)
 }
 
 func (r *Receipt) len() int {

@@ -21,16 +21,22 @@ func (r *Receipt) release(kinds Kind, match matcher) {
 		return
 	}
 	var room [2]entry
-	for _, e := range r.close(room[:0], kinds, match) {
-		r.decider.countSlots(&e, -1)
-		if e.kind != Callbacks {
-			r.decider.Counters.Release(e.charge, e.total)
+	closed := r.close(room[:0], kinds, match)
+	for i := range closed {
+		e := &closed[i]
+		if e.kind == Callbacks {
+			defer e.callback() // each runs, even if another panics
+			continue
 		}
-		if e.kind == OpenCharges {
-			defer r.sendNotices(e.tier)
+		r.decider.countSlots(e, -1)
+		r.decider.Counters.Release(e.charge, e.total)
+		if e.timer != nil {
+			e.timer.Stop()
 		}
-		if e.cleanUp != nil {
-			defer e.cleanUp() // each runs, even if another panics
+	}
+	for i := range closed {
+		if closed[i].kind == OpenCharges {
+			r.sendNotices(closed[i].tier)
 		}
 	}
 }
@@ -72,18 +78,14 @@ func (r *Receipt) close(closed []entry, kinds Kind, match matcher) []entry {
 	return closed
 }
 
-// closeLastIn releases the latest entry, an open charge, after a time. Zero is never.
+// closeLastIn releases the latest entry, an open charge, after a time.
 func (r *Receipt) closeLastIn(wait time.Duration) {
-	if wait == 0 {
-		return
-	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	last := len(r.entries) - 1
-	timer := r.decider.Clock.AfterFunc(wait, func() {
+	r.entries[last].timer = r.decider.Clock.AfterFunc(wait, func() {
 		r.release(OpenCharges, func(i int, _ *entry) bool { return i == last })
 	})
-	r.entries[last].cleanUp = func() { timer.Stop() }
 }
 
 // ReleaseWith is for a decision that no middleware sees to its end. It frees what the
@@ -94,11 +96,11 @@ func (r *Receipt) ReleaseWith(ctx context.Context) {
 	}
 	if r.Holds(OpenCharges) {
 		timer := r.decider.Clock.AfterFunc(maxOpen, func() { r.CloseCharges(nil) })
-		r.add(entry{kind: Callbacks, cleanUp: func() { timer.Stop() }})
+		r.add(entry{kind: Callbacks, callback: func() { timer.Stop() }})
 	}
 	if ctx.Done() != nil {
 		stop := context.AfterFunc(ctx, func() { r.Release(AllHeld) })
-		r.add(entry{kind: Callbacks, cleanUp: func() { stop() }})
+		r.add(entry{kind: Callbacks, callback: func() { stop() }})
 	}
 }
 

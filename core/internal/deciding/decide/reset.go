@@ -83,7 +83,7 @@ func (d *Decider) readWithOpenCharges(ctx context.Context, l *limit) bool {
 	l.op.OnFailure = api.FailAllow
 	l.op.Refundable = true
 	l.ban = nil
-	l.askForOpenCharges(d.Counters, Caller{})
+	l.askForOpenCharges(new(counting.Op), d.Counters, Caller{})
 	if d.Counters.Peek(ctx, l.appendOps(nil)) != nil || l.op.Status != counting.Stored {
 		return false
 	}

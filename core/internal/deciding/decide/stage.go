@@ -12,6 +12,8 @@ type stage struct {
 	*Decider
 	req    Request
 	limits []limit
+	// opens has room for the op of each limit's open charges.
+	opens []counting.Op
 
 	// firstAt and firstSource are those of the request's first check, if an earlier stage has made one.
 	firstAt     int64
@@ -33,7 +35,7 @@ func newStage(d *Decider, req *Request) *stage {
 }
 
 func (s *stage) recycle() {
-	*s = stage{limits: s.limits[:0], keys: s.keys[:0], ops: s.ops[:0]}
+	*s = stage{limits: s.limits[:0], opens: s.opens, keys: s.keys[:0], ops: s.ops[:0]}
 	stages.Put(s)
 }
 
@@ -121,6 +123,7 @@ func (s *stage) writeReceipt(bindings []rules.Binding, result *Result) {
 		limiterMayReject = limiterMayReject || p.Limiter != nil
 		if p.Spec.Settle {
 			s.keep(&s.req, result, entry{kind: estimate, tier: p.Base})
+			result.Receipt.makeRoom(2) // for its units and its open charge
 		}
 	}
 	for i := range s.limits {
@@ -145,7 +148,16 @@ func (s *stage) keepLimit(l *limit, result *Result) {
 	}
 	if l.open != nil && l.open.Answered() && l.open.Cost > 0 {
 		s.keep(&s.req, result, entry{kind: OpenCharges, tier: l.Tier, charge: s.Counters.ChargeOf(l.open), total: l.open.Cost})
-		result.Receipt.closeLastIn(l.refundableFor())
+		s.closeOnceFinal(l, result.Receipt)
+	}
+}
+
+// closeOnceFinal has the open charge that was kept last closed when no refund can reach it any more.
+func (s *stage) closeOnceFinal(l *limit, receipt *Receipt) {
+	wait := l.refundableFor()
+	closedSooner := !s.req.ReportsStatus && wait > maxOpen // by ReleaseWith
+	if wait > 0 && !closedSooner {
+		receipt.closeLastIn(wait)
 	}
 }
 

@@ -20,6 +20,7 @@ func (s *stage) setTerms(bindings []rules.Binding, earlier *Result) error {
 	}
 	// A limit must not move once it is made, as the op of its open charges points into it.
 	s.limits = slices.Grow(s.limits, len(bindings))
+	s.opens = slices.Grow(s.opens[:0], len(bindings))[:len(bindings)]
 	for i := range bindings {
 		b := &bindings[i]
 		if b.Policy.Limiter != nil || skips(&s.req, b.Policy, earlier) || s.has(b.Policy) {
@@ -68,7 +69,7 @@ func (s *stage) addLimit(b *rules.Binding, earlier *Result) error {
 	s.limits = append(s.limits, limit{})
 	l := &s.limits[len(s.limits)-1]
 	l.set(s.Decider, &s.req, b, tier, counter, slices.Clip(s.keys[keyAt:]), cost)
-	l.askForOpenCharges(s.Counters, s.req.Caller)
+	l.askForOpenCharges(&s.opens[len(s.limits)-1], s.Counters, s.req.Caller)
 	return nil
 }
 

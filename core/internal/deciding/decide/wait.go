@@ -115,13 +115,16 @@ func (s *stage) mayWaitFor(l *limit) bool {
 // ask tries to take the stage. If the request has to wait, it returns true when it is time to ask again.
 func (w *waiter) ask() (waitsOn bool, err error) {
 	behindOthers := w.limitWithOthersInFront()
-	asked := time.Now()
+	var asked time.Time
+	if w.wait != nil { // most requests never wait, and need not read the clock
+		asked = time.Now()
+	}
 	w.useRules(withoutPenalties)
 	if err := w.count(behindOthers != nil); err != nil {
 		return false, err
 	}
 	if w.passed() && behindOthers == nil {
-		w.leaveAdmitted(time.Since(asked))
+		w.leaveAdmitted(asked)
 		return false, nil
 	}
 
@@ -181,8 +184,8 @@ func (w *waiter) chooseLine() bool {
 	return true
 }
 
-// leaveAdmitted leaves the line, if the request was in one. took is the store's time.
-func (w *waiter) leaveAdmitted(took time.Duration) {
+// leaveAdmitted leaves the line, if the request was in one. asked is when it asked the store.
+func (w *waiter) leaveAdmitted(asked time.Time) {
 	if w.wait == nil {
 		return
 	}
@@ -190,7 +193,7 @@ func (w *waiter) leaveAdmitted(took time.Duration) {
 	case w.req.Context.Err() != nil: // its client has gone meanwhile
 		w.giveBack()
 		w.turnAway(cmp.Or(l, &w.limits[0]), 0)
-	case l != nil && took > farStore:
+	case l != nil && time.Since(asked) > farStore:
 		w.place.LeaveAndCall(l.Remaining() / max(l.Cost, 1))
 	}
 }
