@@ -6,11 +6,14 @@ import (
 	"sync"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/jonboulle/clockwork"
 	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
 
 	"github.com/ratelimit/ratelimit/core"
+	"github.com/ratelimit/ratelimit/core/algorithm"
 )
 
 // testLocksBetweenEngines has several engines race for counters that do not exist yet, with
@@ -26,10 +29,7 @@ func testLocksBetweenEngines(t *testing.T, newStore NewStore) {
 	for range engines {
 		all = append(all, newEngine(t, cfg))
 	}
-	left := remaining(t)
-	if left(all[0].Take(t.Context(), core.Subject{}, "a")) != left(all[1].Peek(t.Context(), core.Subject{}, "a")) {
-		t.Skip("engines on this store share no counters")
-	}
+	skipUnlessShared(t, all[0], all[1], "a")
 
 	stages := [][]string{{"a", "b"}, {"b", "a"}}
 	for client := range clients {
@@ -50,5 +50,50 @@ func testLocksBetweenEngines(t *testing.T, newStore NewStore) {
 		if !assert.EqualValues(t, limit, admitted.Load(), "lock the counters against all engines, absent ones too") {
 			return
 		}
+	}
+}
+
+func skipUnlessShared(t *testing.T, one, other *core.Engine, policy string) {
+	left := remaining(t)
+	if left(one.Take(t.Context(), core.Subject{}, policy)) != left(other.Peek(t.Context(), core.Subject{}, policy)) {
+		t.Skip("engines on this store share no counters")
+	}
+}
+
+// testRefundAfterAnothersReset cancels a charge that was not open at the reset, and so was cleared by it.
+func testRefundAfterAnothersReset(t *testing.T, newStore NewStore) {
+	policies := map[string]core.Policy{
+		"not aligned": {Rate: "1000/day"},
+		"closed":      {Rate: "1000/day", Align: true, Settle: true},
+	}
+	for _, a := range algorithm.Builtin() {
+		policies[a.Name] = core.Policy{Rate: "1000/day", Algorithm: a.Name, Align: a.HasAlign}
+	}
+	for name, p := range policies {
+		t.Run(name, func(t *testing.T) {
+			clock := clockwork.NewFakeClockAt(start)
+			cfg := core.Config{Policies: map[string]core.Policy{"p": p}, Store: newStore(t), OnStoreFailure: core.FailDeny, Clock: clock}
+			server, operator := newEngine(t, cfg), newEngine(t, cfg)
+			skipUnlessShared(t, operator, server, "p")
+			ctx, ann := t.Context(), core.Subject{Identity: core.Identity{ID: "ann"}}
+			take := func(cost int64) core.Decision {
+				d, err := server.Take(ctx, core.Subject{Identity: ann.Identity, Cost: cost}, "p")
+				require.NoError(t, err)
+				d.Release(ctx)
+				remaining(t)(server.Peek(ctx, ann, "p")) // which tells the store that the charge is closed
+				clock.Advance(time.Millisecond)
+				return d
+			}
+
+			first := take(600)
+			require.NoError(t, operator.Reset(ctx, ann, "p"))
+			clock.Advance(time.Millisecond)
+			later := take(300)
+			require.NoError(t, first.Cancel(ctx))
+			assert.EqualValues(t, 700, remaining(t)(operator.Peek(ctx, ann, "p")))
+
+			require.NoError(t, later.Cancel(ctx))
+			assert.EqualValues(t, 1000, remaining(t)(operator.Peek(ctx, ann, "p")), "a later charge still comes back")
+		})
 	}
 }

@@ -38,6 +38,7 @@ func TestStore(t *testing.T, newStore NewStore) {
 	t.Run("soft limits", func(t *testing.T) { testSoft(t, newStore) })
 	t.Run("notices", func(t *testing.T) { testNotices(t, newStore) })
 	t.Run("a refund from before a reset", func(t *testing.T) { testRefundAfterReset(t, withLeases(newStore)) })
+	t.Run("another server's reset", func(t *testing.T) { testRefundAfterAnothersReset(t, withLeases(newStore)) })
 	t.Run("bans", func(t *testing.T) { testBans(t, newStore) })
 	t.Run("a ban and a longer window", func(t *testing.T) { testBanAndWindow(t, newStore) })
 	t.Run("overrides", func(t *testing.T) { testOverrides(t, newStore) })

@@ -22,8 +22,10 @@ func TestClaimsAndMarksAreStoredAsDocumented(t *testing.T) {
 	t.Parallel()
 	server, now := redistest.Start(t), time.Date(2030, time.January, 1, 0, 0, 0, 0, time.UTC)
 	onClock := func(cfg *core.Config) { cfg.Clock = clockwork.NewFakeClockAt(now) }
-	s := start(t, on(server), "policies: {p: {rate: 2/minute, key: global, notifyAt: 50%}}", onClock, new(inbox).observe)
-	require.NoError(t, s.take("ann", "p").Cancel(t.Context()))
+	s := start(t, on(server), "policies: {p: {rate: 2/minute, key: global, notifyAt: 50%, settle: true}}", onClock, new(inbox).observe)
+	d := s.take("ann", "p")
+	require.NoError(t, d.Settle(t.Context(), 1))
+	require.NoError(t, d.Cancel(t.Context()))
 
 	hash := func(text string) uint64 {
 		sum := sha256.Sum256([]byte(text))
@@ -46,6 +48,9 @@ func TestClaimsAndMarksAreStoredAsDocumented(t *testing.T) {
 	assert.Equal(t, now.Add(3*time.Minute).UnixMicro(), mark[0])
 	assert.NotZero(t, mark[1])
 	assert.Zero(t, mark[2])
+
+	require.NoError(t, s.Reset(t.Context(), user("ann"), "p"))
+	assert.Equal(t, [3]int64{now.UnixMicro(), mark[1], 0}, recordOf("reset"))
 }
 
 func TestSeveralAttributesAndBoardsAreStoredAsDocumented(t *testing.T) {

@@ -24,20 +24,21 @@ import (
 // their outage by then. It is in microseconds, and lowered.lua has it too.
 const outlasts = 15 * 60_000_000
 
-// salt names a mark after its counter. It is part of the stored format.
-var salt = key.Fingerprint("lowered")
+// The salts name a mark after its counter. They are part of the stored format.
+var salt, resetSalt = key.Fingerprint("lowered"), key.Fingerprint("reset")
 
 //go:embed lowered.lua
 var lua string
 
 // Algorithm writes a mark in an Adjust, for the rule's Interval. Its Stamp is the time of
-// the mark that a server other than the rule's Holder has left.
+// the mark that a server other than the rule's Holder has left. The rule's MaxLockout keeps a
+// mark for that much longer.
 var Algorithm = &algorithm.Algorithm{Name: "lowered", Step: read, Adjust: write, Lua: lua}
 
 func read(r *algorithm.Rule, s algorithm.State, now, _ int64) (out algorithm.Outcome) {
 	out.Allowed = true
 	out.State = s
-	out.Expires = s.Time + outlasts
+	out.Expires = s.Time + outlasts + r.MaxLockout
 	switch {
 	case out.Expires <= now:
 	case s.Count == r.Holder:
@@ -68,6 +69,12 @@ func NewMarks() *Marks { return &Marks{server: 1 + rand.Int64N(1<<52)} }
 func (m *Marks) Of(op *store.Op) store.Op {
 	rule := &algorithm.Rule{Algorithm: Algorithm, Limit: 1, Capacity: 1, Interval: Lifetime(op.Rule), Holder: m.server}
 	return store.Op{Counter: op.Counter ^ salt, Key: op.Key, Policy: op.Policy, Rule: rule}
+}
+
+// ResetOf returns the op of a second mark, which only a Reset leaves. Its time is that of the Reset.
+func (m *Marks) ResetOf(op *store.Op) store.Op {
+	rule := &algorithm.Rule{Algorithm: Algorithm, Limit: 1, Capacity: 1, MaxLockout: Lifetime(op.Rule), Holder: m.server}
+	return store.Op{Counter: op.Counter ^ resetSalt, Key: op.Key, Policy: op.Policy, Rule: rule}
 }
 
 // ByAnother reports, from the answer to a Peek of a mark, whether this server's copy of the

@@ -4,7 +4,7 @@
 local OUTLASTS = 900e6
 
 local function read(r, s, now)
-  local out = {allowed = true, write = false, expires = s.time + OUTLASTS, stamp = 0}
+  local out = {allowed = true, write = false, expires = s.time + OUTLASTS + r.maxLockout, stamp = 0}
   if out.expires <= now then return out end
   if s.count == r.holder then
     out.stamp = s.extra

@@ -57,6 +57,8 @@ type entry struct {
 	used int64
 	// resets is the number of this process's at the latest charge.
 	resets uint64
+	// finalAt is when the charge was made, or else stopped being open, on the store's clock.
+	finalAt int64
 	// callback is that of an entry of Callbacks.
 	callback func()
 	// timer, if not nil, closes an open charge whose window is over.

@@ -4,6 +4,8 @@ import (
 	"context"
 	"sync/atomic"
 	"time"
+
+	"github.com/ratelimit/ratelimit/core/internal/deciding/rules"
 )
 
 // This file frees what a receipt holds.
@@ -73,9 +75,21 @@ func (r *Receipt) close(closed []entry, kinds Kind, match matcher) []entry {
 		if !e.closed && e.kind&kinds != 0 && match(i, e) {
 			e.closed = true
 			closed = append(closed, *e)
+			if e.kind == OpenCharges {
+				r.noteFinal(e.tier)
+			}
 		}
 	}
 	return closed
+}
+
+// noteFinal notes, under the lock, that a tier's charge has stopped being open.
+func (r *Receipt) noteFinal(tier *rules.Tier) {
+	for i := range r.entries {
+		if e := &r.entries[i]; e.kind == units && e.tier == tier {
+			e.finalAt = r.decider.Counters.StoreTime()
+		}
+	}
 }
 
 // closeLastIn releases the latest entry, an open charge, after a time.

@@ -8,17 +8,19 @@ import (
 	"github.com/ratelimit/ratelimit/core/api"
 	"github.com/ratelimit/ratelimit/core/internal/counting"
 	"github.com/ratelimit/ratelimit/core/internal/counting/notice"
+	"github.com/ratelimit/ratelimit/core/internal/deciding/rules"
 )
 
 // A charge from before a reset may be refunded after it, and must not erase later use.
 //
-// So the charges that are open, on any server, are left standing for their refunds to find. Of
-// any other charge, this process makes no refund once it has reset the counter.
+// So the charges that are open, on any server, are left standing for their refunds to find. Any
+// other charge gets no refund once its counter has been reset. This process remembers its own
+// resets, and finds those of others marked in the store.
 
 // Reset forgets counters, their bans and their notices. It clears the local ones even if the
 // store is down. Slots stay, as their requests are still under way.
 func (d *Decider) Reset(req *Request, counters []*Counter) error {
-	var ops []*counting.Op
+	var ops, marked []*counting.Op
 	seen := map[CounterID]bool{}
 	isNew := func(op *counting.Op) bool {
 		known := seen[idOf(op)]
@@ -35,6 +37,9 @@ func (d *Decider) Reset(req *Request, counters []*Counter) error {
 			_ = d.SafetyNets.Reset(req.Context, []*counting.Op{&l.op}) // counters in memory cannot fail
 			continue
 		}
+		if refundOutlastsReset(l.Tier.Policy, l.op.Rule) {
+			marked = append(marked, &l.op)
+		}
 		keptOpen := d.lowerToOpenCharges(req.Context, *l)
 		if !keptOpen {
 			ops = append(ops, &l.op)
@@ -50,7 +55,42 @@ func (d *Decider) Reset(req *Request, counters []*Counter) error {
 			}
 		}
 	}
+	d.Counters.MarkResets(req.Context, marked)
 	return d.Counters.Reset(req.Context, ops)
+}
+
+// refundOutlastsReset reports whether a refund can find a window to go to after a reset. It cannot
+// where that deletes the counter, and the next request opens a window with a stamp of its own.
+func refundOutlastsReset(p *rules.Policy, rule *algorithm.Rule) bool {
+	startsWithARequest := rule.Algorithm == algorithm.FixedWindow && rule.Align == algorithm.AlignNone && rule.Ends[0] == 0
+	return p.Open || !startsWithARequest
+}
+
+// followResets notes, under the lock, that nothing can come back of a charge that this process has reset.
+func (r *Receipt) followResets(e *entry) {
+	resets := &r.decider.resets
+	if count := resets.count.Load(); count != e.resets {
+		if resets.cleared(e.resets, e.charge.Hash(), r.isOpen(e.tier)) {
+			e.inWindow = 0
+		}
+		e.resets = count
+	}
+}
+
+// followOthersResets takes the refund out of a change whose charge another server has reset.
+func (r *Receipt) followOthersResets(ctx context.Context, c change) {
+	counters := r.decider.Counters
+	mayBeCleared := !c.op.StillOpen && refundOutlastsReset(c.tier.Policy, c.op.Rule)
+	if !mayBeCleared || !counters.ResetSince(ctx, c.op, c.finalAt) {
+		return
+	}
+	c.op.Cost = max(c.op.Cost, 0)
+
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	e := &r.entries[c.index]
+	e.inWindow = c.op.Cost
+	e.finalAt = counters.StoreTime()
 }
 
 // lowerToOpenCharges takes all else off a counter, if it has open charges and the store is up.

@@ -115,6 +115,8 @@ type change struct {
 	op    *counting.Op
 	// asked is the difference that the caller asked for.
 	asked int64
+	// finalAt is the entry's.
+	finalAt int64
 }
 
 // adjust brings the matching charges to a new total.
@@ -128,6 +130,7 @@ func (r *Receipt) adjust(ctx context.Context, total int64, match matcher) error 
 	}
 	ops := make([]*counting.Op, len(changes))
 	for i, c := range changes {
+		r.followOthersResets(ctx, c)
 		ops[i] = c.op
 	}
 	err := r.decider.Counters.Adjust(ctx, ops)
@@ -161,7 +164,7 @@ func (r *Receipt) planChanges(total int64, match matcher) (changes []change) {
 		}
 		op := e.charge.Change(delta)
 		op.StillOpen = r.isOpen(e.tier)
-		changes = append(changes, change{index: i, tier: e.tier, op: op, asked: total - e.asked})
+		changes = append(changes, change{index: i, tier: e.tier, op: op, asked: total - e.asked, finalAt: e.finalAt})
 		e.asked = total
 		if delta != 0 {
 			e.total = total
@@ -169,17 +172,6 @@ func (r *Receipt) planChanges(total int64, match matcher) (changes []change) {
 		}
 	}
 	return changes
-}
-
-// followResets notes that nothing can come back of a charge that this process has reset.
-func (r *Receipt) followResets(e *entry) {
-	resets := &r.decider.resets
-	if count := resets.count.Load(); count != e.resets {
-		if resets.cleared(e.resets, e.charge.Hash(), r.isOpen(e.tier)) {
-			e.inWindow = 0
-		}
-		e.resets = count
-	}
 }
 
 // followWindows notes the charges whose window was over, so that an extra charge

@@ -144,6 +144,7 @@ func (s *stage) keepLimit(l *limit, result *Result) {
 	if l.verdict == admitted && l.op.Answered() {
 		e := entryOf(l.Tier, s.Counters.ChargeOf(&l.op), l.op.Cost)
 		e.used = l.Used()
+		e.finalAt = l.Now
 		s.keep(&s.req, result, e)
 	}
 	if l.open != nil && l.open.Answered() && l.open.Cost > 0 {
