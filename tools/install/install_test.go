@@ -21,6 +21,27 @@ import (
 
 const repository = "github.com/ratelimit/ratelimit"
 
+const (
+	gin   = "github.com/gin-gonic/gin"
+	echo4 = "github.com/labstack/echo/v4"
+	echo5 = "github.com/labstack/echo/v5"
+	grpc  = "google.golang.org/grpc"
+
+	versionOf = "go list -m -f '{{.Version}}' "
+)
+
+// program is a section of the manual, the framework that it installs, and the packages that it must not compile.
+type program struct{ file, section, framework, absent string }
+
+var programs = []program{
+	{"README.md", "ratelimit", gin, "labstack|" + grpc},
+	{"docs/en/getting-started.md", "gin", gin, "labstack|" + grpc},
+	{"docs/en/getting-started.md", "echo", echo4, "gin-gonic|" + grpc},
+	{"docs/en/getting-started.md", "echo-v5", echo5, "gin-gonic|echo/v4|" + grpc},
+	{"docs/en/getting-started.md", "nethttp", "", "gin-gonic|labstack|" + grpc},
+	{"docs/en/grpc.md", "grpc", grpc, "gin-gonic|labstack"},
+}
+
 var enabled = flag.Bool("install", false, "run the tests that build programs from an empty module cache")
 
 // shell is an environment to run commands in.
@@ -62,6 +83,7 @@ func TestInstall(t *testing.T) {
 
 	// The module cache is new, and takes other people's modules from the usual one.
 	others := git.run(t, repo, `echo "file://$(go env GOMODCACHE)/cache/download,$(go env GOPROXY)"`)
+	newest := newestVersions(t, git)
 	user := git.with("GOWORK=off", "GOFLAGS=-modcacherw", "GOMODCACHE="+t.TempDir(), "GONOSUMDB=*")
 	fromProxy := user.with("GOPROXY=file://" + repo + "/dist," + others)
 	fromGit := user.with("GOPROXY="+others, "GOPRIVATE="+repository,
@@ -69,13 +91,19 @@ func TestInstall(t *testing.T) {
 
 	for name, env := range map[string]shell{"from the file proxy": fromProxy, "from git": fromGit} {
 		t.Run(name, func(t *testing.T) {
-			t.Run("README", func(t *testing.T) { testProgram(t, env, "README.md", "ratelimit", "labstack") })
-			for section, absent := range map[string]string{"gin": "labstack", "echo": "gin-gonic", "echo-v5": "gin-gonic|echo/v4", "nethttp": "gin-gonic|labstack"} {
-				t.Run(section, func(t *testing.T) { testProgram(t, env, "docs/en/getting-started.md", section, absent) })
+			for _, p := range programs {
+				t.Run(p.file+"#"+p.section, func(t *testing.T) {
+					addr := freeAddress(t)
+					dir := p.build(t, env, addr)
+					assert.NotRegexp(t, p.absent+"|go-redis|pgx", env.run(t, dir, "go list -deps"))
+					if p.framework != "" {
+						assert.Equal(t, newest[p.framework], env.run(t, dir, versionOf+p.framework), "a new project gets the newest")
+					}
+					if p.framework != grpc {
+						seeRejection(t, dir, addr)
+					}
+				})
 			}
-			t.Run("grpc", func(t *testing.T) {
-				assert.NotRegexp(t, "gin-gonic|labstack|go-redis|pgx", env.run(t, build(t, env, "docs/en/grpc.md", "grpc", "localhost:0"), "go list -deps"))
-			})
 			t.Run("command", func(t *testing.T) {
 				dir := t.TempDir()
 				install := block(t, "docs/en/command.md", "the-command", "sh")
@@ -83,6 +111,14 @@ func TestInstall(t *testing.T) {
 			})
 		})
 	}
+
+	t.Run("an application keeps its versions", func(t *testing.T) {
+		for module, framework := range map[string]string{"gin": gin + "@v1.9.1", "echo": echo4 + "@v4.11.1", "echo/echo5": echo5 + "@v5.0.0", "grpc": grpc + "@v1.64.0"} {
+			name, version, _ := strings.Cut(framework, "@")
+			script := fmt.Sprintf("{ go mod init app; go get %s; go get %[2]s/core@latest %[2]s/%s@latest; } 2>/dev/null; ", framework, repository, module)
+			assert.Equal(t, version, fromProxy.run(t, t.TempDir(), script+versionOf+name))
+		}
+	})
 
 	t.Run("after a release", func(t *testing.T) {
 		git.run(t, repo, "make release VERSION=v0.1.0 && go vet ./gin")
@@ -93,25 +129,36 @@ func TestInstall(t *testing.T) {
 	})
 }
 
-// build follows a section of the manual, for another address, and returns the program's directory.
-func build(t *testing.T, env shell, file, section, addr string) (dir string) {
+// newestVersions asks the usual proxy. It also puts those versions into the usual module cache,
+// which as a proxy knows of no others.
+func newestVersions(t *testing.T, env shell) map[string]string {
+	newest := map[string]string{}
+	for _, framework := range []string{gin, echo4, echo5, grpc} {
+		script := fmt.Sprintf("go mod download %[1]s@latest; %s%[1]s@latest", framework, versionOf)
+		newest[framework] = env.with("GOWORK=off").run(t, t.TempDir(), script)
+	}
+	return newest
+}
+
+func freeAddress(t *testing.T) string {
+	listener, err := net.Listen("tcp", "127.0.0.1:0")
+	require.NoError(t, err)
+	require.NoError(t, listener.Close())
+	return listener.Addr().String()
+}
+
+// build follows the manual, for another address, and returns the program's directory.
+func (p program) build(t *testing.T, env shell, addr string) (dir string) {
 	dir = t.TempDir()
-	source := strings.Replace(block(t, file, section, "go"), "localhost:8080", addr, 1)
+	source := strings.Replace(block(t, p.file, p.section, "go"), "localhost:8080", addr, 1)
 	require.Contains(t, source, addr)
 	require.NoError(t, os.WriteFile(filepath.Join(dir, "main.go"), []byte(source), 0o600))
-	env.run(t, dir, "go mod init app\n"+block(t, file, section, "sh")+"go mod tidy; go build")
+	env.run(t, dir, "go mod init app\n"+block(t, p.file, p.section, "sh")+"go mod tidy; go build")
 	return dir
 }
 
-// testProgram follows a section of the manual, on a free port, until it sees the 429.
-func testProgram(t *testing.T, env shell, file, section, absent string) {
-	listener, err := net.Listen("tcp", "127.0.0.1:0")
-	require.NoError(t, err)
-	addr := listener.Addr().String()
-	dir := build(t, env, file, section, addr)
-	assert.NotRegexp(t, absent+"|go-redis|pgx|google.golang.org/grpc", env.run(t, dir, "go list -deps"))
-
-	require.NoError(t, listener.Close())
+// seeRejection runs a program until it has answered 429.
+func seeRejection(t *testing.T, dir, addr string) {
 	server := exec.Command(filepath.Join(dir, "app"))
 	require.NoError(t, server.Start())
 	defer func() { _ = server.Process.Kill(); _ = server.Wait() }()
