@@ -8,13 +8,14 @@ import (
 )
 
 // This file lets a server learn that another has reset a counter, so that it does not refund
-// a charge which that has cleared already.
+// a charge that the reset has cleared already.
 
-func (c *Counters) keepsMarks() bool { return c.shared != nil && c.shared.backlog.Marks != nil }
+// KeepsMarks reports whether other servers share the store, and can mark their resets in it.
+func (c *Counters) KeepsMarks() bool { return c.shared != nil && c.shared.backlog.Marks != nil }
 
 // MarkResets tells other servers that these counters are being reset.
 func (c *Counters) MarkResets(ctx context.Context, ops []*Op) {
-	if !c.keepsMarks() {
+	if !c.KeepsMarks() {
 		return
 	}
 	for some := range slices.Chunk(ops, store.MaxOps) {
@@ -26,20 +27,15 @@ func (c *Counters) MarkResets(ctx context.Context, ops []*Op) {
 	}
 }
 
-// ResetSince reports whether another server has reset an op's counter after a time on the
-// store's clock. In an outage that cannot be known, and the client keeps its refund.
-func (c *Counters) ResetSince(ctx context.Context, op *Op, since int64) bool {
-	if !c.keepsMarks() || op.Status != Stored {
-		return false
-	}
-	mark := &Op{Op: c.shared.backlog.Marks.ResetOf(&op.Op)}
-	return c.shared.toStore(ctx, store.Peek, []*Op{mark}) == nil && since < mark.Outcome.Stamp
-}
-
-// StoreTime returns the time on a shared store's clock, as nearly as that is known. It is zero for another store.
-func (c *Counters) StoreTime() int64 {
-	if c.shared == nil {
+// ResetByAnother returns when another server last reset an op's counter, on the store's clock,
+// or zero. In an outage that cannot be known, and the client keeps its refund.
+func (c *Counters) ResetByAnother(ctx context.Context, op *Op) (at int64) {
+	if !c.KeepsMarks() || op.Status != Stored {
 		return 0
 	}
-	return c.shared.local.Now()
+	mark := &Op{Op: c.shared.backlog.Marks.ResetOf(&op.Op)}
+	if c.shared.toStore(ctx, store.Peek, []*Op{mark}) != nil {
+		return 0
+	}
+	return mark.Outcome.Stamp
 }

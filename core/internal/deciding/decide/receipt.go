@@ -59,6 +59,8 @@ type entry struct {
 	resets uint64
 	// finalAt is when the charge was made, or else stopped being open, on the store's clock.
 	finalAt int64
+	// skew is, for an open charge, how far the store's clock was ahead of the engine's.
+	skew int64
 	// callback is that of an entry of Callbacks.
 	callback func()
 	// timer, if not nil, closes an open charge whose window is over.

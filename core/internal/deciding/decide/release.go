@@ -75,7 +75,7 @@ func (r *Receipt) close(closed []entry, kinds Kind, match matcher) []entry {
 		if !e.closed && e.kind&kinds != 0 && match(i, e) {
 			e.closed = true
 			closed = append(closed, *e)
-			if e.kind == OpenCharges {
+			if e.kind == OpenCharges && r.decider.Counters.KeepsMarks() {
 				r.noteFinal(e.tier)
 			}
 		}
@@ -87,7 +87,7 @@ func (r *Receipt) close(closed []entry, kinds Kind, match matcher) []entry {
 func (r *Receipt) noteFinal(tier *rules.Tier) {
 	for i := range r.entries {
 		if e := &r.entries[i]; e.kind == units && e.tier == tier {
-			e.finalAt = r.decider.Counters.StoreTime()
+			e.finalAt = r.decider.Now() + e.skew
 		}
 	}
 }

@@ -79,9 +79,12 @@ func (r *Receipt) followResets(e *entry) {
 
 // followOthersResets takes the refund out of a change whose charge another server has reset.
 func (r *Receipt) followOthersResets(ctx context.Context, c change) {
-	counters := r.decider.Counters
 	mayBeCleared := !c.op.StillOpen && refundOutlastsReset(c.tier.Policy, c.op.Rule)
-	if !mayBeCleared || !counters.ResetSince(ctx, c.op, c.finalAt) {
+	if !mayBeCleared {
+		return
+	}
+	resetAt := r.decider.Counters.ResetByAnother(ctx, c.op)
+	if resetAt <= c.finalAt {
 		return
 	}
 	c.op.Cost = max(c.op.Cost, 0)
@@ -90,7 +93,7 @@ func (r *Receipt) followOthersResets(ctx context.Context, c change) {
 	defer r.mu.Unlock()
 	e := &r.entries[c.index]
 	e.inWindow = c.op.Cost
-	e.finalAt = counters.StoreTime()
+	e.finalAt = resetAt // an extra charge comes after that reset
 }
 
 // lowerToOpenCharges takes all else off a counter, if it has open charges and the store is up.

@@ -145,6 +145,9 @@ func (s *stage) keepLimit(l *limit, result *Result) {
 		e := entryOf(l.Tier, s.Counters.ChargeOf(&l.op), l.op.Cost)
 		e.used = l.Used()
 		e.finalAt = l.Now
+		if l.open != nil && s.Counters.KeepsMarks() {
+			e.skew = l.Now - s.Now()
+		}
 		s.keep(&s.req, result, e)
 	}
 	if l.open != nil && l.open.Answered() && l.open.Cost > 0 {

@@ -1,0 +1,72 @@
+package redisstore_test
+
+import (
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/ratelimit/ratelimit/core"
+	"github.com/ratelimit/ratelimit/core/internal/testsupport/redistest"
+	"github.com/ratelimit/ratelimit/core/store"
+)
+
+// skewed is a store whose clock is ahead of its engine's.
+type skewed struct {
+	store.Store
+	ahead time.Duration
+}
+
+func (skewed) KeepsLeases() {}
+
+func (s skewed) Open(env store.Env) (store.Counters, error) {
+	engineNow := env.Now
+	env.Now = func() int64 { return engineNow() + s.ahead.Microseconds() }
+	env.ClockSet = true
+	return s.Store.Open(env)
+}
+
+func TestAnothersResetWhenTheClocksDiffer(t *testing.T) {
+	const file = "policies: {p: {rate: 1000/day, key: identity, settle: true, cost: 100}}"
+	redis := redistest.Start(t)
+	for _, ahead := range []time.Duration{900 * time.Millisecond, -900 * time.Millisecond} {
+		// begin returns an estimate that is open. Its end is once the store knows that it no longer is.
+		begin := func(t *testing.T) (server, operator service, d core.Decision, end func()) {
+			shared := skewed{fresh(on(redis))(t), ahead}
+			server, operator = start(t, shared, file), start(t, shared, file)
+			d = server.take("ann", "p")
+			return server, operator, d, func() {
+				time.Sleep(100 * time.Millisecond) // far more than a round trip
+				d.Release(t.Context())
+				server.left("ann", "p")
+			}
+		}
+
+		t.Run("a charge that was open comes back/"+ahead.String(), func(t *testing.T) {
+			_, operator, d, end := begin(t)
+			require.NoError(t, operator.Reset(t.Context(), user("ann"), "p"))
+			end()
+			require.NoError(t, d.Cancel(t.Context()))
+			assert.EqualValues(t, 1000, operator.left("ann", "p"))
+		})
+
+		t.Run("one that was cleared does not/"+ahead.String(), func(t *testing.T) {
+			server, operator, d, end := begin(t)
+			end()
+			server.take("ann", "p") // which is open, and so keeps the window
+			require.NoError(t, operator.Reset(t.Context(), user("ann"), "p"))
+			require.NoError(t, d.Cancel(t.Context()))
+			assert.EqualValues(t, 900, operator.left("ann", "p"))
+		})
+
+		t.Run("what is settled after the reset does/"+ahead.String(), func(t *testing.T) {
+			_, operator, d, end := begin(t)
+			end()
+			require.NoError(t, operator.Reset(t.Context(), user("ann"), "p"))
+			require.NoError(t, d.Settle(t.Context(), 150))
+			require.NoError(t, d.Cancel(t.Context()))
+			assert.EqualValues(t, 1000, operator.left("ann", "p"))
+		})
+	}
+}
