@@ -112,6 +112,23 @@ func testFailover(t *testing.T, s service, primary, replica *redistest.Server) {
 	assert.Equal(t, twoThenRejected, s.outcomes(3, "after"))
 }
 
+// On a connection for reading, a demoted primary does not redirect a script, but refuses its writes.
+func TestAClusterThatReadsFromReplicasFollowsAFailover(t *testing.T) {
+	cluster := redistest.StartCluster(t)
+	primary := cluster.Nodes[0]
+	replica := cluster.AddReplica(primary)
+	url := cluster.URL() + "&read_only=true"
+	s := start(t, redisstore.Store{URL: url, Mode: redisstore.Cluster, Timeout: time.Second}, "onStoreFailure: deny\npolicies: {p: {rate: 1000000/hour, key: identity}}")
+	allAreAdmitted := func() bool {
+		return parallel(30, func(i int) core.Decision { return s.take(fmt.Sprint(i), "p") })[core.Allowed] == 30
+	}
+	require.True(t, allAreAdmitted())
+
+	replica.Do("cluster failover")
+	redistest.Await(t, "the demotion", func() bool { return strings.Contains(primary.Do("info replication"), "master_link_status:up") })
+	assert.Eventually(t, allAreAdmitted, 8*time.Second, 100*time.Millisecond)
+}
+
 func TestSentinelFailover(t *testing.T) {
 	sentinel, primary, replica := redistest.StartSentinel(t)
 	file := twoAnHour(fmt.Sprintf("store: {type: redis, mode: sentinel, url: '%s?master_name=main', timeout: 1s}\nonStoreFailure: deny", sentinel.URL()))
