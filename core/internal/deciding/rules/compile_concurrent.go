@@ -29,7 +29,7 @@ func checkConcurrent(ms *mistakes, p *Policy, s store.Store) {
 		ms.add(p.at.field("concurrent"), "each request takes one slot until it ends, so algorithm, align, burst, maxLockout, cost, countStatus and settle mean nothing here; remove them")
 	}
 	if _, ok := s.(store.Leaser); !ok {
-		ms.add(p.at.field("concurrent"), "the store does not say that it can keep slots; have it implement store.Leaser, or use the memory, Redis or file store")
+		ms.add(p.at.field("concurrent"), "the store does not say that it can keep slots; have it implement store.Leaser, or use the memory, Redis, PostgreSQL or file store")
 	} else if err := s.Check(lease.Holders); err != nil {
 		ms.add(p.at.field("concurrent"), "%v", err)
 	}
