@@ -78,8 +78,8 @@ type Rule struct {
 	// Soft admits every request, and goes on counting past the limit as Debt. Only
 	// FixedWindow, SlidingWindow and the engine's own counters are given it.
 	Soft bool
-	// Holder names the process that asks, for a counter in which each process
-	// keeps a lease of its own. It is zero for every other counter.
+	// Holder names the process that asks, for those of the engine's own counters
+	// that tell processes apart, such as leases. It is zero for every other counter.
 	Holder int64
 	// UsedUntil, if it is not zero, backdates an Adjust. The delta is then use that a
 	// server counted by itself in an outage, at the stamp, and UsedUntil is the Expires of

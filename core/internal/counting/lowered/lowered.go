@@ -9,6 +9,9 @@
 // A mark is a counter of its own, beside the one that it is about. In its record, Count is
 // the server that wrote last, and Time says until when copies from before that can matter.
 // Extra says the same of the last write by any other server.
+//
+// A Reset may leave a second mark, whose times are those of the resets themselves. By that
+// another server knows which of its charges were cleared, and must not be refunded.
 package lowered
 
 import (
