@@ -174,3 +174,15 @@ func TestManyUnreadableLinesComeFirst(t *testing.T) {
 	r := run(t, "default: 1/minute", strings.NewReader("hello\nworld\n"+line(0, "192.0.2.1", "-", "GET /", 200)))
 	assert.Equal(t, []string{"2 of 3 lines are unreadable and left out of all figures, most often as it is in no known format."}, r.Notes)
 }
+
+func TestPeaksFollowThePolicysCalendar(t *testing.T) {
+	const hour = 3600
+	// Midnight in Tokyo is three hours after noon in UTC, so each of its days has two requests.
+	var log string
+	for _, second := range []int{0, 2 * hour, 4 * hour, 5 * hour} {
+		log += line(second, "192.0.2.1", "-", "GET /", 200)
+	}
+	r := run(t, "default: {rate: 2/day, align: true, timezone: Asia/Tokyo}", strings.NewReader(log))
+	assert.Zero(t, r.Rejected)
+	assert.EqualValues(t, 2, r.Policies[0].Peak.Max)
+}

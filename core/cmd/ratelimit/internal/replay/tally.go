@@ -168,6 +168,9 @@ func (t *tally) addCheck(ch *decide.Check, route string, status int) {
 		p.banned++
 	}
 	client := at(p.clients, ch.Hash)
+	if calendar := ch.Tier.Calendar; calendar != nil && t.now >= p.window.Ends[1] {
+		p.window.Ends = calendar.Ends(t.now, time.Time{}) // a log shows no anchors
+	}
 	if policy.Counts(status) {
 		step := algorithm.FixedWindow.Step(&p.window, algorithm.State{Record: client.window}, t.now, ch.Cost)
 		client.window = step.State.Record
