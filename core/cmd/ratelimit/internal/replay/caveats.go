@@ -15,8 +15,6 @@ import (
 type Caveat struct {
 	Policy string `json:"policy"`
 	Reason string `json:"reason"`
-	// needsUsers says that the caveat holds only for a log without any.
-	needsUsers bool
 }
 
 // leftOut says why a log cannot judge a policy at all, or is empty. Such a policy
@@ -36,11 +34,10 @@ func leftOut(p *rules.Policy) string {
 	}
 }
 
-func caveatsOf(set *rules.Set) (caveats []Caveat) {
+func caveatsOf(set *rules.Set, hasUsers bool) (caveats []Caveat) {
 	seen := map[string]bool{}
 	add := func(p *rules.Policy, site string, belowPrefix bool) {
-		c := caveatOf(p, belowPrefix)
-		c.Policy = p.Name
+		c := Caveat{Policy: p.Name, Reason: whyNotJudged(p, belowPrefix, hasUsers)}
 		if !p.Named && p.Limiter == nil {
 			c.Policy = strings.TrimSpace(p.Spec.Name+" "+p.Spec.Rate) + " in " + site
 		}
@@ -65,32 +62,34 @@ func caveatsOf(set *rules.Set) (caveats []Caveat) {
 	return caveats
 }
 
-func caveatOf(p *rules.Policy, belowPrefix bool) Caveat {
+// whyNotJudged is empty for a policy that the log can judge in full.
+func whyNotJudged(p *rules.Policy, belowPrefix, hasUsers bool) string {
 	switch reason := leftOut(p); {
 	case reason != "":
-		return Caveat{Reason: "left out: " + reason}
+		return "left out: " + reason
+	case p.AfterAuth && !hasUsers:
+		return "left out: it comes after authentication, and no line names a user"
 	case belowPrefix && p.PerEndpoint || p.KeyedBy(key.Endpoint):
-		return Caveat{Reason: "in part: a log does not show routes, so paths that no exact rule names count together and may be rejected too often"}
+		return "in part: a log does not show routes, so paths that no exact rule names count together and may be rejected too often"
 	case p.Spec.Wait > 0:
-		return Caveat{Reason: "in part: a replay holds no request up, so those that would have waited count as rejected"}
+		return "in part: a replay holds no request up, so those that would have waited count as rejected"
 	case p.Spec.Anchored:
-		return Caveat{Reason: "in part: a log does not show anchors, so every period follows the calendar"}
+		return "in part: a log does not show anchors, so every period follows the calendar"
 	case p.Spec.Settle:
-		return Caveat{Reason: "in part: a log does not show real costs, so each request pays the estimate"}
+		return "in part: a log does not show real costs, so each request pays the estimate"
 	case len(p.Spec.Plans) > 0:
-		return Caveat{Reason: "in part: a log does not show plans, so every user has the one of --plan, and lines without a user are left out"}
-	case p.AfterAuth:
-		return Caveat{Reason: "left out: it comes after authentication, and no line names a user", needsUsers: true}
+		return "in part: a log does not show plans, so every user has the one of --plan, and lines without a user are left out"
 	default:
-		return Caveat{}
+		return ""
 	}
 }
 
 // caveatsOf429 returns those of a log that has rejections of its own.
-func caveatsOf429(set *rules.Set) (caveats []Caveat) {
+func caveatsOf429(set *rules.Set, hasUsers bool) (caveats []Caveat) {
 	const reason = "in part: a log does not show what its requests with status 429 would have got, so they are not counted"
 	for p := range set.Policies() {
-		if !p.Counts(http.StatusTooManyRequests) {
+		isJudged := leftOut(p) == "" && (hasUsers || !p.AfterAuth)
+		if isJudged && !p.Counts(http.StatusTooManyRequests) {
 			caveats = append(caveats, Caveat{Policy: p.Name, Reason: reason})
 		}
 	}

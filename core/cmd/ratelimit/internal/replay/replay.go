@@ -49,10 +49,10 @@ func Run(cfg core.Config, plan string, logs []accesslog.Source, format accesslog
 		return nil, err
 	}
 
-	report := tally.report(summary, caveatsOf(set))
+	report := tally.report(summary, caveatsOf(set, tally.sawUser))
 	report.Notes = player.doubts.notes(report.Requests, &summary)
 	if report.Logged429 > 0 {
-		report.NotJudged = append(report.NotJudged, caveatsOf429(set)...)
+		report.NotJudged = append(report.NotJudged, caveatsOf429(set, tally.sawUser)...)
 	}
 	return report, nil
 }

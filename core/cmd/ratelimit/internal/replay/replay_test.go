@@ -186,3 +186,11 @@ func TestPeaksFollowThePolicysCalendar(t *testing.T) {
 	assert.Zero(t, r.Rejected)
 	assert.EqualValues(t, 2, r.Policies[0].Peak.Max)
 }
+
+func TestAPolicyThatIsLeftOutIsNotJudgedInPart(t *testing.T) {
+	for _, policy := range []string{"key: identity, settle: true", "key: identity, countStatus: 401", "key: 'header:X-Key', countStatus: 401"} {
+		r := run(t, "default: {rate: 2/hour, "+policy+"}", strings.NewReader(line(0, "192.0.2.1", "-", "GET /", 429)))
+		require.Len(t, r.NotJudged, 1, policy)
+		assert.Contains(t, r.NotJudged[0].Reason, "left out:", policy)
+	}
+}

@@ -106,15 +106,10 @@ func (t *tally) report(summary accesslog.Summary, caveats []Caveat) *Report {
 		Policies:        []Policy{},
 		Routes:          ranked(t.routes),
 		Clients:         t.mostAffected(),
-		NotJudged:       []Caveat{},
+		NotJudged:       append([]Caveat{}, caveats...),
 		timeline:        t.timeline,
 	}
 	r.ClientCount = len(r.Clients)
-	for _, c := range caveats {
-		if !c.needsUsers || !t.sawUser {
-			r.NotJudged = append(r.NotJudged, c)
-		}
-	}
 	if first := r.FirstUnreadable; first != nil {
 		first.File = spell.Printable(first.File)
 		first.Text = spell.Printable(first.Text)
