@@ -17,6 +17,7 @@ import (
 	"github.com/ratelimit/ratelimit/core"
 	"github.com/ratelimit/ratelimit/core/cmd/ratelimit/internal/accesslog"
 	"github.com/ratelimit/ratelimit/core/internal/opaque"
+	"github.com/ratelimit/ratelimit/core/internal/operating/inspect"
 	"github.com/ratelimit/ratelimit/core/memstore"
 )
 
@@ -51,6 +52,9 @@ func Run(cfg core.Config, plan string, logs []accesslog.Source, format accesslog
 
 	report := tally.report(summary, caveatsOf(set, tally.sawUser))
 	report.Notes = player.doubts.notes(report.Requests, &summary)
+	if note := inspect.UnknownPlan(set, plan); note != "" {
+		report.Notes = append(report.Notes, note)
+	}
 	if report.Logged429 > 0 {
 		report.NotJudged = append(report.NotJudged, caveatsOf429(set, tally.sawUser)...)
 	}

@@ -194,3 +194,12 @@ func TestAPolicyThatIsLeftOutIsNotJudgedInPart(t *testing.T) {
 		assert.Contains(t, r.NotJudged[0].Reason, "left out:", policy)
 	}
 }
+
+func TestAMisspeltPlanIsNoted(t *testing.T) {
+	cfg, err := config.Parse("limits.yaml", []byte("default: {rate: 1/hour, key: identity, plans: {premium: 9/hour}}"))
+	require.NoError(t, err)
+	log := accesslog.Source{Name: "access.log", Reader: strings.NewReader(line(0, "192.0.2.1", "ann", "GET /", 200))}
+	r, err := Run(cfg, "premum", []accesslog.Source{log}, accesslog.Format{})
+	require.NoError(t, err)
+	assert.Contains(t, strings.Join(r.Notes, ""), `did you mean "premium"?`)
+}
