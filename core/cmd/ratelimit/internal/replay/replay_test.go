@@ -203,3 +203,8 @@ func TestAMisspeltPlanIsNoted(t *testing.T) {
 	require.NoError(t, err)
 	assert.Contains(t, strings.Join(r.Notes, ""), `did you mean "premium"?`)
 }
+
+func TestAClientOnAUnixSocketHasNoAddress(t *testing.T) {
+	r := run(t, "default: 1/hour", strings.NewReader(strings.Repeat(line(0, "unix:", "-", "GET /", 200), 2)))
+	assert.Equal(t, "no address", r.Clients[0].Name)
+}

@@ -146,10 +146,14 @@ func (t *tally) mostAffected() []Client {
 }
 
 func (t *tally) nameOf(address netip.Addr) string {
-	if address.Is6() {
+	switch {
+	case !address.IsValid(): // as on a Unix socket
+		return "no address"
+	case address.Is6():
 		return fmt.Sprint(address, "/", t.ipv6Prefix)
+	default:
+		return address.String()
 	}
-	return address.String()
 }
 
 func (c *clientTally) report(name string) Client {
