@@ -58,6 +58,10 @@ func TestChangesThatAreRefused(t *testing.T) {
 	require.NoError(t, err)
 	_, err = e.Lift(t.Context(), core.Override{IP: ip("192.0.2.7/32")})
 	assert.ErrorContains(t, err, "the block of 192.0.2.0/24 covers it")
+	_, err = e.Lift(t.Context(), core.Override{IP: ip("192.0.2.0/23")})
+	assert.ErrorContains(t, err, "no such block")
+	_, err = e.Lift(t.Context(), core.Override{IP: ip("192.0.2.7/32"), Kind: "grant"})
+	assert.ErrorContains(t, err, "no such block")
 }
 
 func TestTheMostSpecificOverrideWins(t *testing.T) {

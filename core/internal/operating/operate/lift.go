@@ -50,7 +50,8 @@ func ToLift(e *engine.Engine, like api.Override) ([]api.Override, error) {
 func nothingToLift(e *engine.Engine, like *api.Override) error {
 	client := overrides.Client(like)
 	for _, o := range e.Overrides.Find(like.IP.Addr(), "", nil) {
-		if o.IP.IsValid() && o.IP != like.IP && o.Until.After(e.Time()) {
+		isWider := o.IP.IsValid() && o.IP.Bits() < like.IP.Bits()
+		if isWider && isLike(o, like) && o.Until.After(e.Time()) {
 			return fmt.Errorf("%s has nothing of its own to lift, but the %s of %s covers it; lift that", client, o.Kind, overrides.Client(o))
 		}
 	}

@@ -136,14 +136,18 @@ func checkRoom(e *engine.Engine, o *api.Override) error {
 
 // inForce returns a target's overrides with the kind, policy and ID that are set.
 func inForce(e *engine.Engine, like *api.Override) (found []api.Override) {
-	matches := func(wanted, value string) bool { return wanted == "" || wanted == value }
 	for _, o := range e.Overrides.Of(overrides.TargetOf(like)) {
-		isLike := matches(like.Kind, o.Kind) && matches(like.Policy, o.Policy) && matches(like.ID, o.ID)
-		if isLike && o.Until.After(e.Time()) {
+		if isLike(o, like) && o.Until.After(e.Time()) {
 			found = append(found, *o)
 		}
 	}
 	return found
+}
+
+// isLike reports whether o has the kind, policy and ID that are set in like.
+func isLike(o, like *api.Override) bool {
+	matches := func(wanted, value string) bool { return wanted == "" || wanted == value }
+	return matches(like.Kind, o.Kind) && matches(like.Policy, o.Policy) && matches(like.ID, o.ID)
 }
 
 // List returns all that are in force, the newest first. With an error it returns those last known.
