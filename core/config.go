@@ -51,7 +51,7 @@ type Config struct {
 	// Limiters are the application's own, which lists select by name.
 	Limiters map[string]Limiter
 
-	// Clock tells the time. Default: the system's, and on Redis the server's.
+	// Clock tells the time. Default: the system's, and on Redis and PostgreSQL the server's.
 	Clock clockwork.Clock
 	// Logger gets warnings and changes of state. Default: slog.Default().
 	Logger *slog.Logger

@@ -115,7 +115,8 @@ func (e *Engine) Ping(ctx context.Context) error {
 	return nil
 }
 
-// Stats reports the counters that the store holds, if it can tell: Redis cannot.
+// Stats reports the counters that the store holds, if it can tell: Redis and
+// PostgreSQL cannot.
 func (e *Engine) Stats() (stats store.Stats, ok bool) {
 	if s, ok := opaque.Engine(e).Counters.Store.Counters.(store.Reporter); ok {
 		return s.Stats(), true
@@ -126,5 +127,5 @@ func (e *Engine) Stats() (stats store.Stats, ok bool) {
 // Close refuses new requests: they get a 503, and Take an error. It then frees the slots
 // that are held, and delivers what an outage has kept from the store, for up to five
 // seconds. Last it releases the store's connections, files and goroutines. A Redis
-// client that the application supplied stays open.
+// client or a PostgreSQL pool that the application supplied stays open.
 func (e *Engine) Close() error { return opaque.Engine(e).Close() }

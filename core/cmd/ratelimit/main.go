@@ -32,7 +32,7 @@ type commands struct {
 
 	Check     checkCommand     `cmd:"" help:"Report every mistake and warning in a policy file. Needs no connection and no secrets."`
 	Explain   explainCommand   `cmd:"" help:"Show the rule, the client's address and the policies for one request."`
-	Status    statusCommand    `cmd:"" help:"Read a client's live counters, in Redis or the file store."`
+	Status    statusCommand    `cmd:"" help:"Read a client's live counters, in Redis, PostgreSQL or the file store."`
 	Reset     resetCommand     `cmd:"" help:"Clear a client's own counters and bans; a shared one only if it is named."`
 	Block     blockCommand     `cmd:"" help:"Answer a client with 429 for a while."`
 	Override  overrideCommand  `cmd:"" help:"Give a client another rate under a policy for a while."`

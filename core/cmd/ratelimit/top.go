@@ -19,7 +19,7 @@ import (
 
 type topCommand struct {
 	policyFile
-	Rows int `default:"10" placeholder:"N" help:"How many of each list to print, up to 50. Bans are all printed."`
+	Rows int `default:"10" placeholder:"N" help:"How many of each list to print, up to 50. Each server's latest 50 bans are always printed."`
 }
 
 func (c *topCommand) Run(out output) error {

@@ -95,7 +95,7 @@ func asCounted(r netip.Prefix, ipv6Prefix int) netip.Prefix {
 
 func checkStore(e *engine.Engine) error {
 	if _, ok := e.Counters.Store.Counters.(store.OverrideLog); !ok && !e.Counters.InProcess {
-		return errors.New("the store cannot keep overrides; have its Counters implement store.OverrideLog, or use the memory, Redis or file store")
+		return errors.New("the store cannot keep overrides; have its Counters implement store.OverrideLog, or use the memory, Redis, PostgreSQL or file store")
 	}
 	return nil
 }
