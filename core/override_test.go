@@ -162,3 +162,14 @@ func TestBansThatCannotWork(t *testing.T) {
 		assert.ErrorContains(t, err, want)
 	}
 }
+
+func TestAnAddressCanBeBlockedWhereEveryPeerIsTrusted(t *testing.T) {
+	s := serve(t, parse(t, "{default: 9/hour, trustedProxies: [0.0.0.0/0, '::/0'], clientIPHeader: Fly-Client-IP}"))
+	for _, client := range []string{"203.0.113.7", "2001:db8::7"} {
+		addr := netip.MustParseAddr(client)
+		_, err := s.Engine.Block(t.Context(), core.Override{IP: netip.PrefixFrom(addr, addr.BitLen()), For: time.Hour})
+		require.NoError(t, err)
+		assert.Equal(t, http.StatusTooManyRequests, get(s, "/", "Fly-Client-IP: "+client).Code)
+	}
+	assert.Equal(t, http.StatusOK, get(s, "/", "Fly-Client-IP: 203.0.113.8").Code)
+}

@@ -171,3 +171,9 @@ func parseAny(text string) netip.Addr {
 	addr, _ := netip.ParseAddr(text)
 	return Fold(addr)
 }
+
+// CoversProxy reports whether a range has a trusted proxy in it. Where every address is
+// trusted, the list does not say which are proxies, and so no range is known to have one.
+func (res *Resolver) CoversProxy(r netip.Prefix) bool {
+	return res.Proxies.Overlaps(r) && !res.Proxies.hasAllOfFamily(r.Addr())
+}

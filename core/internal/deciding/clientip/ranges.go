@@ -47,6 +47,12 @@ func (rs Ranges) Contains(addr netip.Addr) bool { return !rs.Empty() && rs.overl
 // Overlaps reports whether any address of a prefix is in the set.
 func (rs Ranges) Overlaps(p netip.Prefix) bool { return rs.overlaps(p.Addr(), lastOf(p)) }
 
+// hasAllOfFamily reports whether the set has 0.0.0.0/0 for an IPv4 address, or ::/0 for an IPv6 one.
+func (rs Ranges) hasAllOfFamily(addr netip.Addr) bool {
+	all := netip.PrefixFrom(addr, 0).Masked()
+	return slices.Contains(rs.spans, span{all.Addr(), lastOf(all)})
+}
+
 func (rs Ranges) overlaps(first, last netip.Addr) bool {
 	i, _ := slices.BinarySearchFunc(rs.spans, first, func(s span, addr netip.Addr) int { return s.last.Compare(addr) })
 	return i < len(rs.spans) && rs.spans[i].first.Compare(last) <= 0

@@ -23,10 +23,10 @@ func (d *Decider) OverridesOf(req *Request) []*api.Override {
 		return nil
 	}
 	now := d.Now()
-	proxies := req.Rules.Resolver.Proxies
+	resolver := &req.Rules.Resolver
 	void := func(o *api.Override) bool {
 		// A proxy may have become trusted since it was blocked.
-		blocksAProxy := o.Kind == overrides.Block && o.IP.IsValid() && proxies.Overlaps(o.IP)
+		blocksAProxy := o.Kind == overrides.Block && o.IP.IsValid() && resolver.CoversProxy(o.IP)
 		return blocksAProxy || o.Until.UnixMicro() <= now
 	}
 	if slices.ContainsFunc(found, void) {

@@ -115,7 +115,7 @@ func checkBlock(set *rules.Set, o *api.Override) error {
 		return checkAttr(set, o)
 	case o.IP.Bits() < widestIPv4 || o.IP.Addr().Is6() && o.IP.Bits() < widestIPv6:
 		return fmt.Errorf("%s is much of the internet; block at most a /%d, or in IPv6 a /%d", o.IP, widestIPv4, widestIPv6)
-	case set.Resolver.Proxies.Overlaps(o.IP):
+	case set.Resolver.CoversProxy(o.IP):
 		return fmt.Errorf("%s covers a trusted proxy, and so everyone behind it; block the client's own address", overrides.Client(o))
 	default:
 		return nil
