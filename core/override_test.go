@@ -173,3 +173,11 @@ func TestAnAddressCanBeBlockedWhereEveryPeerIsTrusted(t *testing.T) {
 	}
 	assert.Equal(t, http.StatusOK, get(s, "/", "Fly-Client-IP: 203.0.113.8").Code)
 }
+
+func TestAnAddressCanBeExemptWhereEveryPeerIsTrusted(t *testing.T) {
+	s := serve(t, parse(t, "{default: 1/hour, trustedProxies: 0.0.0.0/0, clientIPHeader: Fly-Client-IP, exempt: {ips: 203.0.113.7}}"))
+	for client, second := range map[string]int{"203.0.113.7": http.StatusOK, "203.0.113.8": http.StatusTooManyRequests} {
+		assert.Equal(t, http.StatusOK, get(s, "/", "Fly-Client-IP: "+client).Code)
+		assert.Equal(t, second, get(s, "/", "Fly-Client-IP: "+client).Code)
+	}
+}

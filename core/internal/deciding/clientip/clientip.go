@@ -72,7 +72,7 @@ func (res *Resolver) Resolve(m api.Message) Client {
 			if !addr.IsValid() || hops >= maxHops {
 				return Client{Addr: client.Addr, Source: Fallback}
 			}
-			if !res.Proxies.Contains(addr) {
+			if !res.Proxies.Contains(addr) || res.Proxies.hasAllOfFamily(addr) { // such a list does not say which are proxies
 				return Client{Addr: addr, Source: Forwarded}
 			}
 			client = Client{Addr: addr, Source: OnlyProxies}
