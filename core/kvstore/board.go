@@ -53,6 +53,25 @@ func (c *counters) ReadBoard(_ context.Context, board string) (texts []string, e
 	return texts, err
 }
 
+// sweepBoards deletes the boards whose posts have all expired, as those name clients in the clear.
+func (d *directory) sweepBoards() {
+	names, _ := fs.Glob(os.DirFS(d.path), boardPrefix+"*") // the pattern is a good one
+	if len(names) == 0 {
+		return
+	}
+	held, err := d.locks.acquire(overridesLock)
+	if err != nil {
+		return
+	}
+	defer held.release()
+	for _, name := range names {
+		path := filepath.Join(d.path, name)
+		if posts, err := readPosts(path); err == nil && len(posts) == 0 {
+			_ = os.Remove(path) // the next sweep tries again
+		}
+	}
+}
+
 // readPosts returns those whose time is not over.
 func readPosts(path string) (map[string]post, error) {
 	data, err := os.ReadFile(path)

@@ -133,6 +133,7 @@ func (d *directory) sweepAfter(pause int64) {
 	}
 	d.sweeping = true
 	d.sweeps.Go(func() {
+		d.sweepBoards()
 		d.sweep()
 		d.mu.Lock()
 		defer d.mu.Unlock()

@@ -301,6 +301,23 @@ func TestAYearLongQuota(t *testing.T) {
 	}}}).outcomes(1, "", "year")
 }
 
+func TestAnExpiredBoardIsSwept(t *testing.T) {
+	dir := t.TempDir()
+	board := func(name string, until time.Time) string {
+		path := filepath.Join(dir, "ratelimit-v1-board-"+name)
+		require.NoError(t, os.WriteFile(path, fmt.Appendf(nil, `{"a": {"text": "ann", "until": %q}}`, until.Format(time.RFC3339)), 0o600))
+		return path
+	}
+	board("servers", time.Now().Add(-time.Minute))
+	live := board("resets", time.Now().Add(time.Hour))
+	s := start(t, kvstore.Store{Dir: dir})
+	s.outcomes(1, "ann", "p")
+	s.clock.Advance(time.Minute)
+	s.outcomes(1, "bob", "p")
+	require.Eventually(t, func() bool { return len(glob(t, dir, "ratelimit-v1-board-*")) == 1 }, 20*time.Second, time.Millisecond)
+	assert.FileExists(t, live)
+}
+
 func TestSweepAndMaxKeys(t *testing.T) {
 	dir := t.TempDir()
 	notOurs := filepath.Join(dir, "ratelimit-v1-notes.txt")
