@@ -17,7 +17,7 @@ import (
 	"github.com/ratelimit/ratelimit/core/internal/testsupport/redistest"
 )
 
-// The keys and records here are worked out from the manual's "Stored format" alone.
+// The keys and records here are worked out from the manual's "Stored formats" alone.
 func TestClaimsAndMarksAreStoredAsDocumented(t *testing.T) {
 	t.Parallel()
 	server, now := redistest.Start(t), time.Date(2030, time.January, 1, 0, 0, 0, 0, time.UTC)

@@ -32,7 +32,7 @@ func TestAMissingPermissionIsAnErrorWithItsFix(t *testing.T) {
 	t.Run("suite", func(t *testing.T) { limittest.TestStore(t, fresh(asApp)) })
 	t.Run("a long log", func(t *testing.T) { testLongLog(t, fresh(asApp)(t)) })
 
-	if manual, err := os.ReadFile("../../docs/en/stores.md"); err == nil { // a module's copy has no manual
+	if manual, err := os.ReadFile("../../docs/en/redis.md"); err == nil { // a module's copy has no manual
 		assert.Contains(t, string(manual), fix)
 	}
 }

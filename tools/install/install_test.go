@@ -113,7 +113,7 @@ func TestInstall(t *testing.T) {
 	}
 
 	t.Run("an application keeps its versions", func(t *testing.T) {
-		for module, framework := range map[string]string{"gin": gin + "@v1.9.1", "echo": echo4 + "@v4.11.1", "echo/echo5": echo5 + "@v5.0.0", "grpc": grpc + "@v1.64.0"} {
+		for module, framework := range map[string]string{"gin": gin + "@v1.9.1", "echo": echo4 + "@v4.11.1", "echo/echo5": echo5 + "@v5.0.0", "grpc": grpc + "@v1.64.1"} {
 			name, version, _ := strings.Cut(framework, "@")
 			script := fmt.Sprintf("{ go mod init app; go get %s; go get %[2]s/core@latest %[2]s/%s@latest; } 2>/dev/null; ", framework, repository, module)
 			assert.Equal(t, version, fromProxy.run(t, t.TempDir(), script+versionOf+name))
