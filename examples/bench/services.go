@@ -22,7 +22,7 @@ const loginFile = `
 policies:
   perIp: 1000000000/minute
   failuresPerNetwork: {rate: 1000000/15 minutes, key: network, countStatus: [401, 403], ban: [15m, 1h, 1d], hidden: true}
-  failuresPerAccount: {rate: 1000000/15 minutes, key: identity, hidden: true}
+  failuresPerAccount: {rate: 1000000/15 minutes, key: identity, settle: true, hidden: true}
 default: perIp
 routes:
   POST /login: [default, failuresPerNetwork]

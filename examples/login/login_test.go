@@ -6,7 +6,9 @@ import (
 	"time"
 
 	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
 
+	"github.com/ratelimit/ratelimit/core"
 	"github.com/ratelimit/ratelimit/core/limittest"
 	"github.com/ratelimit/ratelimit/examples/internal/e2e"
 )
@@ -47,6 +49,18 @@ func TestSuccessClearsTheAccountButNotTheAddress(t *testing.T) {
 	assert.Equal(t, []int{204, 204, 204}, try.times(3, "bob", "correct"))
 	assert.Equal(t, []int{401, 429}, try.times(2, "cy", "wrong"), "the address has had its ten")
 	rig.Clock.Advance(15 * time.Minute)
+	assert.Equal(t, []int{204}, try.times(1, "ann", "correct"))
+}
+
+func TestAttemptsUnderWayAreNoFailures(t *testing.T) {
+	rig := limittest.New(t, "limits.yaml")
+	try := at(t, e2e.Serve(t, rig.Engine, routes))
+	assert.Equal(t, []int{401, 401, 401, 401}, try.times(4, "ann", "wrong"))
+	underWay, err := rig.Engine.Take(t.Context(), core.Subject{Identity: core.Identity{ID: "ann"}}, "failuresPerAccount")
+	require.NoError(t, err)
+	assert.Equal(t, "1", try("ann", "correct").Header.Get("Retry-After"))
+
+	require.NoError(t, underWay.Cancel(t.Context()))
 	assert.Equal(t, []int{204}, try.times(1, "ann", "correct"))
 }
 

@@ -4,6 +4,7 @@ package main
 import (
 	"crypto/subtle"
 	_ "embed"
+	"errors"
 	"net/http"
 	"strings"
 
@@ -51,11 +52,13 @@ func login(engine *core.Engine, c echo.Context) error {
 	if !d.Allowed() {
 		return ratelimit.Reject(c, d)
 	}
+	defer d.Release(ctx) // the attempt is a failure, unless it was cancelled
+
 	password, known := passwords[name]
 	if !known || subtle.ConstantTimeCompare([]byte(password), []byte(c.FormValue("password"))) != 1 {
 		return echo.ErrUnauthorized
 	}
-	if err := engine.Reset(ctx, account, "failuresPerAccount"); err != nil {
+	if err := errors.Join(d.Cancel(ctx), engine.Reset(ctx, account, "failuresPerAccount")); err != nil {
 		c.Logger().Warn(err) // the user is still let in
 	}
 	return c.NoContent(http.StatusNoContent)
