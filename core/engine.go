@@ -49,7 +49,7 @@ func New(cfg Config) (*Engine, error) {
 func MustRate(rates string, trustedProxies ...string) *Engine {
 	e, err := New(Config{Default: Use(rates), TrustedProxies: trustedProxies})
 	if err != nil {
-		panic("ratelimit: " + err.Error())
+		panic("ratelimit: " + err.Error() + ` (the arguments are the rates, as in "5/second; 100/hour", and then the proxies)`)
 	}
 	return e
 }

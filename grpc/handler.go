@@ -34,7 +34,8 @@ func Verify(engine *core.Engine, server *grpc.Server) error {
 }
 
 // Include replaces Verify where the engine serves HTTP too. The HTTP adapter's Verify then
-// checks the rules against its routes and this server's methods together.
+// checks the rules against its routes and this server's methods together. Call it after
+// registering the services.
 func Include(engine *core.Engine, server *grpc.Server) {
 	for service, info := range server.GetServiceInfo() {
 		for _, method := range info.Methods {

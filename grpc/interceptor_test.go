@@ -211,10 +211,11 @@ func TestVerify(t *testing.T) {
 	require.ErrorAs(t, ratelimit.Verify(build()), &mistakes)
 	assert.Len(t, mistakes, 1)
 	assert.ErrorContains(t, mistakes, "/items")
+	assert.NotContains(t, mistakes.Error(), "Include")
 
 	engine, server := build()
 	httpRoutes := []string{"GET /items"}
-	require.Error(t, adapter.Verify(engine, httpRoutes))
+	require.ErrorContains(t, adapter.Verify(engine, httpRoutes), "call Include after registering the services")
 	ratelimit.Include(engine, server)
 	assert.NoError(t, adapter.Verify(engine, httpRoutes))
 }

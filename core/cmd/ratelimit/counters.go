@@ -56,6 +56,9 @@ func (c *statusCommand) Run(out output) error {
 		for _, policy := range slices.Sorted(maps.Keys(status.LeftOut)) {
 			row(w, fmt.Sprintf("Left out: %s, which counts by %s.", policy, status.LeftOut[policy]))
 		}
+		if len(status.LeftOut) > 0 {
+			row(w, "To see those, name the client by that too: --ip, --identity, --attr, --header or --query.")
+		}
 		if status.Note != "" {
 			row(w, status.Note)
 		}
@@ -110,7 +113,7 @@ func (c *countersCommand) describe(everyone bool) (*engine.Engine, *decide.Reque
 	}
 	e := opaque.Engine(opened)
 	who := &decide.Request{Context: context.Background(), Rules: e.Rules(), Message: httpmessage.Of(r)}
-	who.Addr = clientip.Unembed(clientip.Fold(c.IP))
+	who.Addr = clientip.Unembed(clientip.Fold(c.IP.Addr))
 	who.Identity = identity
 	who.Identified = true
 	if who.Endpoint, err = e.Rules().EndpointNamed(c.Endpoint); err != nil {

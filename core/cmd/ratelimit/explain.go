@@ -25,7 +25,7 @@ type explainCommand struct {
 }
 
 func (c *explainCommand) Run(out output) error {
-	c.IP = cmp.Or(c.IP, netip.MustParseAddr("192.0.2.1"))
+	c.IP.Addr = cmp.Or(c.IP.Addr, netip.MustParseAddr("192.0.2.1"))
 	r, err := c.request(c.Method, c.Path)
 	if err != nil {
 		return err

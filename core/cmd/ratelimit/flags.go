@@ -86,12 +86,21 @@ func (f policyFile) open() (*core.Engine, error) {
 
 // client is who a command is about.
 type client struct {
-	IP       netip.Addr `name:"ip" group:"The client" placeholder:"ADDRESS" help:"Its address; for explain, that of the socket's peer."`
-	Header   []string   `group:"The client" short:"H" sep:"none" placeholder:"'NAME: VALUE'" help:"A header that it sends."`
-	Identity string     `group:"The client" placeholder:"ID" help:"Its identity."`
-	Plan     string     `group:"The client" help:"Its plan."`
-	Attr     []string   `group:"The client" sep:"none" placeholder:"NAME=VALUE" help:"An attribute of its identity, such as org=acme."`
-	Anchor   anchor     `group:"The client" placeholder:"'TIME [ZONE]'" help:"When its billing periods began, as in '2027-01-31T09:00 Europe/Bratislava'."`
+	IP       address  `name:"ip" group:"The client" placeholder:"ADDRESS" help:"Its address; for explain, that of the socket's peer."`
+	Header   []string `group:"The client" short:"H" sep:"none" placeholder:"'NAME: VALUE'" help:"A header that it sends."`
+	Identity string   `group:"The client" placeholder:"ID" help:"Its identity."`
+	Plan     string   `group:"The client" help:"Its plan."`
+	Attr     []string `group:"The client" sep:"none" placeholder:"NAME=VALUE" help:"An attribute of its identity, such as org=acme."`
+	Anchor   anchor   `group:"The client" placeholder:"'TIME [ZONE]'" help:"When its billing periods began, as in '2027-01-31T09:00 Europe/Bratislava'."`
+}
+
+type address struct{ netip.Addr }
+
+func (a *address) UnmarshalText(text []byte) (err error) {
+	if a.Addr, err = netip.ParseAddr(string(text)); err != nil {
+		return fmt.Errorf("%.80q is not an address; write one as 192.0.2.1, and for a network any address in it", text)
+	}
+	return nil
 }
 
 type anchor struct{ at time.Time }
@@ -116,7 +125,7 @@ func (c client) request(method, target string) (*http.Request, error) {
 	}
 	r.Host = ""
 	if c.IP.IsValid() {
-		r.RemoteAddr = netip.AddrPortFrom(c.IP, 1).String()
+		r.RemoteAddr = netip.AddrPortFrom(c.IP.Addr, 1).String()
 	}
 	for _, header := range c.Header {
 		name, value, found := strings.Cut(header, ":")

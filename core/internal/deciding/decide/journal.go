@@ -83,6 +83,7 @@ func (d *Decider) noteRejection(j *journal.Journal, kind journal.Kind, req *Requ
 		Hash:           ch.Hash,
 		Route:          req.Route,
 		Why:            why(result, ch),
+		Rate:           ch.Tier.Rate,
 		Wait:           result.RetryAfter(),
 		Banned:         ch.Banned,
 	}
@@ -99,7 +100,7 @@ func (d *Decider) noteRejection(j *journal.Journal, kind journal.Kind, req *Requ
 func (d *Decider) rejectionOf(req *Request, bindings []rules.Binding, ch *Check) *journal.Rejection {
 	id, p := &req.Identity, ch.Tier.Policy
 	client := journal.Client{IP: req.AddressAsCounted().Addr(), Identity: id.ID, Plan: id.Plan, Attrs: id.Attrs, Anchor: period.FormatAnchor(id.Anchor)}
-	r := &journal.Rejection{Client: client.Bounded(), Policy: p.Name, Rate: ch.Tier.Rate, Slots: p.Concurrent, Local: ch.Source == FromLocal}
+	r := &journal.Rejection{Client: client.Bounded(), Policy: p.Name, Slots: p.Concurrent, Local: ch.Source == FromLocal}
 
 	i := slices.IndexFunc(bindings, func(b rules.Binding) bool { return b.Policy == p })
 	if i < 0 || p.Limiter != nil || !ch.Answered() { // a block, an own limiter or an outage

@@ -66,13 +66,13 @@ func warnOfProxies(m api.Message, set *rules.Set, found clientip.Client, log *lo
 			"remove that middleware or mount it after this one, and list your proxies in trustedProxies")
 		return
 	case found.Source == clientip.OnlyProxies:
-		text = "a request was forwarded for a trusted proxy and nobody else, so all clients behind that count as one, and none is exempt; " +
-			"have the proxy in between trust it and append to the header, or if it is a client, take it out of trustedProxies"
+		text = "a forwarded header names only trusted proxies, so all clients behind the first of them count as one, and none is exempt; " +
+			"if that is a client, take it out of trustedProxies; if it is a proxy, have the next one trust it and append to the header"
 	case found.Source != clientip.Peer:
 		text = "a trusted proxy's request names no usable client in clientIPHeader, so such requests count as the proxy's; check that header's name and format"
 	case isNearby(found.Addr):
 		text = "ignoring a forwarded header, so all clients behind this peer count as one; " +
-			"if it is your proxy, list it in trustedProxies and name its header in clientIPHeader"
+			"if it is your proxy, list it in trustedProxies or after the rate in MustRate, and set clientIPHeader if it writes another header"
 	default:
 		return
 	}

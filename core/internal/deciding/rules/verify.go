@@ -2,6 +2,7 @@ package rules
 
 import (
 	"cmp"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -11,6 +12,9 @@ import (
 	"github.com/ratelimit/ratelimit/core/internal/deciding/route"
 	"github.com/ratelimit/ratelimit/core/internal/support/spell"
 )
+
+// grpcRule matches a rule such as "POST /package.Service/Method".
+var grpcRule = regexp.MustCompile(`^(POST +)?/(\w+\.)+[A-Z]\w*/(\w+|\*)$`)
 
 // UnusedRules returns a mistake for each rule that matches none of a router's
 // routes, each a pattern with or without a method, as in "GET /users/:id".
@@ -24,7 +28,11 @@ func (s *Set) UnusedRules(routes []string) (unused, warnings api.Mistakes) {
 	}
 	for _, r := range s.Rules {
 		if !slices.ContainsFunc(patterns, r.Pattern.Reaches) {
-			ms.add(place{"routes", r.Text}, "the rule matches no route; correct or remove it (%s)", spell.Fix(r.Pattern.String(), names))
+			fix := "correct or remove it"
+			if grpcRule.MatchString(r.Text) {
+				fix = "if it is for gRPC, call Include after registering the services, or else " + fix
+			}
+			ms.add(place{"routes", r.Text}, "the rule matches no route; %s (%s)", fix, spell.Fix(r.Pattern.String(), names))
 		} else if slices.ContainsFunc(patterns, r.Pattern.NamesSubtree) {
 			doubts.add(place{"routes", r.Text}, "the route covers all below it, but the rule does so only where the middleware is right around the ServeMux; end it in /* to be sure, or in /{$} for that path alone")
 		}

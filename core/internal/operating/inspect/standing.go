@@ -88,7 +88,7 @@ func stateOf(ch *decide.Check) string {
 	case ch.Used() == 0:
 		return "unused"
 	case ch.Reset > 0:
-		return fmt.Sprint("more in ", inWords(ch.Reset))
+		return fmt.Sprint("in use, more is free in ", inWords(ch.Reset))
 	default:
 		return "in use"
 	}

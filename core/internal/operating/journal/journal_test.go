@@ -27,6 +27,15 @@ func TestAFloodOfClientsHidesNoHeavyOne(t *testing.T) {
 	assert.Equal(t, []any{"heavy", int64(1000), int64(999)}, []any{worst.Identity, worst.Rejected, worst.Repeats})
 }
 
+func TestARepeatedRejectionHasItsLatestRate(t *testing.T) {
+	j := stopped()
+	first := &Event{Identity: "ann", Rate: "1/hour"}
+	assert.False(t, j.Rejected(first))
+	j.Keep(first, &Rejection{})
+	assert.True(t, j.Rejected(&Event{Identity: "ann", Rate: "2/hour"}))
+	assert.Equal(t, "2/hour", j.Summary().Clients[0].Rate)
+}
+
 func TestFewRequestsOfAFloodAreWeighed(t *testing.T) {
 	j, weighed := stopped(), 0
 	heavy := netip.MustParsePrefix("192.0.2.1/32")

@@ -102,6 +102,7 @@ type Event struct {
 	// Hash is the counter's.
 	Hash       uint64
 	Route, Why string
+	Rate       string
 	Wait       time.Duration
 	Banned     bool
 }
@@ -177,6 +178,7 @@ func (j *Journal) update(r *Rejection, e *Event, now int64) {
 	}
 	r.Time = time.UnixMicro(now)
 	r.Until = r.Time.Add(e.Wait)
+	r.Rate = e.Rate // a reload or an override may have changed it
 	r.Cleared = false
 	if e.Banned && r.Counter != nil {
 		j.keepBan(r)
