@@ -145,7 +145,8 @@ func TestMustRateBehindABalancer(t *testing.T) {
 		assert.Equal(t, []int{404, 429}, codes(h, 2, "/", "Peer: 10.0.0.1:1", "X-Forwarded-For: "+client))
 	}
 	assert.Equal(t, 429, get(h, "/", "Peer: 198.51.100.1:1", "X-Forwarded-For: 198.51.100.3").Code)
-	assert.PanicsWithValue(t, `ratelimit: trustedProxies.0: "5/second" is not an address or a range; write it as 192.0.2.1 or 10.0.0.0/8, or unix`,
+	assert.PanicsWithValue(t, `ratelimit: trustedProxies.0: "5/second" is not an address or a range; write it as 192.0.2.1 or 10.0.0.0/8, or unix`+
+		` (the arguments are the rates, as in "5/second; 100/hour", and then the proxies)`,
 		func() { core.MustRate("1/hour", "5/second") })
 }
 

@@ -94,6 +94,12 @@ func TestStatusMentionsARateFunc(t *testing.T) {
 	assert.Contains(t, run(t, "", "status", onRedis(t, redistest.Start(t)), "--identity", "ann").stdout, "RateFunc")
 }
 
+func TestStatusSaysHowToNameAClient(t *testing.T) {
+	limits := onRedis(t, redistest.Start(t))
+	assert.Contains(t, run(t, "", "status", limits, "--ip", "192.0.2.0/24").stderr, "for a network any address in it")
+	assert.Contains(t, run(t, "", "status", limits, "--identity", "ann").stdout, "name the client by that too: --ip")
+}
+
 func TestTopShowsAllServers(t *testing.T) {
 	limits := onRedis(t, redistest.Start(t))
 	assert.Contains(t, run(t, "", "top", limits).stderr, "admin.AllServers()")
