@@ -1,5 +1,5 @@
-// Package core is the rate-limiting engine behind the Gin, Echo and net/http
-// adapters.
+// Package core is the rate-limiting engine behind the adapters for Gin, Echo,
+// net/http and gRPC.
 //
 // Describe the limits in a [Config], as a Go literal or from a file with package
 // config, start an [Engine] with [New], and hand it to an adapter. Outside

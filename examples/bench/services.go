@@ -57,12 +57,14 @@ func (s *redisServer) onRedis(cfg core.Config) core.Config {
 func correctLogins(cfg core.Config) http.Handler {
 	engine := must(core.New(cfg))
 	return onhttp.HTTP(engine)(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		d := must(engine.Take(r.Context(), core.Subject{Identity: core.Identity{ID: r.RemoteAddr}}, "failuresPerAccount"))
+		account := core.Subject{Identity: core.Identity{ID: r.RemoteAddr}}
+		d := must(engine.Take(r.Context(), account, "failuresPerAccount"))
 		if !d.Allowed() {
 			onhttp.Reject(w, r, d)
 			return
 		}
 		check(d.Cancel(r.Context()))
+		check(engine.Reset(r.Context(), account, "failuresPerAccount"))
 	}))
 }
 
