@@ -49,6 +49,10 @@ func TestClaimsAndMarksAreStoredAsDocumented(t *testing.T) {
 	assert.NotZero(t, mark[1])
 	assert.Zero(t, mark[2])
 
+	keys := server.Keys()
+	require.NoError(t, s.Reset(t.Context(), user("ann"), "p"))
+	assert.Subset(t, keys, server.Keys(), "a counter that is unused gets no mark")
+	require.NoError(t, s.take("ann", "p").Settle(t.Context(), 1))
 	require.NoError(t, s.Reset(t.Context(), user("ann"), "p"))
 	assert.Equal(t, [3]int64{now.UnixMicro(), mark[1], 0}, recordOf("reset"))
 }

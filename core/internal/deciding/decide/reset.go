@@ -37,14 +37,18 @@ func (d *Decider) Reset(req *Request, counters []*Counter) error {
 			_ = d.SafetyNets.Reset(req.Context, []*counting.Op{&l.op}) // counters in memory cannot fail
 			continue
 		}
-		if refundOutlastsReset(l.Tier.Policy, l.op.Rule) {
-			marked = append(marked, &l.op)
+		standing := *l
+		isKnown := p.Open && d.readWithOpenCharges(req.Context, &standing)
+		if !isKnown || !standing.hasNothingToReset() {
+			keptOpen := isKnown && d.lowerToOpenCharges(req.Context, &standing)
+			if !keptOpen {
+				ops = append(ops, &l.op)
+			}
+			if refundOutlastsReset(p, l.op.Rule) {
+				marked = append(marked, &l.op)
+			}
+			d.resets.note(l.Hash, keptOpen)
 		}
-		keptOpen := d.lowerToOpenCharges(req.Context, *l)
-		if !keptOpen {
-			ops = append(ops, &l.op)
-		}
-		d.resets.note(l.Hash, keptOpen)
 		d.asked.forget(l.Hash)
 		if bans := banOf(&l.op, l.Tier); p.HasBan() && isNew(bans) { // also from a soft plan, which asks for no bans
 			ops = append(ops, bans)
@@ -57,6 +61,12 @@ func (d *Decider) Reset(req *Request, counters []*Counter) error {
 	}
 	d.Counters.MarkResets(req.Context, marked)
 	return d.Counters.Reset(req.Context, ops)
+}
+
+// hasNothingToReset holds after most logins, and spares them three calls to the store. Only a
+// fixed window is sure to be unused on every plan, if it is on one.
+func (l *limit) hasNothingToReset() bool {
+	return l.op.Rule.Algorithm == algorithm.FixedWindow && l.Used() == 0
 }
 
 // refundOutlastsReset reports whether a refund can find a window to go to after a reset. It cannot
@@ -96,10 +106,10 @@ func (r *Receipt) followOthersResets(ctx context.Context, c change) {
 	e.finalAt = resetAt // an extra charge comes after that reset
 }
 
-// lowerToOpenCharges takes all else off a counter, if it has open charges and the store is up.
-// It reports whether it has.
-func (d *Decider) lowerToOpenCharges(ctx context.Context, l limit) bool {
-	if !l.Tier.Policy.Open || !d.readWithOpenCharges(ctx, &l) || l.Open == 0 {
+// lowerToOpenCharges takes all else off a counter that has just been read, if that has open
+// charges. It reports whether it has.
+func (d *Decider) lowerToOpenCharges(ctx context.Context, l *limit) bool {
+	if l.Open == 0 {
 		return false
 	}
 	open := l.open.Used() // without the lapsed ones, whose server may be gone for good
