@@ -35,9 +35,11 @@ func TestAnothersResetWhenTheClocksDiffer(t *testing.T) {
 		begin := func(t *testing.T) (server, operator service, d core.Decision, end func()) {
 			shared := skewed{fresh(on(redis))(t), ahead}
 			server, operator = start(t, shared, file), start(t, shared, file)
+			asked := time.Now()
 			d = server.take("ann", "p")
+			roundTrip := time.Since(asked)
 			return server, operator, d, func() {
-				time.Sleep(100 * time.Millisecond) // far more than a round trip
+				time.Sleep(roundTrip + time.Millisecond) // which is how well the store's clock is known
 				d.Release(t.Context())
 				server.left("ann", "p")
 			}
