@@ -165,8 +165,8 @@ func (s *server) toRepeat(calls []*call, sentDirectly bool) (again []*call, reac
 			reached = false
 		}
 	}
-	if !reached && s.cluster != nil {
-		s.cluster.ReloadState(s.ctx) // without retries, go-redis would look for a new primary after a minute
+	if !reached {
+		s.lookForNewPrimaries()
 	}
 	return again, reached
 }

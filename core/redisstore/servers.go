@@ -95,6 +95,14 @@ func (all *servers) mapCluster() error {
 	return err
 }
 
+// lookForNewPrimaries has a Cluster's client load the hash slots again in the background,
+// at most five times a second. Without retries, go-redis would do that after a minute.
+func (all *servers) lookForNewPrimaries() {
+	if all.cluster != nil {
+		all.cluster.ReloadState(all.ctx)
+	}
+}
+
 // of returns a key's server. It does no I/O.
 func (all *servers) of(key string) *server {
 	if !all.mapped.Load() {

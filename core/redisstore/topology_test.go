@@ -112,21 +112,38 @@ func testFailover(t *testing.T, s service, primary, replica *redistest.Server) {
 	assert.Equal(t, twoThenRejected, s.outcomes(3, "after"))
 }
 
+const admitsUnlessDown = "onStoreFailure: deny\npolicies: {p: {rate: 1000000/hour, key: identity}}"
+
+// admitsEveryone asks for enough clients to reach each primary.
+func (s service) admitsEveryone() bool {
+	return parallel(30, func(i int) core.Decision { return s.take(fmt.Sprint(i), "p") })[core.Allowed] == 30
+}
+
 // On a connection for reading, a demoted primary does not redirect a script, but refuses its writes.
 func TestAClusterThatReadsFromReplicasFollowsAFailover(t *testing.T) {
 	cluster := redistest.StartCluster(t)
 	primary := cluster.Nodes[0]
 	replica := cluster.AddReplica(primary)
 	url := cluster.URL() + "&read_only=true"
-	s := start(t, redisstore.Store{URL: url, Mode: redisstore.Cluster, Timeout: time.Second}, "onStoreFailure: deny\npolicies: {p: {rate: 1000000/hour, key: identity}}")
-	allAreAdmitted := func() bool {
-		return parallel(30, func(i int) core.Decision { return s.take(fmt.Sprint(i), "p") })[core.Allowed] == 30
-	}
-	require.True(t, allAreAdmitted())
+	s := start(t, redisstore.Store{URL: url, Mode: redisstore.Cluster, Timeout: time.Second}, admitsUnlessDown)
+	require.True(t, s.admitsEveryone())
 
 	replica.Do("cluster failover")
 	redistest.Await(t, "the demotion", func() bool { return strings.Contains(primary.Do("info replication"), "master_link_status:up") })
-	assert.Eventually(t, allAreAdmitted, 8*time.Second, 100*time.Millisecond)
+	assert.Eventually(t, s.admitsEveryone, 8*time.Second, 100*time.Millisecond)
+}
+
+// A call to a primary that hangs ends only with its connection's timeout, which is long.
+func TestAClusterLeavesAHungPrimaryForItsReplica(t *testing.T) {
+	cluster := redistest.StartCluster(t)
+	primary := cluster.Nodes[0]
+	replica := cluster.AddReplica(primary)
+	s := start(t, redisstore.Store{URL: cluster.URL() + "&read_timeout=5m", Mode: redisstore.Cluster}, admitsUnlessDown)
+	redistest.Await(t, "the first answers", s.admitsEveryone)
+
+	primary.Pause()
+	replica.Do("cluster failover takeover")
+	redistest.Await(t, "the store to follow", s.admitsEveryone)
 }
 
 func TestSentinelFailover(t *testing.T) {

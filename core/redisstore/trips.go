@@ -84,6 +84,7 @@ func (t *trips) wait(ticket ticket, ops []store.Op) {
 	}
 	if err != nil {
 		ticket.giveUp(err, ops)
+		t.lookForNewPrimaries() // the call itself may hang for seconds more
 		return
 	}
 	guard.SetErr(ops, ticket.call.read(ticket.first, ops))
