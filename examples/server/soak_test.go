@@ -112,6 +112,8 @@ func runSoak(t *testing.T, program, store string, redis *e2e.Daemon, recovery ti
 		time.Sleep(recovery)
 		s.checkLimit(round, name)
 		stop()
+		e2e.HangUp() // the test's own connections have goroutines too, and their number varies
+		time.Sleep(100 * time.Millisecond)
 		runtime.GC()
 		runtime.GC()
 		var memory runtime.MemStats

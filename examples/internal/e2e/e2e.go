@@ -108,6 +108,9 @@ type Response struct {
 
 var client = &http.Client{Timeout: time.Minute, Transport: &http.Transport{MaxIdleConnsPerHost: 64}}
 
+// HangUp closes the connections that Send has kept open.
+func HangUp() { client.CloseIdleConnections() }
+
 // Send makes a request, with body as a form and headers as "Name: value". It is
 // safe to call from any goroutine.
 func Send(t testing.TB, method, url, body string, headers ...string) Response {
