@@ -72,6 +72,11 @@ func (s Store) connector() (func() redis.UniversalClient, error) {
 		}
 		tune(&o.DialTimeout, &o.ReadTimeout, &o.WriteTimeout, &o.DialerRetries, &o.Protocol, &o.PoolSize, &o.DisableIdentity)
 		o.Dialer = tlsDialer(o.TLSConfig, o.DialTimeout)
+		// A URL may be shared with a cache that reads from replicas. On such a connection, a
+		// demoted primary would refuse the script's writes, where it should redirect the script.
+		o.ReadOnly = false
+		o.RouteByLatency = false
+		o.RouteRandomly = false
 		return func() redis.UniversalClient { return newClusterClient(o, s.timeout()) }, nil
 	default:
 		return nil, fmt.Errorf("unknown mode %.80q; use single, sentinel or cluster", s.Mode)

@@ -165,9 +165,6 @@ func (s *server) toRepeat(calls []*call, sentDirectly bool) (again []*call, reac
 			reached = false
 		}
 	}
-	if !reached {
-		s.lookForNewPrimaries()
-	}
 	return again, reached
 }
 
@@ -181,11 +178,11 @@ func (s *server) checkEviction(ctx context.Context) {
 	}
 }
 
-// isRedirected reports whether a primary lacks a call's keys, has become a replica, or has left its Cluster.
+// isRedirected reports whether a primary lacks a call's keys, or has left its Cluster.
 func isRedirected(c *call) bool {
 	_, moved := redis.IsMovedError(c.err)
 	_, moving := redis.IsAskError(c.err)
-	return moved || moving || redis.IsReadOnlyError(c.err) || errors.Is(c.err, redis.ErrClosed)
+	return moved || moving || errors.Is(c.err, redis.ErrClosed)
 }
 
 func lacksScript(c *call) bool { return c.err != nil && redis.HasErrorPrefix(c.err, "NOSCRIPT") }

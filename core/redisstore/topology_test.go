@@ -124,13 +124,18 @@ func TestAClusterThatReadsFromReplicasFollowsAFailover(t *testing.T) {
 	cluster := redistest.StartCluster(t)
 	primary := cluster.Nodes[0]
 	replica := cluster.AddReplica(primary)
-	url := cluster.URL() + "&read_only=true"
-	s := start(t, redisstore.Store{URL: url, Mode: redisstore.Cluster, Timeout: time.Second}, admitsUnlessDown)
-	require.True(t, s.admitsEveryone())
+	client := redis.NewClusterClient(&redis.ClusterOptions{Addrs: []string{primary.Addr}, ReadOnly: true})
+	defer func() { require.NoError(t, client.Close()) }()
+	url := cluster.URL() + "&read_only=true&route_randomly=true"
+	byURL := start(t, redisstore.Store{URL: url, Mode: redisstore.Cluster, Timeout: time.Second}, admitsUnlessDown)
+	byClient := start(t, redisstore.Store{Client: client, Timeout: time.Second}, admitsUnlessDown)
+	require.True(t, byURL.admitsEveryone())
+	require.True(t, byClient.admitsEveryone())
 
 	replica.Do("cluster failover")
 	redistest.Await(t, "the demotion", func() bool { return strings.Contains(primary.Do("info replication"), "master_link_status:up") })
-	assert.Eventually(t, s.admitsEveryone, 8*time.Second, 100*time.Millisecond)
+	assert.True(t, byURL.admitsEveryone(), "the store's own client is redirected, and fails no request")
+	assert.Eventually(t, byClient.admitsEveryone, 8*time.Second, 100*time.Millisecond)
 }
 
 // A call to a primary that hangs ends only with its connection's timeout, which is long.

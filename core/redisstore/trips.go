@@ -84,10 +84,13 @@ func (t *trips) wait(ticket ticket, ops []store.Op) {
 	}
 	if err != nil {
 		ticket.giveUp(err, ops)
-		t.lookForNewPrimaries() // the call itself may hang for seconds more
-		return
+	} else {
+		guard.SetErr(ops, ticket.call.read(ticket.first, ops))
 	}
-	guard.SetErr(ops, ticket.call.read(ticket.first, ops))
+	// A primary that has been replaced may hang, be gone, or refuse in words of its own.
+	if ops[0].Err != nil {
+		t.lookForNewPrimaries()
+	}
 }
 
 // endTrip takes the time of the first trip from its batch, which spares each request a look at the clock.

@@ -127,12 +127,15 @@ func (c *call) joinRuns(addedAt int) {
 
 // mayTakeShortcut reports whether a request charges fixed windows and nothing else.
 func mayTakeShortcut(verb store.Verb, ops []store.Op) bool {
+	if verb != store.Take {
+		return false
+	}
 	for i := range ops {
 		if ops[i].Rule.Algorithm != algorithm.FixedWindow || ops[i].Cost == 0 {
 			return false
 		}
 	}
-	return verb == store.Take
+	return true
 }
 
 // appendShortcutTerms appends the limit; the interval, or 0 if only the long way can open a
