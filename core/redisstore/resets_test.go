@@ -72,3 +72,19 @@ func TestAnothersResetWhenTheClocksDiffer(t *testing.T) {
 		})
 	}
 }
+
+func TestAnothersResetTakesOnlyItsOwnPolicyOutOfACancel(t *testing.T) {
+	const file = `
+policies:
+  a: {rate: 10/day, key: identity, algorithm: token-bucket}
+  b: {rate: 10/day, key: identity, algorithm: token-bucket}`
+	shared := fresh(on(redistest.Start(t)))(t)
+	server, operator := start(t, shared, file), start(t, shared, file)
+	d := server.take("ann", "a", "b")
+	require.NoError(t, operator.Reset(t.Context(), user("ann"), "b"))
+	operator.take("ann", "a", "b")
+
+	require.NoError(t, d.Cancel(t.Context()))
+	assert.EqualValues(t, 9, operator.left("ann", "a"), "the first charge has come back")
+	assert.EqualValues(t, 9, operator.left("ann", "b"), "the reset had cleared it, and the later one stays")
+}

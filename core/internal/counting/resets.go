@@ -27,15 +27,24 @@ func (c *Counters) MarkResets(ctx context.Context, ops []*Op) {
 	}
 }
 
-// ResetByAnother returns when another server last reset an op's counter, on the store's clock,
-// or zero. In an outage that cannot be known, and the client keeps its refund.
-func (c *Counters) ResetByAnother(ctx context.Context, op *Op) (at int64) {
-	if !c.KeepsMarks() || op.Status != Stored {
-		return 0
+// ResetsByOthers returns when another server last reset each op's counter, on the store's clock,
+// or zero. In an outage that cannot be known, and the client keeps its refund. It needs KeepsMarks.
+func (c *Counters) ResetsByOthers(ctx context.Context, ops []*Op) (at []int64) {
+	marks := make([]*Op, len(ops))
+	var toRead []*Op
+	for i, op := range ops {
+		marks[i] = &Op{Op: c.shared.backlog.Marks.ResetOf(&op.Op)}
+		if op.Status == Stored {
+			toRead = append(toRead, marks[i])
+		}
 	}
-	mark := &Op{Op: c.shared.backlog.Marks.ResetOf(&op.Op)}
-	if c.shared.toStore(ctx, store.Peek, []*Op{mark}) != nil {
-		return 0
+	_ = c.shared.toStore(ctx, store.Peek, toRead) // a mark that cannot be read has no answer
+
+	at = make([]int64, len(ops))
+	for i, mark := range marks {
+		if mark.Answered() {
+			at[i] = mark.Outcome.Stamp
+		}
 	}
-	return mark.Outcome.Stamp
+	return at
 }

@@ -20,47 +20,70 @@ import (
 // Reset forgets counters, their bans and their notices. It clears the local ones even if the
 // store is down. Slots stay, as their requests are still under way.
 func (d *Decider) Reset(req *Request, counters []*Counter) error {
-	var ops, marked []*counting.Op
-	seen := map[CounterID]bool{}
-	isNew := func(op *counting.Op) bool {
-		known := seen[idOf(op)]
-		seen[idOf(op)] = true
-		return !known
-	}
+	plan := resetPlan{seen: map[CounterID]bool{}}
 	for _, c := range counters {
 		l := new(c.limit) // a copy, as a kept counter may be reset by several at once
 		p := l.Tier.Policy
-		if p.Concurrent || !isNew(&l.op) {
-			continue
-		}
-		if p.SafetyNet {
+		switch {
+		case p.Concurrent || !plan.isNew(&l.op):
+		case p.SafetyNet:
 			_ = d.SafetyNets.Reset(req.Context, []*counting.Op{&l.op}) // counters in memory cannot fail
-			continue
-		}
-		standing := *l
-		isKnown := p.Open && d.readWithOpenCharges(req.Context, &standing)
-		if !isKnown || !standing.hasNothingToReset() {
-			keptOpen := isKnown && d.lowerToOpenCharges(req.Context, &standing)
-			if !keptOpen {
-				ops = append(ops, &l.op)
-			}
-			if refundOutlastsReset(p, l.op.Rule) {
-				marked = append(marked, &l.op)
-			}
-			d.resets.note(l.Hash, keptOpen)
-		}
-		d.asked.forget(l.Hash)
-		if bans := banOf(&l.op, l.Tier); p.HasBan() && isNew(bans) { // also from a soft plan, which asks for no bans
-			ops = append(ops, bans)
-		}
-		for _, percent := range p.Spec.NotifyAt {
-			if claim := (&counting.Op{Op: notice.Of(&l.op.Op, percent)}); isNew(claim) {
-				ops = append(ops, claim)
-			}
+		default:
+			d.resetUse(req.Context, l, &plan)
+			d.asked.forget(l.Hash)
+			plan.addBanAndNotices(l)
 		}
 	}
-	d.Counters.MarkResets(req.Context, marked)
-	return d.Counters.Reset(req.Context, ops)
+	d.Counters.MarkResets(req.Context, plan.toMark)
+	return d.Counters.Reset(req.Context, plan.toDelete)
+}
+
+// resetPlan gathers the ops of one Reset, so that they reach the store together.
+type resetPlan struct {
+	toDelete, toMark []*counting.Op
+	// seen has the counters that it has dealt with, as several plans can share one.
+	seen map[CounterID]bool
+}
+
+func (plan *resetPlan) isNew(op *counting.Op) bool {
+	id := idOf(op)
+	known := plan.seen[id]
+	plan.seen[id] = true
+	return !known
+}
+
+func (plan *resetPlan) deleteOnce(op *counting.Op) {
+	if plan.isNew(op) {
+		plan.toDelete = append(plan.toDelete, op)
+	}
+}
+
+func (plan *resetPlan) addBanAndNotices(l *limit) {
+	p := l.Tier.Policy
+	if p.HasBan() { // also from a soft plan, which asks for no bans
+		plan.deleteOnce(banOf(&l.op, l.Tier))
+	}
+	for _, percent := range p.Spec.NotifyAt {
+		plan.deleteOnce(&counting.Op{Op: notice.Of(&l.op.Op, percent)})
+	}
+}
+
+// resetUse lowers a counter to its open charges, or else plans to delete it.
+func (d *Decider) resetUse(ctx context.Context, l *limit, plan *resetPlan) {
+	p := l.Tier.Policy
+	standing := *l
+	isKnown := p.Open && d.readWithOpenCharges(ctx, &standing)
+	if isKnown && standing.hasNothingToReset() {
+		return
+	}
+	keptOpen := isKnown && d.lowerToOpenCharges(ctx, &standing)
+	if !keptOpen {
+		plan.toDelete = append(plan.toDelete, &l.op)
+	}
+	if refundOutlastsReset(p, l.op.Rule) {
+		plan.toMark = append(plan.toMark, &l.op)
+	}
+	d.resets.note(l.Hash, keptOpen)
 }
 
 // hasNothingToReset holds after most logins, and spares them three calls to the store. Only a
@@ -87,23 +110,30 @@ func (r *Receipt) followResets(e *entry) {
 	}
 }
 
-// followOthersResets takes the refund out of a change whose charge another server has reset.
-func (r *Receipt) followOthersResets(ctx context.Context, c change) {
-	mayBeCleared := !c.op.StillOpen && refundOutlastsReset(c.tier.Policy, c.op.Rule)
-	if !mayBeCleared {
+// followOthersResets takes the refund out of each change whose charge another server has reset.
+func (r *Receipt) followOthersResets(ctx context.Context, changes []change) {
+	if !r.decider.Counters.KeepsMarks() {
 		return
 	}
-	resetAt := r.decider.Counters.ResetByAnother(ctx, c.op)
-	if resetAt <= c.finalAt {
-		return
+	var inDoubt []change
+	for _, c := range changes {
+		if !c.op.StillOpen && refundOutlastsReset(c.tier.Policy, c.op.Rule) {
+			inDoubt = append(inDoubt, c)
+		}
 	}
-	c.op.Cost = max(c.op.Cost, 0)
+	resetAt := r.decider.Counters.ResetsByOthers(ctx, opsOf(inDoubt))
 
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	e := &r.entries[c.index]
-	e.inWindow = c.op.Cost
-	e.finalAt = resetAt // an extra charge comes after that reset
+	for i, c := range inDoubt {
+		if resetAt[i] <= c.finalAt {
+			continue
+		}
+		c.op.Cost = max(c.op.Cost, 0)
+		e := &r.entries[c.index]
+		e.inWindow = c.op.Cost
+		e.finalAt = resetAt[i] // an extra charge comes after that reset
+	}
 }
 
 // lowerToOpenCharges takes all else off a counter that has just been read, if that has open

@@ -119,6 +119,14 @@ type change struct {
 	finalAt int64
 }
 
+func opsOf(changes []change) []*counting.Op {
+	ops := make([]*counting.Op, len(changes))
+	for i, c := range changes {
+		ops[i] = c.op
+	}
+	return ops
+}
+
 // adjust brings the matching charges to a new total.
 func (r *Receipt) adjust(ctx context.Context, total int64, match matcher) error {
 	if r == nil {
@@ -128,12 +136,8 @@ func (r *Receipt) adjust(ctx context.Context, total int64, match matcher) error 
 	if len(changes) == 0 {
 		return nil
 	}
-	ops := make([]*counting.Op, len(changes))
-	for i, c := range changes {
-		r.followOthersResets(ctx, c)
-		ops[i] = c.op
-	}
-	err := r.decider.Counters.Adjust(ctx, ops)
+	r.followOthersResets(ctx, changes)
+	err := r.decider.Counters.Adjust(ctx, opsOf(changes))
 	r.followWindows(changes)
 	if r.origin != nil {
 		for _, c := range changes {
