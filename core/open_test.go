@@ -5,9 +5,11 @@ import (
 	"net/http"
 	"runtime"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
+	"github.com/jonboulle/clockwork"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
@@ -62,6 +64,42 @@ func TestTheEndOfAContextFreesSlots(t *testing.T) {
 	assert.Equal(t, []int64{15, 0}, []int64{left(t, e, pro, "p"), left(t, e, user("ann"), "p")})
 	end()
 	assert.Eventually(t, func() bool { return left(t, e, pro, "p") == 20 }, 20*time.Second, time.Millisecond)
+}
+
+// watchedContext never ends, and counts the functions that wait for that.
+type watchedContext struct {
+	context.Context
+	watchers atomic.Int64
+}
+
+func (*watchedContext) Done() <-chan struct{} { return make(chan struct{}) }
+
+func (c *watchedContext) AfterFunc(func()) (stop func() bool) {
+	c.watchers.Add(1)
+	return func() bool { return c.watchers.Add(-1) >= 0 }
+}
+
+func TestAnEstimateThatNobodySettlesIsOpenForAMinute(t *testing.T) {
+	clock := clockwork.NewFakeClock()
+	cfg := parse(t, "policies: {tokens: {rate: 1/day, settle: true}}")
+	cfg.Clock = clock
+	e := start(t, cfg)
+	retryAfter := func() time.Duration {
+		d, err := e.Peek(t.Context(), everyone, "tokens")
+		require.NoError(t, err)
+		return d.RetryAfter
+	}
+	ctx := &watchedContext{Context: context.Background()}
+	_, err := e.Take(ctx, everyone, "tokens")
+	require.NoError(t, err)
+
+	clock.Advance(59 * time.Second)
+	assert.Equal(t, time.Second, retryAfter())
+	assert.EqualValues(t, 1, ctx.watchers.Load())
+
+	clock.Advance(time.Second)
+	require.Eventually(t, func() bool { return retryAfter() > time.Hour }, 20*time.Second, time.Millisecond)
+	assert.Zero(t, ctx.watchers.Load(), "a worker's context must not keep each of its decisions")
 }
 
 func TestOpenChargesThatCannotWork(t *testing.T) {

@@ -25,8 +25,8 @@ type Receipt struct {
 	mu sync.Mutex
 	// entries only grows, so an index stays valid.
 	entries []entry
-	// room spares the usual receipt a second allocation.
-	room [1]entry
+	// stopWatching, if not nil, undoes ReleaseWith.
+	stopWatching func() bool
 }
 
 // Kind is what an entry of a receipt is. Kinds can be joined by |.
@@ -36,10 +36,10 @@ type Kind uint8
 const (
 	Slots       Kind = 1 << iota // a slot of a concurrent policy
 	OpenCharges                  // the note to other requests that a charge may come back
-	Callbacks                    // a function to call at the end, such as an own limiter's Done
+	Callbacks                    // an own limiter's Done
 
-	units    // a charge under a rate
-	estimate // a policy with settle that was listed, whether or not it was charged
+	units  // a charge under a rate
+	listed // a policy with settle that has charged nothing, but may still be named to Settle
 
 	AllHeld = Slots | OpenCharges | Callbacks
 )
@@ -63,7 +63,7 @@ type entry struct {
 	skew int64
 	// callback is that of an entry of Callbacks.
 	callback func()
-	// timer, if not nil, closes an open charge whose window is over.
+	// timer, if not nil, closes an open charge that has been open for too long.
 	timer clockwork.Timer
 
 	kind Kind
@@ -83,9 +83,25 @@ func entryOf(tier *rules.Tier, charge counting.Charge, cost int64) entry {
 	return entry{kind: kind, tier: tier, charge: charge, total: cost, inWindow: cost, asked: cost}
 }
 
+// newReceipt allocates a receipt together with room for one policy's entries.
 func newReceipt(d *Decider, first entry) *Receipt {
-	r := &Receipt{decider: d, room: [1]entry{first}}
-	r.entries = r.room[:]
+	if first.kind == units && first.tier.Policy.Open {
+		room := new(struct {
+			receipt Receipt
+			entries [2]entry
+		})
+		return room.receipt.start(d, room.entries[:0], first)
+	}
+	room := new(struct {
+		receipt Receipt
+		entries [1]entry
+	})
+	return room.receipt.start(d, room.entries[:0], first)
+}
+
+func (r *Receipt) start(d *Decider, room []entry, first entry) *Receipt {
+	r.decider = d
+	r.entries = append(room, first)
 	return r
 }
 
@@ -109,12 +125,6 @@ func (r *Receipt) add(e entry) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.entries = append(r.entries, e)
-}
-
-func (r *Receipt) makeRoom(entries int) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	r.entries = slices.Grow(r.entries, entries)
 }
 
 func (r *Receipt) len() int {
@@ -141,22 +151,49 @@ func (r *Receipt) find(match func(*entry) bool) (_ *rules.Tier, found bool) {
 	return nil, false
 }
 
-func (r *Receipt) has(match func(*entry) bool) bool {
-	_, found := r.find(match)
-	return found
-}
-
 // Holds reports whether Release has anything of these kinds to free.
 func (r *Receipt) Holds(kinds Kind) bool {
-	return r.has(func(e *entry) bool { return e.kind&kinds != 0 })
+	if r == nil {
+		return false
+	}
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.holds(kinds)
+}
+
+// holds is Holds under the lock.
+func (r *Receipt) holds(kinds Kind) bool {
+	for i := range r.entries {
+		if e := &r.entries[i]; !e.closed && e.kind&kinds != 0 {
+			return true
+		}
+	}
+	return false
 }
 
 // HasEstimates reports whether Settle has anything to find.
-func (r *Receipt) HasEstimates() bool { return r != nil && r.Holds(estimate) }
+func (r *Receipt) HasEstimates() bool { return r.canSettle() }
+
+// canSettle reports whether one of the named policies with settle is on it, or any. One that
+// has been refunded still is.
+func (r *Receipt) canSettle(names ...string) bool {
+	if r == nil {
+		return false
+	}
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	for i := range r.entries {
+		if e := &r.entries[i]; e.kind&(units|listed) != 0 && e.tier.Policy.Spec.Settle && e.named(names) {
+			return true
+		}
+	}
+	return false
+}
 
 // NeedsStatus reports whether RefundByStatus has anything to do.
 func (r *Receipt) NeedsStatus() bool {
-	return r.has(func(e *entry) bool { return e.kind == units && len(e.tier.Policy.Spec.CountStatus) > 0 })
+	_, found := r.find(func(e *entry) bool { return e.kind == units && len(e.tier.Policy.Spec.CountStatus) > 0 })
+	return found
 }
 
 // isOpen reports, under the lock, whether a tier's charge is still counted as open.

@@ -80,6 +80,10 @@ func (r *Receipt) close(closed []entry, kinds Kind, match matcher) []entry {
 			}
 		}
 	}
+	if r.stopWatching != nil && !r.holds(AllHeld) { // or a long-lived context would keep the receipt
+		r.stopWatching()
+		r.stopWatching = nil
+	}
 	return closed
 }
 
@@ -103,26 +107,19 @@ func (r *Receipt) closeLastIn(wait time.Duration) {
 }
 
 // ReleaseWith is for a decision that no middleware sees to its end. It frees what the
-// receipt holds when ctx ends, and its open charges after maxOpen at the latest.
+// receipt holds when ctx ends.
 func (r *Receipt) ReleaseWith(ctx context.Context) {
-	if !r.Holds(Slots | OpenCharges) {
+	if ctx.Done() == nil {
 		return
 	}
-	if r.Holds(OpenCharges) {
-		timer := r.decider.Clock.AfterFunc(maxOpen, func() { r.CloseCharges(nil) })
-		r.add(entry{kind: Callbacks, callback: func() { timer.Stop() }})
-	}
-	if ctx.Done() != nil {
-		stop := context.AfterFunc(ctx, func() { r.Release(AllHeld) })
-		r.add(entry{kind: Callbacks, callback: func() { stop() }})
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.holds(AllHeld) {
+		r.stopWatching = context.AfterFunc(ctx, func() { r.Release(AllHeld) })
 	}
 }
 
 // CloseCharges makes the named policies' charges, or all, final for other requests.
-// If the receipt then holds nothing, ReleaseWith stops watching it.
 func (r *Receipt) CloseCharges(names []string) {
 	r.release(OpenCharges, func(_ int, e *entry) bool { return e.named(names) })
-	if !r.Holds(Slots | OpenCharges) {
-		r.Release(Callbacks)
-	}
 }

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"slices"
 
 	"github.com/ratelimit/ratelimit/core/internal/counting"
 	"github.com/ratelimit/ratelimit/core/internal/deciding/rate"
@@ -37,21 +38,16 @@ func checkSettlement(receipts []*Receipt, total int64, names []string) error {
 	if total < 0 || total > rate.MaxLimit {
 		return fmt.Errorf("ratelimit: cannot settle a cost of %d; use 0 to 10^12", total)
 	}
-	listed := func(names ...string) bool {
-		for _, r := range receipts {
-			if r.has(func(e *entry) bool { return e.kind == estimate && e.named(names) }) {
-				return true
-			}
-		}
-		return false
+	canSettle := func(names ...string) bool {
+		return slices.ContainsFunc(receipts, func(r *Receipt) bool { return r.canSettle(names...) })
 	}
 	const fix = "name a policy that has settle: true, and list it for this route or in this Take"
 	for _, name := range names {
-		if !listed(name) {
+		if !canSettle(name) {
 			return fmt.Errorf("ratelimit: cannot settle %q, which has charged no estimate here; %s", name, fix)
 		}
 	}
-	if !listed() {
+	if !canSettle() {
 		return errors.New("ratelimit: there is nothing to settle, as no policy has charged an estimate here; " + fix)
 	}
 	return nil

@@ -1,6 +1,7 @@
 package decide
 
 import (
+	"cmp"
 	"sync"
 
 	"github.com/ratelimit/ratelimit/core/internal/counting"
@@ -119,17 +120,17 @@ func (s *stage) conclude(bindings []rules.Binding, result *Result) error {
 func (s *stage) writeReceipt(bindings []rules.Binding, result *Result) {
 	limiterMayReject := false
 	for i := range bindings {
-		p := bindings[i].Policy
-		limiterMayReject = limiterMayReject || p.Limiter != nil
-		if p.Spec.Settle {
-			s.keep(&s.req, result, entry{kind: estimate, tier: p.Base})
-			result.Receipt.makeRoom(2) // for its units and its open charge
-		}
+		limiterMayReject = limiterMayReject || bindings[i].Policy.Limiter != nil
 	}
 	for i := range s.limits {
 		l := &s.limits[i]
 		if limiterMayReject || needsReceipt(&s.req, l.Tier.Policy) {
 			s.keepLimit(l, result)
+		}
+	}
+	for i := range bindings {
+		if p := bindings[i].Policy; p.Spec.Settle && !result.Receipt.canSettle(p.Name) {
+			s.keep(&s.req, result, entry{kind: listed, tier: p.Base})
 		}
 	}
 }
@@ -159,8 +160,10 @@ func (s *stage) keepLimit(l *limit, result *Result) {
 // closeOnceFinal has the open charge that was kept last closed when no refund can reach it any more.
 func (s *stage) closeOnceFinal(l *limit, receipt *Receipt) {
 	wait := l.refundableFor()
-	closedSooner := !s.req.ReportsStatus && wait > maxOpen // by ReleaseWith
-	if wait > 0 && !closedSooner {
+	if !s.req.ReportsStatus { // no middleware sees it to its end
+		wait = min(cmp.Or(wait, maxOpen), maxOpen)
+	}
+	if wait > 0 {
 		receipt.closeLastIn(wait)
 	}
 }
