@@ -119,6 +119,11 @@ func (c *counters) Apply(_ context.Context, verb store.Verb, ops []store.Op) err
 func (c *counters) Timeout() time.Duration { return c.servers.timeout }
 
 // ShardOf tells a Cluster's primaries apart.
-func (c *counters) ShardOf(op *store.Op) int { return c.servers.of(keyOf(c.prefix, op)).id }
+func (c *counters) ShardOf(op *store.Op) int {
+	if c.servers.cluster == nil { // in an outage each request asks, and need not hash its key for that
+		return c.servers.first.id
+	}
+	return c.servers.of(keyOf(c.prefix, op)).id
+}
 
 func (c *counters) Close() error { return c.servers.close() }
