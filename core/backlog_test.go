@@ -28,7 +28,11 @@ func TestDeliveredUseEndsWhenItWouldHave(t *testing.T) {
 				got.Clock.Advance(d)
 				want.Clock.Advance(d)
 			}
-			for second := range 100 {
+			seconds := 100
+			if a == algorithm.ElasticWindow {
+				seconds = 40 // before its first rejection, as the stretching by those is not delivered
+			}
+			for second := range seconds {
 				if second == 10 {
 					got.FailStore()
 				}
@@ -48,9 +52,6 @@ func TestDeliveredUseEndsWhenItWouldHave(t *testing.T) {
 				d, err := got.Engine.Peek(t.Context(), everyone, "p")
 				require.NoError(t, err)
 				require.False(t, quotas(d)[0].Local)
-				if a == algorithm.ElasticWindow && quotas(d)[0].Used == 0 {
-					return // the stretching by rejections is not delivered
-				}
 				require.GreaterOrEqual(t, quotas(d)[0].Remaining, left(t, want.Engine, everyone, "p"))
 				require.LessOrEqual(t, quotas(d)[0].Remaining, left(t, want.Engine, everyone, "p")+slice)
 				pass(time.Second)
@@ -89,7 +90,9 @@ func TestALongOutageKeepsOnlyLiveCountersInTheBacklog(t *testing.T) {
 		require.NoError(t, err)
 		clock.Advance(10 * time.Millisecond)
 	}
-	assert.Less(t, opaque.Engine(e).Counters.Backlog(), 1000)
+	backlog := opaque.Engine(e).Counters.Backlog()
+	assert.GreaterOrEqual(t, backlog, 99)
+	assert.Less(t, backlog, 1000)
 }
 
 func TestATakeIsNotBannedForOtherRequestsOpenCharges(t *testing.T) {

@@ -111,8 +111,9 @@ func TestFlappingStoreDoesNotFloodTheLog(t *testing.T) {
 
 func TestHangingUpChangesNothing(t *testing.T) {
 	h := before(start(t, core.Config{
-		Default: core.Use("1/hour"),
-		Store:   hookedStore{hook: func(ctx context.Context, _ store.Verb, _ []store.Op) error { return ctx.Err() }},
+		Default:        core.Use("1/hour"),
+		OnStoreFailure: core.FailDeny,
+		Store:          hookedStore{hook: func(ctx context.Context, _ store.Verb, _ []store.Op) error { return ctx.Err() }},
 	}), ok)
 	ctx, cancel := context.WithCancel(t.Context())
 	cancel()

@@ -88,8 +88,6 @@ func count(status int, calls []*call) int {
 	return len(slices.DeleteFunc(statuses(calls...), func(s int) bool { return s != status }))
 }
 
-var nothing = http.HandlerFunc(func(http.ResponseWriter, *http.Request) {})
-
 func TestWaitFollowsAReload(t *testing.T) {
 	inABubble(t, "policies: {p: {rate: 2/hour, key: identity}}", func(t *testing.T, b bubble) {
 		calls := []*call{b.wait(user("ann"), "p"), b.wait(user("ann"), "p"), b.wait(user("ann"), "p")}
@@ -120,7 +118,7 @@ func TestMiddlewareFollowsNewTerms(t *testing.T) {
 				var plan atomic.Pointer[string]
 				plan.Store(new(""))
 				identify := func(*http.Request) core.Identity { return core.Identity{ID: "ann", Plan: *plan.Load()} }
-				last := refadapter.Wrap(adapter.Limit(b.Engine, "perIp"), nil, nil, nothing)
+				last := refadapter.Wrap(adapter.Limit(b.Engine, "perIp"), nil, nil, ok)
 				h := before(b.Engine, refadapter.Wrap(adapter.AfterAuth(b.Engine, true), nil, identify, last))
 				b.send(h, "192.0.2.1")
 				pass(time.Second)
@@ -173,7 +171,7 @@ func TestACheapWaiterGoesWhenADearOneLeaves(t *testing.T) {
 func TestOneClientCannotFillASharedLine(t *testing.T) {
 	for _, own := range []string{"5/minute", "{rate: 5/minute, wait: 20s}", "{concurrent: 5}"} {
 		inABubble(t, "default: ["+own+", {rate: 1/second, key: global, wait: 20s}]", func(t *testing.T, b bubble) {
-			h := before(b.Engine, nothing)
+			h := before(b.Engine, ok)
 			b.send(h, "192.0.2.99")
 			var greedy, others []*call
 			for range 30 {

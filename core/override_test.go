@@ -125,7 +125,7 @@ func TestAChargeThatOutlastsItsWindowStopsNoBan(t *testing.T) {
 			assert.Eventually(t, func() bool { return get(s, "/").Header().Get("Retry-After") == "3600" }, 20*time.Second, time.Millisecond)
 		}
 	}))
-	get(s, "/stalls")
+	assert.Equal(t, 401, get(s, "/stalls").Code)
 }
 
 func TestABlockReachesAWaiter(t *testing.T) {

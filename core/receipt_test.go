@@ -140,7 +140,7 @@ func TestASettlementThatMeetsAnOutageIsDeliveredLater(t *testing.T) {
 
 // A store that remembers rejections has to know where units can come back.
 func TestOpsSayWhetherARefundCanCome(t *testing.T) {
-	own := config.WithLimiter("own", core.LimiterFunc(func(core.Request) (core.Verdict, error) { return core.Verdict{}, nil }))
+	own := config.WithLimiter("own", verdict(core.Verdict{}))
 	for _, c := range []struct {
 		list          string
 		authenticated bool
@@ -208,5 +208,7 @@ func TestARefundInAnOutageFreesOnlyItsOwnUnits(t *testing.T) {
 	get(s, "/")
 	assert.EqualValues(t, 50, left(t, s.Engine, everyone, "p"))
 	s.RestoreStore()
-	assert.EqualValues(t, 50, left(t, s.Engine, everyone, "p"))
+	inStore, err := s.Engine.Usage(t.Context(), everyone)
+	require.NoError(t, err)
+	assert.EqualValues(t, 50, inStore[0].Used)
 }

@@ -143,12 +143,13 @@ func TestOwnLimitersAreAskedInOrderUntilOneRejects(t *testing.T) {
 }
 
 func TestTwoEnginesOnOneRequest(t *testing.T) {
-	outer, inner := serve(t, parse(t, "default: [{rate: 3/hour, settle: true}]")), serve(t, parse(t, "default: [{rate: 9/hour, settle: true}]"))
+	outer, inner := serve(t, parse(t, "default: [{rate: 3/hour, settle: true}]")), serve(t, parse(t, "{policies: {p: {rate: 9/hour, key: global, settle: true}}, default: p}"))
 	inner.handle(refadapter.Wrap(adapter.BeforeAuth(outer.Engine), nil, nil, http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) {
 		assert.NoError(t, adapter.Settle(r.Context(), 2))
 	})))
 	outer.handle(inner)
 	assert.Equal(t, []int{200, 200, 429}, codes(outer, 3, "/"))
+	assert.EqualValues(t, 9-2*2, left(t, inner.Engine, everyone, "p"), "both are settled")
 }
 
 func TestUnlimited(t *testing.T) {
@@ -190,7 +191,7 @@ func TestStagesInAnyOrder(t *testing.T) {
 	}
 }
 
-func TestARewrittenRequestGetsItsNewRule(t *testing.T) {
+func TestARewrittenRequestGetsItsNewRuleOnlyFromAFirstStage(t *testing.T) {
 	e := limittest.FromConfig(t, parse(t, "routes: {/a: {rate: 9/hour, key: identity}, /b: {rate: 1/hour, key: identity}}")).Engine
 	rewrite := func(next http.Handler) http.Handler {
 		return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { r.URL.Path = "/b"; next.ServeHTTP(w, r) })

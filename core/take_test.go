@@ -87,7 +87,15 @@ func TestTakeExemptsOnlyWhatARequestShows(t *testing.T) {
 	typed := core.Subject{Identity: core.Identity{ID: "monitor"}, IP: netip.MustParseAddr("192.0.2.1")}
 	s.take(t, typed, "p")
 	assert.False(t, s.take(t, typed, "p").Allowed())
-	assert.True(t, s.take(t, core.Subject{Identity: typed.Identity, Request: httptest.NewRequest(http.MethodGet, "/", http.NoBody)}, "p").Allowed())
+
+	sentBy := func(id, address string) core.Subject {
+		r := httptest.NewRequest(http.MethodGet, "/", http.NoBody)
+		r.RemoteAddr = address + ":1"
+		return core.Subject{Identity: core.Identity{ID: id}, Request: r}
+	}
+	s.take(t, user("ann"), "p")
+	assert.True(t, s.take(t, sentBy("ann", "192.0.2.1"), "p").Allowed(), "the request's address is exempt")
+	assert.False(t, s.take(t, sentBy("ann", "192.0.2.2"), "p").Allowed())
 }
 
 func TestTakeRefusesMistakes(t *testing.T) {

@@ -56,14 +56,16 @@ func TestWaitersGoInOrderOfArrival(t *testing.T) {
 }
 
 func TestWhatCannotFitInTimeIsRejectedAtOnce(t *testing.T) {
+	hourly := serve(t, parse(t, "policies: {vendor: 1/hour}"))
+	hourly.Exhaust(everyone, "vendor")
+	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
+	defer cancel()
+	d, err := hourly.Engine.Wait(ctx, everyone, "vendor")
+	require.NoError(t, err)
+	assert.Equal(t, time.Hour, d.RetryAfter)
+
 	s := serve(t, parse(t, vendor))
 	s.Exhaust(everyone, "vendor")
-	ctx, cancel := context.WithTimeout(t.Context(), 50*time.Millisecond)
-	defer cancel()
-	d, err := s.Engine.Wait(ctx, everyone, "vendor")
-	require.NoError(t, err)
-	assert.Equal(t, 100*time.Millisecond, d.RetryAfter)
-
 	var handled atomic.Int64
 	s.handle(http.HandlerFunc(func(http.ResponseWriter, *http.Request) { handled.Add(1) }))
 	leaving, leave := context.WithCancel(t.Context())

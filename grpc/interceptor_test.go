@@ -130,16 +130,28 @@ func TestAClientThatLeavesGetsNoRefund(t *testing.T) {
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
+			engine := limittest.FromConfig(t, parse(t, "default: [{rate: 1/hour, countStatus: 200}]")).Engine
+			ended := make(chan struct{}, 2)
+			tellEnd := func(service any, stream grpc.ServerStream, _ *grpc.StreamServerInfo, next grpc.StreamHandler) error {
+				defer func() { ended <- struct{}{} }()
+				return next(service, stream)
+			}
 			ctx, cancel := leave(t.Context())
 			defer cancel()
-			c, _ := serve(t, "default: [{rate: 1/hour, countStatus: 200}]", func(call context.Context) error {
+			untilItLeaves := func(call context.Context) error {
 				if _, hasDeadline := call.Deadline(); !hasDeadline {
 					cancel()
 				}
 				<-call.Done()
 				return status.FromContextError(call.Err()).Err()
-			})
+			}
+			c := connect(t, newServer(untilItLeaves, grpc.ChainStreamInterceptor(tellEnd, ratelimit.Stream(engine))))
 			require.NotEqual(t, codes.OK, c.code(ctx, ping+"Stream"))
+			select {
+			case <-ended: // a refund would have been made by now
+			case <-time.After(20 * time.Second):
+				require.FailNow(t, "the call has not reached the server")
+			}
 			again, stop := context.WithTimeout(t.Context(), 10*time.Second)
 			defer stop()
 			assert.Equal(t, codes.ResourceExhausted, c.code(again, ping+"Stream"))
@@ -149,9 +161,11 @@ func TestAClientThatLeavesGetsNoRefund(t *testing.T) {
 
 func TestWaiting(t *testing.T) {
 	c := connect(t, newServer(succeed, interceptors(onSystemClock(t, parse(t, "default: [{rate: 1/100ms, wait: 5s}]")))...))
+	began := time.Now()
 	for range 3 {
 		assert.Equal(t, codes.OK, c.code(t.Context(), ping))
 	}
+	assert.GreaterOrEqual(t, time.Since(began), 200*time.Millisecond, "two of them have waited")
 }
 
 func TestWhatAHandlerCanAsk(t *testing.T) {
@@ -246,7 +260,7 @@ func TestEachKindOfRequestNeedsItsOwnStages(t *testing.T) {
 	assert.ErrorContains(t, ratelimit.Verify(engine, server), "gRPC streams have no after-auth middleware")
 	c := connect(t, server)
 	assert.Equal(t, codes.OK, c.code(t.Context(), me+"Stream", "test-user", "ann"))
-	assert.Equal(t, codes.ResourceExhausted, c.code(t.Context(), me+"Stream", "test-user", "ann"), "it counts by address")
+	assert.Equal(t, codes.ResourceExhausted, c.code(t.Context(), me+"Stream", "test-user", "bob"), "it counts by address")
 
 	ratelimit.StreamAfterAuth(engine, identify)
 	require.NoError(t, ratelimit.Verify(engine, server))

@@ -195,10 +195,8 @@ func TestOuterMiddlewareSeesThePattern(t *testing.T) {
 		h.ServeHTTP(httptest.NewRecorder(), r)
 		return r.Pattern
 	}
-	_, err := engine.Take(t.Context(), core.Subject{}, "1/hour")
-	require.NoError(t, err)
 	assert.Equal(t, "GET /users/{id}", patternOf(one, "/users/1"))
-	assert.Equal(t, "GET /last", patternOf(one, "/last"), "its quota is used up, so the request has state")
+	assert.Equal(t, "GET /last", patternOf(one, "/last"), "it takes the last unit, so the request has state")
 	assert.Equal(t, "GET /users/{id}", patternOf(ratelimit.HTTP(engine, body)(ratelimit.Limit(engine, "9/hour")(mux)), "/users/1"))
 }
 

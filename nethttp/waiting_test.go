@@ -80,10 +80,7 @@ func TestAHandlerThatHasWaitedGetsItsBody(t *testing.T) {
 	for _, body := range []string{"hello", strings.Repeat("large", 1<<19)} {
 		rig := usedUp(t)
 		server := httptest.NewServer(ratelimit.HTTP(rig.Engine)(echoBody))
-		go func() {
-			assert.NoError(t, rig.Clock.BlockUntilContext(t.Context(), 1))
-			rig.Clock.Advance(2 * time.Second)
-		}()
+		admitOnceItWaits(t, rig)
 		status, answer, _ := post(t, server, body)
 		assert.Equal(t, http.StatusOK, status)
 		assert.True(t, body == answer, len(answer)) //nolint:testifylint // a difference would be megabytes long
@@ -113,11 +110,13 @@ func TestNoRequestIsHeldBeyondItsTime(t *testing.T) {
 
 // admitOnceItWaits moves the clock past the wait of the next request.
 func admitOnceItWaits(t *testing.T, rig *limittest.Rig) {
-	go func() {
+	var admitting sync.WaitGroup
+	t.Cleanup(admitting.Wait)
+	admitting.Go(func() {
 		assert.NoError(t, rig.Clock.BlockUntilContext(t.Context(), 1))
 		time.Sleep(50 * time.Millisecond) // for the body to be read ahead
 		rig.Clock.Advance(2 * time.Second)
-	}()
+	})
 }
 
 // exchange sends some text, and returns all that the server says until it closes the connection.
@@ -157,9 +156,13 @@ func TestWhatIsLeftOfABodyIsNoRequest(t *testing.T) {
 
 func TestNoReadOutlastsTheMiddleware(t *testing.T) {
 	rig := usedUp(t)
-	limited := ratelimit.HTTP(rig.Engine)(http.NotFoundHandler())
+	body := &watchedBody{}
+	limited := ratelimit.HTTP(rig.Engine)(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		assert.Eventually(t, func() bool { return body.reads.Load() == 1 }, 10*time.Second, time.Millisecond, "it is reading ahead")
+		http.NotFound(w, r)
+	}))
 	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		body := &watchedBody{ReadCloser: r.Body}
+		body.ReadCloser = r.Body
 		r = r.WithContext(r.Context())
 		r.Body = body
 		limited.ServeHTTP(w, r)
@@ -183,14 +186,26 @@ func (b *watchedBody) Read(p []byte) (int, error) {
 }
 
 func TestUploadsThatWaitStallNoOtherOnHTTP2(t *testing.T) {
+	const uploaders = 8
 	engine := limittest.FromConfig(t, core.Config{Default: core.List{{Concurrent: 1, Wait: 20 * time.Second}}}).Engine
-	server := httptest.NewUnstartedServer(ratelimit.HTTP(engine)(echoBody))
+	var arrived atomic.Int64
+	limited := ratelimit.HTTP(engine)(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		// The first upload keeps its slot until the others are there to wait for it.
+		assert.Eventually(t, func() bool { return arrived.Load() == uploaders }, 10*time.Second, 10*time.Millisecond)
+		echoBody(w, r)
+	}))
+	server := httptest.NewUnstartedServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if r.ContentLength > 0 {
+			arrived.Add(1)
+			limited.ServeHTTP(w, r)
+		}
+	}))
 	server.EnableHTTP2 = true
 	server.StartTLS()
 	defer server.Close()
-	post(t, server, "opens the one connection")
+	post(t, server, "") // it opens the one connection
 	var uploads sync.WaitGroup
-	for range 8 {
+	for range uploaders {
 		uploads.Go(func() {
 			status, answer, _ := post(t, server, strings.Repeat("a", 900<<10))
 			assert.Equal(t, []int{http.StatusOK, 900 << 10}, []int{status, len(answer)})

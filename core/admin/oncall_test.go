@@ -13,6 +13,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/jonboulle/clockwork"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
@@ -45,7 +46,7 @@ routes:
   /login: login
   /files/*: 1/hour`
 
-// server is one with its page, on the real clock.
+// server is one with its page.
 type server struct {
 	*core.Engine
 	t         *testing.T
@@ -55,8 +56,14 @@ type server struct {
 }
 
 func newServer(t *testing.T, store string, opts ...admin.Option) *server {
+	return newServerOn(t, nil, store, opts...)
+}
+
+// newServerOn takes a clock, or nil for the real one.
+func newServerOn(t *testing.T, clock clockwork.Clock, store string, opts ...admin.Option) *server {
 	cfg, err := config.Parse("limits.yaml", []byte(onCallFile+"\n"+store))
 	require.NoError(t, err)
+	cfg.Clock = clock
 	s := &server{t: t, log: &testlog.Log{}}
 	s.identity = core.Identity{ID: strings.Repeat("long", 100) + " ", Attrs: map[string]string{"org": "free9", "model": "big"}}
 	cfg.Logger = s.log.Logger()
@@ -73,9 +80,12 @@ func newServer(t *testing.T, store string, opts ...admin.Option) *server {
 	return s
 }
 
-func (s *server) call(path string) int {
+func (s *server) call(path string) int { return s.callFrom("192.0.2.1", path, secret) }
+
+func (s *server) callFrom(peer, path, apiKey string) int {
 	w, r := httptest.NewRecorder(), httptest.NewRequest(http.MethodGet, path, http.NoBody)
-	r.Header.Set("X-Api-Key", secret)
+	r.RemoteAddr = peer + ":1"
+	r.Header.Set("X-Api-Key", apiKey)
 	s.app.ServeHTTP(w, r)
 	return w.Code
 }
@@ -148,9 +158,11 @@ func TestARowLeadsToTheCounterThatRejected(t *testing.T) {
 }
 
 func TestAResetSaysWhatStillStands(t *testing.T) {
-	s := newServer(t, "")
+	clock := clockwork.NewFakeClock()
+	s := newServerOn(t, clock, "")
 	for _, path := range []string{"/shared", "/key", "/export"} {
 		s.exhaust(path)
+		clock.Advance(time.Millisecond) // the page sorts by time
 	}
 	_, err := s.Block(t.Context(), core.Override{Attr: "org=free9", For: 30 * 24 * time.Hour})
 	require.NoError(t, err)
@@ -179,7 +191,7 @@ func TestSeveralAttributesMeanAllOfThem(t *testing.T) {
 }
 
 func TestSlipsOfTheHand(t *testing.T) {
-	s := newServer(t, "")
+	s := newServerOn(t, clockwork.NewFakeClock(), "")
 	s.identity.ID = "ann"
 	const block = "action=block&client=identity%3Dann+&confirmed=yes"
 	s.open("", block+"&for=7d&reason=a+leaked+key")
@@ -249,8 +261,9 @@ func TestAScraperOverANetworkShows(t *testing.T) {
 
 func TestThePageOfOneServerSaysSo(t *testing.T) {
 	redis := redistest.Start(t)
-	s := newServer(t, fmt.Sprintf("store: {type: redis, url: %q}", redis.URL()))
+	s := newServer(t, fmt.Sprintf("store: {type: redis, timeout: 20s, url: %q}", redis.URL()))
 	s.exhaust("/key")
+	require.NotEmpty(t, redis.Keys())
 	assert.Contains(t, s.open("", ""), "admin.AllServers()")
 	assert.NotContains(t, fmt.Sprint(redis.Keys()), "servers")
 }
@@ -292,7 +305,7 @@ func TestAllServers(t *testing.T) {
 func TestALocalCountOnAnotherServerIsReset(t *testing.T) {
 	t.Parallel()
 	redis := redistest.Start(t)
-	shared := fmt.Sprintf("store: {type: redis, url: %q}", redis.URL())
+	shared := fmt.Sprintf("store: {type: redis, timeout: 20s, url: %q}", redis.URL())
 	busy, idle := newServer(t, shared, admin.AllServers()), newServer(t, shared, admin.AllServers())
 	redis.Do("config set maxmemory 1")
 	busy.exhaust("/key")
@@ -304,14 +317,6 @@ func TestALocalCountOnAnotherServerIsReset(t *testing.T) {
 		assert.NotContains(t, key+redis.Admin.Get(t.Context(), key).Val(), secret)
 		assert.Positive(t, redis.Admin.PTTL(t.Context(), key).Val(), key)
 	}
-}
-
-func (s *server) callFrom(peer, path, apiKey string) int {
-	w, r := httptest.NewRecorder(), httptest.NewRequest(http.MethodGet, path, http.NoBody)
-	r.RemoteAddr = peer + ":1"
-	r.Header.Set("X-Api-Key", apiKey)
-	s.app.ServeHTTP(w, r)
-	return w.Code
 }
 
 func TestEndedBansHideNoLiveOne(t *testing.T) {
@@ -347,7 +352,8 @@ func TestAResetSparesAnotherKeyAtTheSameAddress(t *testing.T) {
 	}
 	s.open("?ip=192.0.2.1", "action=reset&confirmed=yes")
 	s.resetFromTheRow("perKey")
-	assert.ElementsMatch(t, []int{200, 429}, []int{s.callFrom("192.0.2.1", "/key", keys[0]), s.callFrom("192.0.2.1", "/key", keys[1])})
+	assert.Equal(t, http.StatusTooManyRequests, s.callFrom("192.0.2.1", "/key", keys[0]))
+	assert.Equal(t, http.StatusOK, s.callFrom("192.0.2.1", "/key", keys[1]), "the first row is the latest rejection")
 }
 
 func TestARangeShowsTheBansWithinIt(t *testing.T) {

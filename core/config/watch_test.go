@@ -37,8 +37,8 @@ func awaitLog(t *testing.T, log *testlog.Log, text string) {
 	require.Eventually(t, func() bool { return log.Count(text) > 0 }, 10*time.Second, 10*time.Millisecond, text)
 }
 
-func take(t *testing.T, engine *core.Engine, ip byte) (q core.Quota) {
-	d, err := engine.Take(t.Context(), core.Subject{Identity: core.Identity{ID: string(rune('a' + ip))}}, "p")
+func take(t *testing.T, engine *core.Engine, id string) (q core.Quota) {
+	d, err := engine.Take(t.Context(), core.Subject{Identity: core.Identity{ID: id}}, "p")
 	require.NoError(t, err)
 	for q = range d.Quotas() {
 		break
@@ -53,10 +53,10 @@ func TestWatchFollowsARenameAndKeepsCountersAndFunctions(t *testing.T) {
 		p.KeyFunc = func(core.Request) (string, error) { return "everyone", nil }
 		cfg.Policies["p"] = p
 	})
-	take(t, engine, 0)
+	take(t, engine, "ann")
 	require.NoError(t, os.Rename(write(t, "policies: {p: {rate: 5/hour, key: identity}}"), path))
 	awaitLog(t, log, "reloaded")
-	assert.EqualValues(t, 3, take(t, engine, 1).Remaining)
+	assert.EqualValues(t, 3, take(t, engine, "bob").Remaining)
 }
 
 func TestWatchFollowsAConfigMapSwap(t *testing.T) {
@@ -70,7 +70,7 @@ func TestWatchFollowsAConfigMapSwap(t *testing.T) {
 	engine, log := watch(t, filepath.Join(dir, "limits.yaml"), func(*core.Config) {})
 	publish("{policies: {p: 5/hour}, store: {type: memory, maxKeys: 9}}")
 	awaitLog(t, log, "reloaded")
-	assert.EqualValues(t, 5, take(t, engine, 0).Limit)
+	assert.EqualValues(t, 5, take(t, engine, "ann").Limit)
 	assert.Equal(t, 1, log.Count("cannot change while running"))
 }
 
@@ -83,6 +83,6 @@ func TestWatchKeepsTheOldPoliciesOnABadFile(t *testing.T) {
 	awaitLog(t, log, "limits nothing")
 	require.NoError(t, os.Remove(path))
 	awaitLog(t, log, "no such file")
-	assert.EqualValues(t, 2, take(t, engine, 0).Limit)
+	assert.EqualValues(t, 2, take(t, engine, "ann").Limit)
 	assert.Equal(t, 3, log.Count("old policies stay"))
 }

@@ -149,7 +149,7 @@ func TestSettingsThatCannotWork(t *testing.T) {
 func TestAHolderThatHangsAndIsKilled(t *testing.T) {
 	t.Parallel()
 	dir := t.TempDir()
-	holder := exec.Command(os.Args[0])
+	holder := exec.CommandContext(t.Context(), os.Args[0])
 	holder.Env = append(os.Environ(), holdLocks+"="+dir)
 	out, err := holder.StdoutPipe()
 	require.NoError(t, err)
@@ -293,12 +293,14 @@ func TestAYearLongQuota(t *testing.T) {
 	s.clock.Advance(time.Microsecond)
 	assert.Equal(t, twoThenRejected, s.outcomes(3, "", "year"))
 
+	var cachedUntil time.Time
 	start(t, kvstore.Store{Dir: dir, Cache: &mapCache{hook: func(set bool, expires time.Time) error {
 		if set {
-			assert.WithinDuration(t, time.Now().Add(366*24*time.Hour), expires, 2*time.Minute)
+			cachedUntil = expires
 		}
 		return nil
 	}}}).outcomes(1, "", "year")
+	assert.WithinDuration(t, time.Now().Add(366*24*time.Hour), cachedUntil, 2*time.Minute)
 }
 
 func TestAnExpiredBoardIsSwept(t *testing.T) {

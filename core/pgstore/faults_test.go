@@ -53,9 +53,10 @@ func TestFourProcessesInOppositeOrders(t *testing.T) {
 	server, policies := pgtest.Start(t), []string{"own", "all"}
 	var inputs []io.Closer
 	var processes sync.WaitGroup
+	t.Cleanup(processes.Wait)
 	var allowed, rejected atomic.Int64
 	for i := range 4 {
-		cmd := exec.Command(os.Args[0], "-test.run", "^"+t.Name()+"$")
+		cmd := exec.CommandContext(t.Context(), os.Args[0], "-test.run", "^"+t.Name()+"$")
 		cmd.Env = append(os.Environ(), "PROCESS_ON="+server.URL(), "FIRST="+policies[i%2], "SECOND="+policies[1-i%2])
 		input, _ := cmd.StdinPipe()
 		pipe, _ := cmd.StdoutPipe()

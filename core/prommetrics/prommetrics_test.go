@@ -55,7 +55,7 @@ routes: {"GET /users/{id}": [tight, loose, trial]}`)
 		send(rig.Engine, "GET", fmt.Sprint("/users/", i))
 	}
 	text := scrape(metrics.Collector(rig.Engine))
-	for _, line := range []string{
+	assertHas(t, text,
 		`ratelimit_decisions_total{outcome="allowed",policy="tight",route="GET /users/{id}"} 2`,
 		`ratelimit_decisions_total{outcome="rejected",policy="tight",route="GET /users/{id}"} 1`,
 		`ratelimit_decisions_total{outcome="failed_open",policy="tight",route="GET /users/{id}"} 1`,
@@ -64,9 +64,7 @@ routes: {"GET /users/{id}": [tight, loose, trial]}`)
 		`ratelimit_local_decisions_total{policy="loose"} 1`,
 		`ratelimit_store_duration_seconds_count 4`,
 		`ratelimit_store_up 0`,
-	} {
-		assert.Contains(t, text, line+"\n")
-	}
+	)
 	rig.RestoreStore()
 	send(rig.Engine, "GET", "/users/1")
 	assert.Contains(t, scrape(metrics.Collector(rig.Engine)), "ratelimit_store_up 1\n")

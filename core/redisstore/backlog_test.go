@@ -366,7 +366,7 @@ func TestAServerNeverHoldsMoreSlotsThanTheLimit(t *testing.T) {
 		redistest.Await(t, "the store to be back", func() bool {
 			d := s.take("ann", "p")
 			require.False(t, d.Allowed())
-			return !slices.Collect(d.Quotas())[0].Local
+			return !isLocal(d)
 		})
 		assert.EqualValues(t, 3, stored(t, server, threeSlots, "ann").Used)
 	})

@@ -48,7 +48,7 @@ func TestOneServerIsToldOfAThreshold(t *testing.T) {
 // Servers whose clocks put them on either side of an end agree on Redis's period.
 func TestPeriodsGoByRedissClock(t *testing.T) {
 	t.Parallel()
-	counters, err := redisstore.Store{URL: redistest.Start(t).URL(), Timeout: patient}.Open(store.Env{
+	counters, err := on(redistest.Start(t)).Open(store.Env{
 		Now: func() int64 { return time.Now().UnixMicro() }, Logger: slog.New(slog.DiscardHandler), Algorithms: algorithm.Builtin(),
 	})
 	require.NoError(t, err)

@@ -16,8 +16,6 @@ import (
 	"github.com/ratelimit/ratelimit/core/redisstore"
 )
 
-func isLocal(d core.Decision) bool { return slices.Collect(d.Quotas())[0].Local }
-
 func TestAMigratingSlotIsNothingToTheOthers(t *testing.T) {
 	cluster := redistest.StartClusterOf(t, 3, "cluster-node-timeout 60000")
 	for _, option := range []string{"ban: 1h", "algorithm: moving-window"} { // each names a key that is absent

@@ -31,7 +31,7 @@ func inEachMode(t *testing.T, test func(t *testing.T, mode core.FailureMode, fil
 	}
 }
 
-// awaitRecovery sends requests until one is counted in Redis.
+// awaitRecovery sends requests until the log has a return of the store for each of its outages.
 func (s service) awaitRecovery() {
 	redistest.Await(s.t, "the store to be back", func() bool {
 		s.take(rand.Text(), "p")
@@ -113,7 +113,7 @@ func TestFaultsThatAreNoOutage(t *testing.T) {
 
 func TestARememberedRejectionIsNoRecovery(t *testing.T) {
 	server := redistest.Start(t)
-	s := start(t, on(server), "policies: {p: {rate: 2/hour, key: identity}}", func(cfg *core.Config) { cfg.Clock = clockwork.NewFakeClock() })
+	s := start(t, on(server), "policies: {p: {rate: 2/hour, key: identity}}", stoppedClock)
 	assert.Equal(t, twoThenRejected, s.outcomes(3, "ann"))
 	server.Kill()
 	s.take("bob", "p")
@@ -206,7 +206,7 @@ func TestALoneCallerIsNotHeldUpEither(t *testing.T) {
 	assert.Equal(t, twoThenRejected, s.outcomes(3, "after"))
 }
 
-func TestWhatTimedOutIsNotSent(t *testing.T) {
+func TestWhatTimedOutBeforeItWasSentIsNotCharged(t *testing.T) {
 	server := redistest.Start(t)
 	deaf := redis.NewClient(&redis.Options{Addr: server.Addr, ReadTimeout: -1})
 	defer func() { require.NoError(t, deaf.Close()) }()

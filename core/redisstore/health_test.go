@@ -4,7 +4,6 @@ import (
 	"fmt"
 	"net/http"
 	"net/http/httptest"
-	"slices"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -104,12 +103,12 @@ func TestPeekSaysWhenItsNumbersAreLocal(t *testing.T) {
 	t.Parallel()
 	server := redistest.Start(t)
 	s := start(t, byDefault(server), twoAnHour())
-	isLocal := func() bool {
+	peeksLocally := func() bool {
 		d, err := s.Peek(t.Context(), user("ann"), "p")
 		require.NoError(t, err)
-		return slices.Collect(d.Quotas())[0].Local
+		return isLocal(d)
 	}
-	assert.False(t, isLocal())
+	assert.False(t, peeksLocally())
 	server.Kill()
-	assert.True(t, isLocal())
+	assert.True(t, peeksLocally())
 }

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"testing"
 
+	"github.com/jonboulle/clockwork"
 	"github.com/redis/go-redis/v9/logging"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -31,6 +32,14 @@ func TestMain(m *testing.M) {
 
 // patient keeps a busy test machine from looking like an outage.
 const patient = 20e9
+
+func on(server *redistest.Server) redisstore.Store {
+	return redisstore.Store{URL: server.URL(), Timeout: patient}
+}
+
+func stoppedClock(cfg *core.Config) { cfg.Clock = clockwork.NewFakeClock() }
+
+func isLocal(d core.Decision) bool { return slices.Collect(d.Quotas())[0].Local }
 
 // fresh gives each test keys of its own.
 func fresh(s redisstore.Store) limittest.NewStore {

@@ -33,12 +33,12 @@ func slots(n int, length string) string {
 
 func TestLeasesAgreeWithGo(t *testing.T) {
 	t.Parallel()
-	limittest.TestAgreement(t, lease.Holders, redisstore.Store{URL: redistest.Start(t).URL(), Timeout: patient}, 2000)
+	limittest.TestAgreement(t, lease.Holders, on(redistest.Start(t)), 2000)
 }
 
 func TestBansAgreeWithGo(t *testing.T) {
 	t.Parallel()
-	limittest.TestAgreement(t, ban.Algorithm, redisstore.Store{URL: redistest.Start(t).URL(), Timeout: patient}, 2000)
+	limittest.TestAgreement(t, ban.Algorithm, on(redistest.Start(t)), 2000)
 }
 
 func TestMarksClaimsAndPausesAgreeWithGo(t *testing.T) {
@@ -109,7 +109,7 @@ func TestASlotOutlastsItsLeaseAndARestart(t *testing.T) {
 func TestRenewalsComeInBatches(t *testing.T) {
 	t.Parallel()
 	server, clock := redistest.Start(t), clockwork.NewFakeClock()
-	s := start(t, redisstore.Store{URL: server.URL(), Timeout: patient}, slots(1, "1h"), func(cfg *core.Config) { cfg.Clock = clock })
+	s := start(t, on(server), slots(1, "1h"), func(cfg *core.Config) { cfg.Clock = clock })
 	for round := range 10 {
 		require.Equal(t, map[core.Outcome]int{core.Allowed: 1000}, parallel(1000, func(i int) core.Decision { return s.take(fmt.Sprint(round, "/", i), "p") }))
 	}
@@ -118,17 +118,27 @@ func TestRenewalsComeInBatches(t *testing.T) {
 	redistest.Await(t, "the renewals", func() bool { return server.Calls("pexpire")-writes >= 10_000 })
 	assert.LessOrEqual(t, server.ScriptCalls()-calls, 20)
 	clock.Advance(45 * time.Minute)
-	assert.Equal(t, core.Rejected, s.take("9/999", "p").Outcome)
+	other := start(t, on(server), slots(1, "1h"), func(cfg *core.Config) { cfg.Clock = clock })
+	assert.Equal(t, core.Rejected, other.take("9/999", "p").Outcome, "the store has the slot, beyond its first lease")
 }
 
 func TestReleasingIsOneTripThatNobodyWaitsFor(t *testing.T) {
 	t.Parallel()
 	server := redistest.Start(t)
-	s := start(t, redisstore.Store{URL: server.URL(), Timeout: patient}, slots(1, "1h"))
+	s := start(t, on(server), slots(1, "1h"))
 	d := s.take("ann", "p")
 	calls := server.ScriptCalls()
 	server.Pause()
-	d.Release(t.Context())
+	released := make(chan struct{})
+	go func() {
+		d.Release(t.Context())
+		close(released)
+	}()
+	select {
+	case <-released:
+	case <-time.After(patient / 2):
+		assert.Fail(t, "Release waits for the store")
+	}
 	server.Resume()
 	redistest.Await(t, "the release", func() bool { return len(server.Keys()) == 0 })
 	assert.Equal(t, 1, server.ScriptCalls()-calls)

@@ -1,7 +1,6 @@
 package redisstore_test
 
 import (
-	"slices"
 	"testing"
 	"time"
 
@@ -56,7 +55,7 @@ func TestAScriptThatCannotRunIsASetUpError(t *testing.T) {
 			assert.ErrorContains(t, err, "cannot run the store's Lua script")
 
 			assert.Equal(t, twoThenRejected, s.outcomes(3, "ann"), "no error, and so no 500")
-			assert.True(t, slices.Collect(s.take("ann", "p").Quotas())[0].Local)
+			assert.True(t, isLocal(s.take("ann", "p")))
 			assert.Equal(t, 1, s.log.Count("level=ERROR"), s.log)
 		})
 	}

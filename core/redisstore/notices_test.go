@@ -147,6 +147,7 @@ func TestALateNoticeMayUseTheEngine(t *testing.T) {
 		cfg.Observer.Threshold = func(e core.Event) { used <- 10 - s.left(e.Identity, "p") }
 	})
 	s.outcomes(10, "ann")
+	require.Empty(t, used, "the notice is late")
 	link.Refuse(false)
 	select {
 	case n := <-used:

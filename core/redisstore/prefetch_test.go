@@ -19,7 +19,7 @@ import (
 )
 
 func prefetched(limit int) string {
-	return fmt.Sprintf("{onStoreFailure: deny, policies: {p: {rate: %d/minute, align: true, key: identity, prefetch: true}, plain: {rate: 100/minute, key: identity}}}", limit)
+	return fmt.Sprintf("{onStoreFailure: deny, policies: {p: {rate: %d/minute, align: true, key: identity, prefetch: true}}}", limit)
 }
 
 // drain has each server take until it is rejected, mostly for a busy key, and returns how often that was admitted.
@@ -84,7 +84,7 @@ func TestPrefetchingNeverAdmitsMoreThanTheLimit(t *testing.T) {
 func TestPrefetchingIsAllOrNothingAndReturnsTheRest(t *testing.T) {
 	t.Parallel()
 	server := redistest.Start(t)
-	s := start(t, redisstore.Store{URL: server.URL(), Timeout: patient}, "{onStoreFailure: deny, policies: {p: {rate: 1000000/day, key: global, prefetch: true}, plain: 100/day}}")
+	s := start(t, on(server), "{onStoreFailure: deny, policies: {p: {rate: 1000000/day, key: global, prefetch: true}, plain: 100/day}}")
 	for range 500 {
 		s.take("", "p")
 	}

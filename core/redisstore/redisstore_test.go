@@ -28,10 +28,6 @@ import (
 	"github.com/ratelimit/ratelimit/core/redisstore"
 )
 
-func on(server *redistest.Server) redisstore.Store {
-	return redisstore.Store{URL: server.URL(), Timeout: patient}
-}
-
 func TestSuite(t *testing.T) {
 	limittest.TestStore(t, fresh(on(redistest.Start(t))))
 }
@@ -84,7 +80,7 @@ func TestClocksHoursApart(t *testing.T) {
 
 func TestRedisClockByDefault(t *testing.T) {
 	server := redistest.Start(t)
-	start(t, on(server), twoAnHour(), func(cfg *core.Config) { cfg.Clock = clockwork.NewFakeClock() }).take("ann", "p")
+	start(t, on(server), twoAnHour(), stoppedClock).take("ann", "p")
 	assert.NotContains(t, server.Do("info commandstats"), "cmdstat_time")
 	s := start(t, on(server), twoAnHour())
 	assert.Equal(t, twoThenRejected, s.outcomes(3, "bob"))
@@ -165,7 +161,7 @@ func TestSettingsThatCannotWork(t *testing.T) {
 
 func TestWaitingRequestsShareACall(t *testing.T) {
 	server := redistest.Start(t)
-	s := start(t, on(server), twoAnHour())
+	s := start(t, on(server), twoAnHour("onStoreFailure: deny"))
 	s.take("first", "p")
 	before := server.ScriptCalls()
 	server.Pause()
@@ -224,7 +220,7 @@ func TestLogWorkDoesNotGrowWithTheLimit(t *testing.T) {
 }
 
 func TestAHalfClosedClientIsCounted(t *testing.T) {
-	s := start(t, on(redistest.Start(t)), "default: 2/hour")
+	s := start(t, on(redistest.Start(t)), "{onStoreFailure: deny, default: 2/hour}")
 	limited := refadapter.Wrap(adapter.BeforeAuth(s.Engine), nil, nil, http.HandlerFunc(func(http.ResponseWriter, *http.Request) {}))
 	web := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		<-r.Context().Done()

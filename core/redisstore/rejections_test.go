@@ -4,7 +4,6 @@ import (
 	"testing"
 	"time"
 
-	"github.com/jonboulle/clockwork"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
@@ -13,7 +12,6 @@ import (
 )
 
 // stoppedClock keeps a rejection from being forgotten by time alone.
-func stoppedClock(cfg *core.Config) { cfg.Clock = clockwork.NewFakeClock() }
 
 func TestACancellationOverturnsARememberedRejection(t *testing.T) {
 	for _, key := range []string{"identity", "global"} {

@@ -24,7 +24,7 @@ func TestCluster(t *testing.T) {
 	t.Run("suite", func(t *testing.T) { limittest.TestStore(t, newStore) })
 
 	t.Run("policies on different slots", func(t *testing.T) {
-		shared, file := newStore(t), "policies: {p: {rate: 30/hour, key: identity}, all: {rate: 50/hour, key: global}}"
+		shared, file := newStore(t), "onStoreFailure: deny\npolicies: {p: {rate: 30/hour, key: identity}, all: {rate: 50/hour, key: global}}"
 		engines := []service{start(t, shared, file), start(t, shared, file)}
 		counts := parallel(200, func(i int) core.Decision { return engines[i%2].take("ann", "all", "p") })
 		assert.Equal(t, map[core.Outcome]int{core.Allowed: 30, core.Rejected: 170}, counts)
@@ -41,7 +41,7 @@ func TestCluster(t *testing.T) {
 
 	t.Run("a penalty across slots", func(t *testing.T) {
 		clock := clockwork.NewFakeClock()
-		s := start(t, newStore(t), "policies: {p: {rate: 1/minute, key: identity, algorithm: elastic-window}, all: {rate: 5/hour, key: global}}",
+		s := start(t, newStore(t), "onStoreFailure: deny\npolicies: {p: {rate: 1/minute, key: identity, algorithm: elastic-window}, all: {rate: 5/hour, key: global}}",
 			func(cfg *core.Config) { cfg.Clock = clock })
 		s.take("ann", "p", "all")
 		for range 3 {
@@ -52,7 +52,7 @@ func TestCluster(t *testing.T) {
 	})
 
 	t.Run("keys full of braces", func(t *testing.T) {
-		s := start(t, newStore(t), twoAnHour())
+		s := start(t, newStore(t), twoAnHour("onStoreFailure: deny"))
 		for _, id := range []string{"{}", "}{", "{a}", "{a}{b}", "}"} {
 			assert.Equal(t, twoThenRejected, s.outcomes(3, id), id)
 		}
@@ -72,7 +72,7 @@ func testMigration(t *testing.T, cluster *redistest.Cluster, newStore limittest.
 	for _, node := range cluster.Nodes {
 		node.Do("flushall")
 	}
-	s := start(t, newStore(t), "policies: {a: {rate: 50/hour, key: identity}, b: {rate: 50/day, key: identity}}")
+	s := start(t, newStore(t), "onStoreFailure: deny\npolicies: {a: {rate: 50/hour, key: identity}, b: {rate: 50/day, key: identity}}")
 	s.take("ann", "a", "b")
 	at := slices.IndexFunc(cluster.Nodes, func(node *redistest.Server) bool { return len(node.Keys()) == 2 })
 	from, to := cluster.Nodes[at], cluster.Nodes[(at+1)%3]

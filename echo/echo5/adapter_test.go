@@ -110,13 +110,23 @@ func TestBodyMayBeLeftToTheErrorHandler(t *testing.T) {
 }
 
 func TestRulesHoldInPreAndOnAGroups404(t *testing.T) {
-	engine := limittest.FromConfig(t, core.Config{Routes: map[string]core.List{"/g/{id}": core.Use("2/minute")}}).Engine
-	e := echo.New()
-	e.Pre(ratelimit.Echo(engine))
-	e.Group("/g", ratelimit.Echo(engine)).GET("/known", func(*echo.Context) error { return nil })
-	assert.Equal(t, http.StatusOK, get(e, "/g/known").Code)
-	assert.Equal(t, http.StatusNotFound, get(e, "/g/unknown").Code)
-	assert.Equal(t, http.StatusTooManyRequests, get(e, "/g/known").Code)
+	for _, mounted := range []struct{ inPre, onGroup bool }{{true, false}, {false, true}, {true, true}} {
+		for path, admitted := range map[string]int{"/g/known": http.StatusOK, "/g/unknown": http.StatusNotFound} {
+			engine := limittest.FromConfig(t, core.Config{Routes: map[string]core.List{"/g/{id}": core.Use("2/minute")}}).Engine
+			e := echo.New()
+			group := e.Group("/g")
+			if mounted.inPre {
+				e.Pre(ratelimit.Echo(engine))
+			}
+			if mounted.onGroup {
+				group.Use(ratelimit.Echo(engine))
+			}
+			group.GET("/known", func(*echo.Context) error { return nil })
+			for _, want := range []int{admitted, admitted, http.StatusTooManyRequests} {
+				assert.Equal(t, want, get(e, path).Code, "%s, %+v", path, mounted)
+			}
+		}
+	}
 }
 
 func TestAStatusWrittenPastEchoCounts(t *testing.T) {

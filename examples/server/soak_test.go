@@ -3,6 +3,7 @@ package main
 import (
 	"flag"
 	"fmt"
+	"hash/crc32"
 	"log/slog"
 	"math/rand/v2"
 	"net/http"
@@ -27,6 +28,10 @@ import (
 )
 
 var soakFor = flag.Duration("soak", 0, "run TestSoak for this long")
+
+// soakUsers are few enough for what an engine keeps of each, such as the admin page's
+// rejections, to be there after the first rounds. What grows after those is a leak.
+const soakUsers = 100
 
 // The interval is so long that nothing refills during a round.
 const soakFile = `# version %d
@@ -94,7 +99,7 @@ func runSoak(t *testing.T, program, store string, redis *e2e.Daemon, recovery ti
 	troubles := []func(){
 		func() { redis.Kill(); time.Sleep(time.Second); redis.Restart() },
 		func() { redis.Freeze(1500 * time.Millisecond) },
-		func() { s.restart(rand.IntN(2)) },
+		func() { s.restart(1) }, // the other runs throughout, so that a slow leak adds up
 		func() {
 			s.killing.Lock()
 			defer s.killing.Unlock()
@@ -158,7 +163,13 @@ func (s *soak) send(method, path, user string) int {
 		defer s.killing.RUnlock()
 		url = s.process
 	}
-	return e2e.Send(s.t, method, url+path, "", "Authorization: Bearer "+user, fmt.Sprint("X-Forwarded-For: 192.0.2.", n%251)).Status
+	return e2e.Send(s.t, method, url+path, "", "Authorization: Bearer "+user, "X-Forwarded-For: "+addressOf(user)).Status
+}
+
+// addressOf is always the same for a user. The admin page keeps a rejection for each of a user's
+// addresses, and each round's new users would take the whole soak to fill its lists.
+func addressOf(user string) string {
+	return fmt.Sprint("192.0.2.", crc32.ChecksumIEEE([]byte(user))%251)
 }
 
 // load keeps mixed requests coming. Each has to get an answer, and none a 500.
@@ -169,7 +180,7 @@ func (s *soak) load() (stop func()) {
 		for path, method := range map[string]string{"/ping": "GET", "/api/me": "GET", "/login": "POST"} {
 			callers.Go(func() {
 				for !over.Load() && !s.t.Failed() {
-					assert.Contains(s.t, []int{200, 401, 429, 503}, s.send(method, path, fmt.Sprint("user", rand.IntN(1000))))
+					assert.Contains(s.t, []int{200, 401, 429, 503}, s.send(method, path, fmt.Sprint("user", rand.IntN(soakUsers))))
 				}
 			})
 		}

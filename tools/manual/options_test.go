@@ -60,6 +60,8 @@ func TestTheTableOfOptionsIsWhatLoads(t *testing.T) {
 			}
 			if fields["concurrent"] == "" {
 				fields["rate"] = "100/hour"
+			} else {
+				delete(fields, "algorithm") // or that would be refused, whatever the option
 			}
 			file := "default: p\npolicies:\n  p:\n"
 			for field, value := range fields {

@@ -77,7 +77,9 @@ func TestREADMEIsShortAndLeadsToEveryPage(t *testing.T) {
 	for _, page := range pages(t, "*.md") {
 		for _, link := range page.Links {
 			path, _ := follow(t, page, link)
-			linked = append(linked, path)
+			if filepath.Base(page.Path) == "README.md" {
+				linked = append(linked, path)
+			}
 		}
 	}
 	for _, page := range pages(t, "docs/*/*.md") {

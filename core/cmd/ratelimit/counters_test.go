@@ -31,11 +31,7 @@ routes: {"GET /a/{id}": [perIp, perUser, everyone, 7/day]}`
 
 // service returns a function that sends a request to a service with this file.
 func service(t *testing.T, limits string) func(ip, user string) int {
-	cfg, err := config.Load(limits)
-	require.NoError(t, err)
-	engine, err := core.New(cfg)
-	require.NoError(t, err)
-	t.Cleanup(func() { require.NoError(t, engine.Close()) })
+	engine := serve(t, limits)
 	identify := func(r *http.Request) core.Identity { return core.Identity{ID: r.Header.Get("User")} }
 	handler := refadapter.Wrap(adapter.AfterAuth(engine, true), nil, identify, http.HandlerFunc(func(http.ResponseWriter, *http.Request) {}))
 	return func(ip, user string) int {
@@ -49,7 +45,7 @@ func service(t *testing.T, limits string) func(ip, user string) int {
 func TestStatusAndReset(t *testing.T) {
 	for name, store := range map[string]func(*testing.T) string{
 		"redis": func(t *testing.T) string {
-			return fmt.Sprintf("store: {type: redis, url: %q}", redistest.Start(t).URL())
+			return fmt.Sprintf("store: {type: redis, timeout: 20s, url: %q}", redistest.Start(t).URL())
 		},
 		"file": func(t *testing.T) string { return fmt.Sprintf("store: {type: file, dir: %q}", t.TempDir()) },
 	} {

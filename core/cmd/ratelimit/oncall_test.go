@@ -41,6 +41,7 @@ func serve(t *testing.T, limits string, opts ...config.Option) *core.Engine {
 func admits(t *testing.T, engine *core.Engine, who core.Identity) bool {
 	d, err := engine.Take(t.Context(), core.Subject{Identity: who}, "perUser")
 	require.NoError(t, err)
+	require.NotEqual(t, core.Unavailable, d.Outcome, "an outage is no rejection")
 	return d.Allowed()
 }
 

@@ -8,7 +8,6 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/ratelimit/ratelimit/core"
-	"github.com/ratelimit/ratelimit/core/config"
 )
 
 func TestStatusStatesOnlyWhatItKnows(t *testing.T) {
@@ -21,14 +20,10 @@ policies:
   login: {rate: 1/minute, key: identity, ban: 1h}
   streams: {concurrent: 3, key: identity}
 default: monthly`, t.TempDir()))
-	cfg, err := config.Load(limits)
-	require.NoError(t, err)
-	engine, err := core.New(cfg)
-	require.NoError(t, err)
-	defer engine.Close()
+	engine := serve(t, limits)
 	ann := core.Subject{Identity: core.Identity{ID: "ann", Plan: "pro", Attrs: map[string]string{"org": "acme"}}, Costs: map[string]int64{"perUser": 12}}
 	for range 2 {
-		_, err = engine.Take(t.Context(), ann, "perUser", "monthly", "login", "streams")
+		_, err := engine.Take(t.Context(), ann, "perUser", "monthly", "login", "streams")
 		require.NoError(t, err)
 	}
 	say := func(command string, args ...string) string {

@@ -12,6 +12,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/jonboulle/clockwork"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
@@ -123,6 +124,7 @@ func newApp(t *testing.T) *app {
 	cfg, err := config.Parse("limits.yaml", []byte(policies))
 	require.NoError(t, err)
 	cfg.Logger = slog.New(slog.DiscardHandler)
+	cfg.Clock = clockwork.NewFakeClock() // the headers have exact times
 	engine, err := core.New(cfg)
 	require.NoError(t, err)
 	t.Cleanup(func() { require.NoError(t, engine.Close()) })

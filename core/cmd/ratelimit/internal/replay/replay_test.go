@@ -170,7 +170,7 @@ func TestLogsThatAreEasyToMisread(t *testing.T) {
 	}
 }
 
-func TestManyUnreadableLinesComeFirst(t *testing.T) {
+func TestManyUnreadableLinesGetANote(t *testing.T) {
 	r := run(t, "default: 1/minute", strings.NewReader("hello\nworld\n"+line(0, "192.0.2.1", "-", "GET /", 200)))
 	assert.Equal(t, []string{"2 of 3 lines are unreadable and left out of all figures, most often as it is in no known format."}, r.Notes)
 }
