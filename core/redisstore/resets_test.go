@@ -1,6 +1,8 @@
 package redisstore_test
 
 import (
+	"fmt"
+	"slices"
 	"testing"
 	"time"
 
@@ -9,6 +11,7 @@ import (
 
 	"github.com/ratelimit/ratelimit/core"
 	"github.com/ratelimit/ratelimit/core/internal/testsupport/redistest"
+	"github.com/ratelimit/ratelimit/core/redisstore"
 	"github.com/ratelimit/ratelimit/core/store"
 )
 
@@ -73,6 +76,33 @@ func TestAnothersResetWhenTheClocksDiffer(t *testing.T) {
 			assert.EqualValues(t, 1000, operator.left("ann", "p"))
 		})
 	}
+}
+
+func TestAnothersResetIsSeenBesideAPrimaryThatIsDown(t *testing.T) {
+	const file = `
+policies:
+  own: {rate: 10/day, key: identity, algorithm: token-bucket}
+  all: {rate: 10/day, key: global, algorithm: token-bucket}`
+	cluster := redistest.StartClusterOf(t, 3, "cluster-node-timeout 60000")
+	shared := redisstore.Store{URL: cluster.URL(), Mode: redisstore.Cluster, Timeout: patient}
+	server, operator := start(t, shared, file), start(t, shared, file)
+	server.take("", "all")
+	down := cluster.Nodes[slices.IndexFunc(cluster.Nodes, func(node *redistest.Server) bool { return len(node.Keys()) == 1 })]
+	var elsewhere string
+	for i := 0; elsewhere == ""; i++ {
+		before := len(down.Keys())
+		server.take(fmt.Sprint(i), "own")
+		if len(down.Keys()) == before {
+			elsewhere = fmt.Sprint(i)
+		}
+	}
+
+	d := server.take(elsewhere, "own", "all")
+	require.NoError(t, operator.Reset(t.Context(), user(elsewhere), "own"))
+	operator.take(elsewhere, "own")
+	down.Kill()
+	require.NoError(t, d.Cancel(t.Context()))
+	assert.EqualValues(t, 9, operator.left(elsewhere, "own"))
 }
 
 func TestAnothersResetTakesOnlyItsOwnPolicyOutOfACancel(t *testing.T) {

@@ -38,7 +38,9 @@ func (c *Counters) ResetsByOthers(ctx context.Context, ops []*Op) (at []int64) {
 			toRead = append(toRead, marks[i])
 		}
 	}
-	_ = c.shared.toStore(ctx, store.Peek, toRead) // a mark that cannot be read has no answer
+	for c.shared.toStore(ctx, store.Peek, toRead) != nil {
+		toRead = slices.DeleteFunc(toRead, hasFailed) // those on other shards have to be asked again
+	}
 
 	at = make([]int64, len(ops))
 	for i, mark := range marks {
