@@ -54,6 +54,14 @@ func TestADecisionIsSettledAndCancelled(t *testing.T) {
 	assert.ErrorContains(t, err, `Costs has "tokns"`)
 }
 
+func TestAnEstimateCanBeSettledForAClientThatItDoesNotLimit(t *testing.T) {
+	s := serve(t, parse(t, "policies: {tokens: {rate: 1000/day, key: identity, settle: true, plans: {staff: off}}}"))
+	d := s.take(t, core.Subject{Identity: core.Identity{ID: "ann", Plan: "staff"}}, "tokens")
+	assert.NoError(t, d.Settle(t.Context(), 700))
+	assert.NoError(t, d.Settle(t.Context(), 700, "tokens"))
+	assert.EqualValues(t, 1000, left(t, s.Engine, user("ann"), "tokens"))
+}
+
 func TestTheEndOfAContextFreesSlots(t *testing.T) {
 	e := serve(t, parse(t, "policies: {p: {concurrent: 2, key: identity, plans: {pro: {concurrent: 20}}}}")).Engine
 	ctx, end := context.WithCancel(t.Context())

@@ -80,11 +80,10 @@ func newServerOn(t *testing.T, clock clockwork.Clock, store string, opts ...admi
 	return s
 }
 
-func (s *server) call(path string) int { return s.callFrom("192.0.2.1", path, secret) }
+func (s *server) call(path string) int { return s.callWith(path, secret) }
 
-func (s *server) callFrom(peer, path, apiKey string) int {
+func (s *server) callWith(path, apiKey string) int {
 	w, r := httptest.NewRecorder(), httptest.NewRequest(http.MethodGet, path, http.NoBody)
-	r.RemoteAddr = peer + ":1"
 	r.Header.Set("X-Api-Key", apiKey)
 	s.app.ServeHTTP(w, r)
 	return w.Code
@@ -240,8 +239,7 @@ func TestAScraperOverANetworkShows(t *testing.T) {
 	s := newServer(t, "")
 	send := func(peer string) {
 		r := httptest.NewRequest(http.MethodGet, "/model", http.NoBody)
-		r.RemoteAddr = peer + ":1"
-		s.identity = core.Identity{ID: "scraper", Attrs: map[string]string{"org": peer + fmt.Sprint(time.Now().UnixNano())}}
+			s.identity = core.Identity{ID: "scraper", Attrs: map[string]string{"org": peer + fmt.Sprint(time.Now().UnixNano())}}
 		if !strings.HasPrefix(peer, "203.0.113.") {
 			s.identity.ID = peer
 		}
@@ -348,12 +346,12 @@ func TestAResetSparesAnotherKeyAtTheSameAddress(t *testing.T) {
 	s := newServer(t, "")
 	keys := []string{secret, secret + "other"}
 	for _, key := range slices.Repeat(keys, 2) {
-		s.callFrom("192.0.2.1", "/key", key)
+		s.callWith("/key", key)
 	}
 	s.open("?ip=192.0.2.1", "action=reset&confirmed=yes")
 	s.resetFromTheRow("perKey")
-	assert.Equal(t, http.StatusTooManyRequests, s.callFrom("192.0.2.1", "/key", keys[0]))
-	assert.Equal(t, http.StatusOK, s.callFrom("192.0.2.1", "/key", keys[1]), "the first row is the latest rejection")
+	assert.Equal(t, http.StatusTooManyRequests, s.callWith("/key", keys[0]))
+	assert.Equal(t, http.StatusOK, s.callWith("/key", keys[1]), "the first row is the latest rejection")
 }
 
 func TestARangeShowsTheBansWithinIt(t *testing.T) {

@@ -90,18 +90,19 @@ func newReceipt(d *Decider, first entry) *Receipt {
 			receipt Receipt
 			entries [2]entry
 		})
-		return room.receipt.start(d, room.entries[:0], first)
+		return room.receipt.start(d, room.entries[:1], first)
 	}
 	room := new(struct {
 		receipt Receipt
 		entries [1]entry
 	})
-	return room.receipt.start(d, room.entries[:0], first)
+	return room.receipt.start(d, room.entries[:1], first)
 }
 
 func (r *Receipt) start(d *Decider, room []entry, first entry) *Receipt {
 	r.decider = d
-	r.entries = append(room, first)
+	r.entries = room
+	r.entries[0] = first
 	return r
 }
 
