@@ -239,7 +239,8 @@ func TestAScraperOverANetworkShows(t *testing.T) {
 	s := newServer(t, "")
 	send := func(peer string) {
 		r := httptest.NewRequest(http.MethodGet, "/model", http.NoBody)
-			s.identity = core.Identity{ID: "scraper", Attrs: map[string]string{"org": peer + fmt.Sprint(time.Now().UnixNano())}}
+		r.RemoteAddr = peer + ":1"
+		s.identity = core.Identity{ID: "scraper", Attrs: map[string]string{"org": peer + fmt.Sprint(time.Now().UnixNano())}}
 		if !strings.HasPrefix(peer, "203.0.113.") {
 			s.identity.ID = peer
 		}
