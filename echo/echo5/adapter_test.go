@@ -120,6 +120,7 @@ func TestRulesHoldInPreAndOnAGroups404(t *testing.T) {
 			}
 			if mounted.onGroup {
 				group.Use(ratelimit.Echo(engine))
+				group.RouteNotFound("/*", func(*echo.Context) error { return echo.ErrNotFound }) // Echo 5.0 adds none by itself
 			}
 			group.GET("/known", func(*echo.Context) error { return nil })
 			for _, want := range []int{admitted, admitted, http.StatusTooManyRequests} {
