@@ -37,6 +37,7 @@ func on(server *redistest.Server) redisstore.Store {
 	return redisstore.Store{URL: server.URL(), Timeout: patient}
 }
 
+// stoppedClock keeps a rejection from being forgotten by time alone.
 func stoppedClock(cfg *core.Config) { cfg.Clock = clockwork.NewFakeClock() }
 
 func isLocal(d core.Decision) bool { return slices.Collect(d.Quotas())[0].Local }

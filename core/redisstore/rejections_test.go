@@ -11,8 +11,6 @@ import (
 	"github.com/ratelimit/ratelimit/core/internal/testsupport/redistest"
 )
 
-// stoppedClock keeps a rejection from being forgotten by time alone.
-
 func TestACancellationOverturnsARememberedRejection(t *testing.T) {
 	for _, key := range []string{"identity", "global"} {
 		s := start(t, on(redistest.Start(t)), "{onStoreFailure: deny, policies: {p: {rate: 1/hour, key: "+key+"}}}", stoppedClock)

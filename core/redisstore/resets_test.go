@@ -84,7 +84,7 @@ policies:
   own: {rate: 10/day, key: identity, algorithm: token-bucket}
   all: {rate: 10/day, key: global, algorithm: token-bucket}`
 	cluster := redistest.StartClusterOf(t, 3, "cluster-node-timeout 60000")
-	shared := redisstore.Store{URL: cluster.URL(), Mode: redisstore.Cluster, Timeout: patient}
+	shared := redisstore.Store{URL: cluster.URL(), Mode: redisstore.Cluster}
 	server, operator := start(t, shared, file), start(t, shared, file)
 	server.take("", "all")
 	down := cluster.Nodes[slices.IndexFunc(cluster.Nodes, func(node *redistest.Server) bool { return len(node.Keys()) == 1 })]
@@ -102,7 +102,10 @@ policies:
 	operator.take(elsewhere, "own")
 	down.Kill()
 	require.NoError(t, d.Cancel(t.Context()))
-	assert.EqualValues(t, 9, operator.left(elsewhere, "own"))
+	inStore, err := operator.Peek(t.Context(), user(elsewhere), "own")
+	require.NoError(t, err)
+	require.False(t, isLocal(inStore))
+	assert.EqualValues(t, 9, slices.Collect(inStore.Quotas())[0].Remaining)
 }
 
 func TestAnothersResetTakesOnlyItsOwnPolicyOutOfACancel(t *testing.T) {

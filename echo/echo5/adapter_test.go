@@ -130,6 +130,16 @@ func TestRulesHoldInPreAndOnAGroups404(t *testing.T) {
 	}
 }
 
+func TestInPreARulesPathsShareOneQuota(t *testing.T) {
+	engine := limittest.FromConfig(t, core.Config{Routes: map[string]core.List{"/g/{id}": core.Use("2/minute")}}).Engine
+	e := echo.New()
+	e.Pre(ratelimit.Echo(engine))
+	e.Group("/g", ratelimit.Echo(engine)).GET("/known", func(*echo.Context) error { return nil })
+	assert.Equal(t, http.StatusOK, get(e, "/g/known").Code)
+	assert.Equal(t, http.StatusNotFound, get(e, "/g/unknown").Code)
+	assert.Equal(t, http.StatusTooManyRequests, get(e, "/g/known").Code)
+}
+
 func TestAStatusWrittenPastEchoCounts(t *testing.T) {
 	e := echo.New()
 	e.Use(ratelimit.Echo(limittest.FromConfig(t, core.Config{Default: core.List{{Rate: "1/minute", CountStatus: []string{"401"}}}}).Engine))

@@ -30,7 +30,7 @@ import (
 var soakFor = flag.Duration("soak", 0, "run TestSoak for this long")
 
 // soakUsers are few enough for what an engine keeps of each, such as the admin page's
-// rejections, to be there after the first rounds. What grows after those is a leak.
+// rejections, to be there after the first rounds. Later rounds add only checkLimit's new users.
 const soakUsers = 100
 
 // The interval is so long that nothing refills during a round.

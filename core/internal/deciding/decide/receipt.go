@@ -137,7 +137,7 @@ func (r *Receipt) len() int {
 	return len(r.entries)
 }
 
-// find returns the tier of the first entry that matches and is not closed.
+// find returns the tier of the first entry that matches.
 func (r *Receipt) find(match func(*entry) bool) (_ *rules.Tier, found bool) {
 	if r == nil {
 		return nil, false
@@ -145,7 +145,7 @@ func (r *Receipt) find(match func(*entry) bool) (_ *rules.Tier, found bool) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	for i := range r.entries {
-		if e := &r.entries[i]; !e.closed && match(e) {
+		if e := &r.entries[i]; match(e) {
 			return e.tier, true
 		}
 	}
@@ -175,25 +175,18 @@ func (r *Receipt) holds(kinds Kind) bool {
 // HasEstimates reports whether Settle has anything to find.
 func (r *Receipt) HasEstimates() bool { return r.canSettle() }
 
-// canSettle reports whether one of the named policies with settle is on it, or any. One that
-// has been refunded still is.
+// canSettle reports whether the receipt has a policy with settle by one of these names, or
+// without names any such policy. It makes no difference whether its charge has been refunded.
 func (r *Receipt) canSettle(names ...string) bool {
-	if r == nil {
-		return false
-	}
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	for i := range r.entries {
-		if e := &r.entries[i]; e.kind&(units|listed) != 0 && e.tier.Policy.Spec.Settle && e.named(names) {
-			return true
-		}
-	}
-	return false
+	_, found := r.find(func(e *entry) bool {
+		return e.kind&(units|listed) != 0 && e.tier.Policy.Spec.Settle && e.named(names)
+	})
+	return found
 }
 
 // NeedsStatus reports whether RefundByStatus has anything to do.
 func (r *Receipt) NeedsStatus() bool {
-	_, found := r.find(func(e *entry) bool { return e.kind == units && len(e.tier.Policy.Spec.CountStatus) > 0 })
+	_, found := r.find(func(e *entry) bool { return e.isStandingCharge() && len(e.tier.Policy.Spec.CountStatus) > 0 })
 	return found
 }
 
@@ -201,6 +194,9 @@ func (r *Receipt) NeedsStatus() bool {
 func (r *Receipt) isOpen(tier *rules.Tier) bool {
 	return slices.ContainsFunc(r.entries, func(e entry) bool { return e.kind == OpenCharges && e.tier == tier && !e.closed })
 }
+
+// isStandingCharge reports whether an entry is a charge that has not been refunded.
+func (e *entry) isStandingCharge() bool { return e.kind == units && !e.closed }
 
 // named reports whether an entry's policy is among the names, or there are none.
 func (e *entry) named(names []string) bool {

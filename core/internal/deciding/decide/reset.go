@@ -20,56 +20,56 @@ import (
 // Reset forgets counters, their bans and their notices. It clears the local ones even if the
 // store is down. Slots stay, as their requests are still under way.
 func (d *Decider) Reset(req *Request, counters []*Counter) error {
-	plan := resetPlan{seen: map[CounterID]bool{}}
+	pending := pendingReset{seen: map[CounterID]bool{}}
 	for _, c := range counters {
 		l := new(c.limit) // a copy, as a kept counter may be reset by several at once
 		p := l.Tier.Policy
 		switch {
-		case p.Concurrent || !plan.isNew(&l.op):
+		case p.Concurrent || !pending.isNew(&l.op):
 		case p.SafetyNet:
 			_ = d.SafetyNets.Reset(req.Context, []*counting.Op{&l.op}) // counters in memory cannot fail
 		default:
-			d.resetUse(req.Context, l, &plan)
+			d.resetUse(req.Context, l, &pending)
 			d.asked.forget(l.Hash)
-			plan.addBanAndNotices(l)
+			pending.addBanAndNotices(l)
 		}
 	}
-	d.Counters.MarkResets(req.Context, plan.toMark)
-	return d.Counters.Reset(req.Context, plan.toDelete)
+	d.Counters.MarkResets(req.Context, pending.toMark)
+	return d.Counters.Reset(req.Context, pending.toDelete)
 }
 
-// resetPlan gathers the ops of one Reset, so that they reach the store together.
-type resetPlan struct {
+// pendingReset gathers the ops of one Reset, so that they reach the store together.
+type pendingReset struct {
 	toDelete, toMark []*counting.Op
 	// seen has the counters that it has dealt with, as several plans can share one.
 	seen map[CounterID]bool
 }
 
-func (plan *resetPlan) isNew(op *counting.Op) bool {
+func (pending *pendingReset) isNew(op *counting.Op) bool {
 	id := idOf(op)
-	known := plan.seen[id]
-	plan.seen[id] = true
+	known := pending.seen[id]
+	pending.seen[id] = true
 	return !known
 }
 
-func (plan *resetPlan) deleteOnce(op *counting.Op) {
-	if plan.isNew(op) {
-		plan.toDelete = append(plan.toDelete, op)
+func (pending *pendingReset) deleteOnce(op *counting.Op) {
+	if pending.isNew(op) {
+		pending.toDelete = append(pending.toDelete, op)
 	}
 }
 
-func (plan *resetPlan) addBanAndNotices(l *limit) {
+func (pending *pendingReset) addBanAndNotices(l *limit) {
 	p := l.Tier.Policy
 	if p.HasBan() { // also from a soft plan, which asks for no bans
-		plan.deleteOnce(banOf(&l.op, l.Tier))
+		pending.deleteOnce(banOf(&l.op, l.Tier))
 	}
 	for _, percent := range p.Spec.NotifyAt {
-		plan.deleteOnce(&counting.Op{Op: notice.Of(&l.op.Op, percent)})
+		pending.deleteOnce(&counting.Op{Op: notice.Of(&l.op.Op, percent)})
 	}
 }
 
-// resetUse lowers a counter to its open charges, or else plans to delete it.
-func (d *Decider) resetUse(ctx context.Context, l *limit, plan *resetPlan) {
+// resetUse lowers a counter to its open charges, or else adds it to those to delete.
+func (d *Decider) resetUse(ctx context.Context, l *limit, pending *pendingReset) {
 	p := l.Tier.Policy
 	standing := *l
 	isKnown := p.Open && d.readWithOpenCharges(ctx, &standing)
@@ -78,10 +78,10 @@ func (d *Decider) resetUse(ctx context.Context, l *limit, plan *resetPlan) {
 	}
 	keptOpen := isKnown && d.lowerToOpenCharges(ctx, &standing)
 	if !keptOpen {
-		plan.toDelete = append(plan.toDelete, &l.op)
+		pending.toDelete = append(pending.toDelete, &l.op)
 	}
 	if refundOutlastsReset(p, l.op.Rule) {
-		plan.toMark = append(plan.toMark, &l.op)
+		pending.toMark = append(pending.toMark, &l.op)
 	}
 	d.resets.note(l.Hash, keptOpen)
 }

@@ -59,7 +59,7 @@ func (r *Receipt) cancel(ctx context.Context) error {
 	if err := r.refund(ctx, func(int, *entry) bool { return true }); err != nil {
 		return fmt.Errorf("ratelimit: cancelling: %w", err)
 	}
-	if tier, left := r.find(func(e *entry) bool { return e.kind == units }); left {
+	if tier, left := r.find((*entry).isStandingCharge); left {
 		p := tier.Policy
 		return fmt.Errorf("ratelimit: %q cannot be cancelled, as %s has no Adjust step; add one, or use another algorithm", p.Name, p.Algorithm.Name)
 	}
@@ -153,7 +153,7 @@ func (r *Receipt) planChanges(total int64, match matcher) (changes []change) {
 	defer r.mu.Unlock()
 	for i := range r.entries {
 		e := &r.entries[i]
-		adjustable := e.kind == units && !e.closed && e.tier.Policy.Algorithm.Adjust != nil
+		adjustable := e.isStandingCharge() && e.tier.Policy.Algorithm.Adjust != nil
 		if !adjustable || !match(i, e) {
 			continue
 		}
