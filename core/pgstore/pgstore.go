@@ -104,7 +104,7 @@ func (s Store) Open(env store.Env) (store.Counters, error) {
 		return nil, err
 	}
 	c := &counters{database: db, env: env, rejections: remote.NewRejections(env.Now)}
-	c.batcher = batch.Batcher[load]{Send: c.send, Timeout: db.timeout, MaxSize: maxBatchSize, MaxFlights: maxFlights}
+	c.batcher = batch.Batcher[load]{Send: c.send, Timeout: db.timeout, MaxSize: maxBatchSize, SmallBelow: smallBatchSize, MaxFlights: maxFlights}
 	return c, nil
 }
 

@@ -30,7 +30,7 @@ SELECT CASE WHEN current_setting('synchronous_commit') = 'off' THEN set_config('
        set_config('enable_bitmapscan', 'off', true)`
 
 // lockSQL takes the locks in the order given.
-const lockSQL = `SELECT count(pg_advisory_xact_lock($1, number)) FROM unnest($2::int[]) AS number`
+const lockSQL = `SELECT pg_advisory_xact_lock($1, unnest($2::int[]))`
 
 // begin returns the start of a transaction with some locks. Its later statements see all that the
 // locks' earlier holders have committed, which at a stricter isolation level they would not.

@@ -18,6 +18,8 @@ import (
 const (
 	// maxBatchSize is the ops in one transaction.
 	maxBatchSize = 256
+	// smallBatchSize is the ops that cost about as much as a transaction's statements and its commit.
+	smallBatchSize = 32
 	// After this many timeouts a commit is given up, and its late reply is lost.
 	timeoutsPerCommit = 4
 	// expiryStep rounds a row's expiry up, so that few updates have to change its index.
@@ -25,9 +27,11 @@ const (
 )
 
 const (
-	loadSQL = `SELECT clock_timestamp(), array_agg(key), array_agg(state) FROM ratelimit_counters WHERE key = ANY($1::bytea[])`
+	// loadSQL returns the time, and each row as its key followed by its state.
+	loadSQL = `SELECT clock_timestamp(), ARRAY(SELECT key || state FROM ratelimit_counters WHERE key = ANY($1::bytea[]))`
+	// saveSQL has unnest in the list of columns, as in FROM it would first copy each array to a table.
 	saveSQL = `
-INSERT INTO ratelimit_counters (key, state, expires) SELECT * FROM unnest($1::bytea[], $2::bytea[], $3::timestamptz[])
+INSERT INTO ratelimit_counters (key, state, expires) SELECT unnest($1::bytea[]), unnest($2::bytea[]), unnest($3::timestamptz[])
 ON CONFLICT (key) DO UPDATE SET state = excluded.state, expires = excluded.expires`
 	deleteSQL = `DELETE FROM ratelimit_counters WHERE key = ANY($1::bytea[])`
 )
@@ -73,13 +77,13 @@ func (c *counters) transact(ctx context.Context, conn *pgx.Conn, b *batch.Batch[
 // lockAndLoad is the first round trip. It returns a row for each key, also for an absent one.
 func (c *counters) lockAndLoad(ctx context.Context, conn *pgx.Conn, requests []*request) (rows map[key]*row, serverTime time.Time, err error) {
 	rows = make(map[key]*row, len(requests))
-	var keys pgtype.FlatArray[[]byte]
-	var locks []int32
+	keys := make(pgtype.FlatArray[[]byte], 0, len(requests))
+	locks := make([]int32, 0, len(requests))
 	for _, req := range requests {
 		for i := range req.keys {
 			k := &req.keys[i]
 			if rows[*k] == nil {
-				rows[*k] = new(row)
+				rows[*k] = &row{key: k[:]}
 				keys = append(keys, k[:])
 			}
 			if req.verb != store.Peek {
@@ -90,29 +94,31 @@ func (c *counters) lockAndLoad(ctx context.Context, conn *pgx.Conn, requests []*
 	slices.Sort(locks) // so that no two transactions wait for each other
 
 	first := c.begin(slices.Compact(locks)...)
-	var found, states pgtype.FlatArray[[]byte]
-	first.Queue(c.sql(loadSQL), keys).QueryRow(func(r pgx.Row) error { return r.Scan(&serverTime, &found, &states) })
+	var found pgtype.FlatArray[[]byte]
+	first.Queue(c.sql(loadSQL), keys).QueryRow(func(r pgx.Row) error { return r.Scan(&serverTime, &found) })
 	if err := conn.SendBatch(ctx, first).Close(); err != nil {
 		return nil, serverTime, err
 	}
-	for i, k := range found {
-		rows[key(k)].stored = states[i]
+	for _, keyAndState := range found {
+		rows[key(keyAndState)].stored = keyAndState[len(key{}):]
 	}
 	return rows, serverTime, nil
 }
 
 // changes returns the statements of the second round trip. For rejections there are none.
 func (c *counters) changes(rows map[key]*row, serverTime time.Time) *pgx.Batch {
-	var saved, states, deleted pgtype.FlatArray[[]byte]
-	var expiries []time.Time
-	for k, r := range rows {
+	saved := make(pgtype.FlatArray[[]byte], 0, len(rows))
+	states := make(pgtype.FlatArray[[]byte], 0, len(rows))
+	expiries := make(pgtype.FlatArray[pgtype.Timestamptz], 0, len(rows))
+	var deleted pgtype.FlatArray[[]byte]
+	for _, r := range rows {
 		switch {
 		case r.changed && r.lasts > 0:
-			saved = append(saved, k[:])
-			states = append(states, records.Append(nil, *r.state))
-			expiries = append(expiries, expiryOf(serverTime, r.lasts))
+			saved = append(saved, r.key)
+			states = append(states, records.Append(nil, r.state))
+			expiries = append(expiries, pgtype.Timestamptz{Time: expiryOf(serverTime, r.lasts), Valid: true})
 		case r.changed && r.stored != nil:
-			deleted = append(deleted, k[:])
+			deleted = append(deleted, r.key)
 		}
 	}
 	var b pgx.Batch
@@ -132,9 +138,12 @@ func expiryOf(serverTime time.Time, lasts int64) time.Time {
 
 // row is a counter during a transaction.
 type row struct {
-	// stored is nil for one that the table does not have. state is nil until it is first loaded.
+	key []byte
+	// stored is nil for one that the table does not have.
 	stored []byte
-	state  *algorithm.State
+	// state holds once stored has been parsed.
+	state  algorithm.State
+	parsed bool
 
 	changed bool
 	// lasts is the microseconds until the changed state expires.
@@ -142,18 +151,18 @@ type row struct {
 }
 
 func (r *row) load(a *algorithm.Algorithm) algorithm.State {
-	if r.state == nil {
-		state, _ := records.Parse(r.stored, a.KeepsLog) // the next charge replaces a foreign value
-		r.state = &state
+	if !r.parsed {
+		r.state, _ = records.Parse(r.stored, a.KeepsLog) // the next charge replaces a foreign value
+		r.parsed = true
 	}
-	return *r.state
+	return r.state
 }
 
 func (r *row) set(state algorithm.State, lasts int64) {
 	if lasts <= 0 {
 		state = algorithm.State{}
 	}
-	*r.state = state
+	r.state = state
 	r.changed = true
 	r.lasts = lasts
 }

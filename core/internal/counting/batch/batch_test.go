@@ -120,3 +120,39 @@ func TestARequestToAFarServerWaitsOnlyForItsOwnTrip(t *testing.T) {
 		wg.Wait()
 	})
 }
+
+func TestASmallBatchWaitsForTheOneInFlight(t *testing.T) {
+	const trip = 200 * time.Microsecond
+	// besideAFlight returns a batcher that has just sent one request to a near server.
+	besideAFlight := func(t *testing.T, flightTakes time.Duration) *batch.Batcher[time.Duration] {
+		q := &batch.Batcher[time.Duration]{Timeout: timeout, MaxSize: 10, SmallBelow: 3, Send: func(b *batch.Batch[time.Duration]) bool {
+			b.Writing()
+			time.Sleep(max(b.Load, trip))
+			return true
+		}}
+		t.Cleanup(func() { q.Close(); time.Sleep(flightTakes + timeout) })
+		_, err := q.Add(1, func(takes *time.Duration) { *takes = flightTakes })
+		require.NoError(t, err)
+		synctest.Wait()
+		return q
+	}
+	waitOf := func(t *testing.T, q *batch.Batcher[time.Duration], size int) time.Duration {
+		began := time.Now()
+		b, err := q.Add(size, func(*time.Duration) {})
+		require.NoError(t, err)
+		require.NoError(t, b.Wait())
+		return time.Since(began)
+	}
+
+	synctest.Test(t, func(t *testing.T) {
+		assert.Equal(t, 2*trip, waitOf(t, besideAFlight(t, trip), 2))
+		assert.Equal(t, trip, waitOf(t, besideAFlight(t, trip), 3), "a large one leaves at once")
+		assert.Equal(t, timeout/10+trip, waitOf(t, besideAFlight(t, time.Hour), 1), "the watchdog sends it past one that is stuck")
+
+		q := besideAFlight(t, time.Hour)
+		_, err := q.Add(1, func(*time.Duration) {})
+		require.NoError(t, err)
+		time.Sleep(2 * time.Millisecond)
+		assert.Equal(t, trip, waitOf(t, q, 1), "and so does a later request")
+	})
+}

@@ -19,6 +19,10 @@ const (
 	flightsIfNear = 2
 	flightsIfFar  = 16
 	farFrom       = 500 * time.Microsecond
+
+	// stuckFrom is the wait after which a small batch no longer waits for the one in flight. The
+	// next request or the watchdog's next tick then sends it.
+	stuckFrom = 4 * farFrom
 )
 
 // Batcher serves one server. Set its exported fields before the first Add.
@@ -31,6 +35,9 @@ type Batcher[Load any] struct {
 	MaxSize int
 	// MaxFlights, if it is not zero, bounds the batches in flight, however far the server is.
 	MaxFlights int
+	// SmallBelow is for a near server on which a batch costs much, whatever its size. A smaller
+	// one waits for the batch in flight, and then gathers for longer ("PostgreSQL" in examples/bench).
+	SmallBelow int
 
 	mu     sync.Mutex
 	closed bool
@@ -82,6 +89,8 @@ func (q *Batcher[Load]) Add(size int, fill func(*Load)) (*Batch[Load], error) {
 
 func (q *Batcher[Load]) hasRoom(b *Batch[Load], size int) bool { return b.size+size <= q.MaxSize }
 
+func (q *Batcher[Load]) isSmall(b *Batch[Load]) bool { return b.size < q.SmallBelow }
+
 // lastWithRoom returns the queue's last batch, which it opens if need be.
 func (q *Batcher[Load]) lastWithRoom(size int) *Batch[Load] {
 	if n := len(q.queue); n == 0 || !q.hasRoom(q.queue[n-1], size) {
@@ -93,11 +102,18 @@ func (q *Batcher[Load]) lastWithRoom(size int) *Batch[Load] {
 // underWay returns the number of batches that are queued or in flight.
 func (q *Batcher[Load]) underWay() int { return len(q.queue) + len(q.flying) }
 
-func (q *Batcher[Load]) maxFlights() int {
-	if q.trip > farFrom {
-		return cmp.Or(q.MaxFlights, flightsIfFar)
+// mayLeave reports whether the queue's first batch may join those in flight.
+func (q *Batcher[Load]) mayLeave(b *Batch[Load]) bool {
+	switch {
+	case len(q.flying) == 0:
+		return true
+	case q.trip > farFrom:
+		return len(q.flying) < cmp.Or(q.MaxFlights, flightsIfFar)
+	case q.isSmall(b) && time.Since(b.opened) < stuckFrom:
+		return false
+	default:
+		return len(q.flying) < flightsIfNear
 	}
-	return flightsIfNear
 }
 
 // takeOff moves the queue's first batch to those in flight.

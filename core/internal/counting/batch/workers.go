@@ -1,17 +1,22 @@
 package batch
 
-import "runtime"
+import (
+	"runtime"
+	"time"
+)
 
 const (
 	// maxWorkers bounds those that are sending, or still wait for a reply that was given up.
 	maxWorkers = 2 * flightsIfFar
 	// maxIdle workers stay, as a new goroutine has to grow its stack first.
 	maxIdle = flightsIfNear
+	// maxGathering ends the gathering in a busy process, where there is always one more request.
+	maxGathering = 100 * time.Microsecond
 )
 
 // launch hands the queue's batches to workers, as far as they may leave.
 func (q *Batcher[Load]) launch() {
-	for len(q.queue) > 0 && len(q.flying) < q.maxFlights() && q.hasWorker() {
+	for len(q.queue) > 0 && q.mayLeave(q.queue[0]) && q.hasWorker() {
 		b := q.takeOff()
 		if len(q.queue) == 0 { // or new requests would overtake those in it
 			q.gathering = b
@@ -61,7 +66,22 @@ func (q *Batcher[Load]) gather(b *Batch[Load]) {
 	runtime.Gosched()
 	q.mu.Lock()
 	defer q.mu.Unlock()
+	if q.isSmall(b) {
+		q.yieldWhileGrowing(b)
+	}
 	if q.gathering == b {
 		q.gathering = nil
+	}
+}
+
+// yieldWhileGrowing gives all the callers of the batch that has just landed time to come back.
+// It unlocks meanwhile.
+func (q *Batcher[Load]) yieldWhileGrowing(b *Batch[Load]) {
+	began := time.Now()
+	for before := 1; b.requests > before && time.Since(began) < maxGathering; {
+		before = b.requests
+		q.mu.Unlock()
+		runtime.Gosched()
+		q.mu.Lock()
 	}
 }

@@ -10,7 +10,10 @@ import (
 	"github.com/ratelimit/ratelimit/core/algorithm"
 )
 
-const recordSize = 3 * 8
+const (
+	numberSize = 8
+	recordSize = 3 * numberSize
+)
 
 // Append adds a state to value.
 func Append(value []byte, s algorithm.State) []byte {
@@ -34,19 +37,22 @@ func Parse(value []byte, keepsLog bool) (s algorithm.State, ok bool) {
 	if len(value) == 0 || len(value)%recordSize != 0 {
 		return s, false
 	}
-	all := make([]algorithm.Record, 0, len(value)/recordSize+1)
-	for b := range slices.Chunk(value, recordSize) {
-		time := binary.BigEndian.Uint64(b)
-		count := binary.BigEndian.Uint64(b[8:])
-		extra := binary.BigEndian.Uint64(b[16:])
-		if max(time, count, extra) >= 1<<53 { // beyond what an algorithm may store
+	for number := range slices.Chunk(value, numberSize) {
+		if binary.BigEndian.Uint64(number) >= 1<<53 { // beyond what an algorithm may store
 			return s, false
 		}
-		all = append(all, algorithm.Record{Time: int64(time), Count: int64(count), Extra: int64(extra)})
 	}
-	s.Record = all[0]
+	s.Record = parseRecord(value)
 	if keepsLog {
-		s.Log = all[1:]
+		s.Log = make([]algorithm.Record, 0, len(value)/recordSize) // with room for one more
+		for record := range slices.Chunk(value[recordSize:], recordSize) {
+			s.Log = append(s.Log, parseRecord(record))
+		}
 	}
 	return s, true
+}
+
+func parseRecord(b []byte) algorithm.Record {
+	number := func(n int) int64 { return int64(binary.BigEndian.Uint64(b[n*numberSize:])) }
+	return algorithm.Record{Time: number(0), Count: number(1), Extra: number(2)}
 }
