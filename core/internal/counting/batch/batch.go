@@ -43,6 +43,8 @@ type Batch[Load any] struct {
 	// done is closed when the requests stop waiting, and err says why they had to.
 	done chan struct{}
 	err  error
+	// resumed counts the requests that have run again since their wait.
+	resumed atomic.Int64
 	// landed is closed when Send returns. Only a batch that is given up in flight has one.
 	landed chan struct{}
 }
@@ -64,12 +66,14 @@ func (b *Batch[Load]) GivenUp() bool { return b.givenUp.Load() }
 // Wait returns nil once the batch has been sent and its Load may be read.
 func (b *Batch[Load]) Wait() error {
 	<-b.done
+	b.resumed.Add(1)
 	return b.err
 }
 
 // WaitSince is Wait for a request that has been waiting for other batches since
 // some time, which counts towards its limit.
 func (b *Batch[Load]) WaitSince(began time.Time, timeout time.Duration) error {
+	defer b.resumed.Add(1)
 	limit := time.NewTimer(time.Until(began.Add(timeoutsPerRequest * timeout)))
 	defer limit.Stop()
 	select {
@@ -79,6 +83,8 @@ func (b *Batch[Load]) WaitSince(began time.Time, timeout time.Duration) error {
 		return busy(timeout)
 	}
 }
+
+func (b *Batch[Load]) allResumed() bool { return b.resumed.Load() >= int64(b.requests) }
 
 // NeverWritten reports whether the batch was given up before it went out. It then never will.
 func (b *Batch[Load]) NeverWritten() bool { return b.GivenUp() && b.writtenAt.Load() == nil }

@@ -1,6 +1,7 @@
 package batch_test
 
 import (
+	"runtime"
 	"sync"
 	"testing"
 	"testing/synctest"
@@ -123,6 +124,12 @@ func TestARequestToAFarServerWaitsOnlyForItsOwnTrip(t *testing.T) {
 
 func TestASmallBatchWaitsForTheOneInFlight(t *testing.T) {
 	const trip = 200 * time.Microsecond
+	join := func(t *testing.T, q *batch.Batcher[time.Duration], takes time.Duration) {
+		b, err := q.Add(1, func(load *time.Duration) { *load = takes })
+		require.NoError(t, err)
+		go b.Wait() //nolint:errcheck // some are meant to be given up
+		synctest.Wait()
+	}
 	// besideAFlight returns a batcher that has just sent one request to a near server.
 	besideAFlight := func(t *testing.T, flightTakes time.Duration) *batch.Batcher[time.Duration] {
 		q := &batch.Batcher[time.Duration]{Timeout: timeout, MaxSize: 10, SmallBelow: 3, Send: func(b *batch.Batch[time.Duration]) bool {
@@ -131,9 +138,7 @@ func TestASmallBatchWaitsForTheOneInFlight(t *testing.T) {
 			return true
 		}}
 		t.Cleanup(func() { q.Close(); time.Sleep(flightTakes + timeout) })
-		_, err := q.Add(1, func(takes *time.Duration) { *takes = flightTakes })
-		require.NoError(t, err)
-		synctest.Wait()
+		join(t, q, flightTakes)
 		return q
 	}
 	waitOf := func(t *testing.T, q *batch.Batcher[time.Duration], size int) time.Duration {
@@ -150,9 +155,41 @@ func TestASmallBatchWaitsForTheOneInFlight(t *testing.T) {
 		assert.Equal(t, timeout/10+trip, waitOf(t, besideAFlight(t, time.Hour), 1), "the watchdog sends it past one that is stuck")
 
 		q := besideAFlight(t, time.Hour)
-		_, err := q.Add(1, func(*time.Duration) {})
-		require.NoError(t, err)
+		join(t, q, 0)
 		time.Sleep(2 * time.Millisecond)
 		assert.Equal(t, trip, waitOf(t, q, 1), "and so does a later request")
 	})
+}
+
+// afterALanding returns a batcher, and its first batch, which has landed but whose caller has not run.
+func afterALanding(t *testing.T) (*batch.Batcher[int], *batch.Batch[int]) {
+	q := &batch.Batcher[int]{Timeout: time.Minute, MaxSize: 10, SmallBelow: 10, Send: func(*batch.Batch[int]) bool { return true }}
+	t.Cleanup(q.Close)
+	first, err := q.Add(1, func(*int) {})
+	require.NoError(t, err)
+	require.NoError(t, first.AwaitLanding(t.Context()))
+	return q, first
+}
+
+func TestASmallBatchWaitsForTheCallersOfTheLast(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) { // its clock stands still, so the gathering has no end in time
+		q, first := afterALanding(t)
+		second, err := q.Add(1, func(n *int) { *n++ })
+		require.NoError(t, err)
+		for range 10_000 {
+			runtime.Gosched()
+		}
+		_, err = q.Add(1, func(n *int) { *n++ })
+		require.NoError(t, err)
+
+		require.NoError(t, first.Wait())
+		require.NoError(t, second.Wait())
+		assert.Equal(t, 2, second.Load)
+	})
+}
+
+func TestACallerThatNeverRunsHoldsUpNoBatch(t *testing.T) {
+	q, _ := afterALanding(t)
+	_, err := ask(q)
+	require.NoError(t, err)
 }

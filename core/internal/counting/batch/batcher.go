@@ -36,7 +36,7 @@ type Batcher[Load any] struct {
 	// MaxFlights, if it is not zero, bounds the batches in flight, however far the server is.
 	MaxFlights int
 	// SmallBelow is for a near server on which a batch costs much, whatever its size. A smaller
-	// one waits for the batch in flight, and then gathers for longer ("PostgreSQL" in examples/bench).
+	// one waits for the batch in flight, and then for that one's callers ("PostgreSQL" in examples/bench).
 	SmallBelow int
 
 	mu     sync.Mutex
@@ -47,6 +47,8 @@ type Batcher[Load any] struct {
 	waiting int
 	// gathering is launched, but takes requests until its worker starts. It may be nil.
 	gathering *Batch[Load]
+	// lastLanded is nil until the first has landed.
+	lastLanded *Batch[Load]
 
 	// idle has the inbox of each worker that has nothing to send.
 	idle    []chan *Batch[Load]
@@ -138,6 +140,7 @@ func (q *Batcher[Load]) land(b *Batch[Load], answered bool) {
 	}
 	q.flying = slices.DeleteFunc(q.flying, func(other *Batch[Load]) bool { return other == b })
 	close(b.done)
+	q.lastLanded = b
 	if answered {
 		q.measureTrip(b)
 	}

@@ -10,7 +10,7 @@ const (
 	maxWorkers = 2 * flightsIfFar
 	// maxIdle workers stay, as a new goroutine has to grow its stack first.
 	maxIdle = flightsIfNear
-	// maxGathering ends the gathering in a busy process, where there is always one more request.
+	// maxGathering ends the gathering in a busy process, where a woken caller may wait long for a core.
 	maxGathering = 100 * time.Microsecond
 )
 
@@ -66,22 +66,21 @@ func (q *Batcher[Load]) gather(b *Batch[Load]) {
 	runtime.Gosched()
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	if q.isSmall(b) {
-		q.yieldWhileGrowing(b)
+	if q.isSmall(b) && q.lastLanded != nil {
+		q.yieldTo(q.lastLanded)
 	}
 	if q.gathering == b {
 		q.gathering = nil
 	}
 }
 
-// yieldWhileGrowing gives all the callers of the batch that has just landed time to come back.
-// It unlocks meanwhile.
-func (q *Batcher[Load]) yieldWhileGrowing(b *Batch[Load]) {
+// yieldTo lets the callers run whom a batch has woken, as they may have more to ask. One yield
+// is not enough for that: an idle core takes the worker up again at once. It unlocks meanwhile.
+func (q *Batcher[Load]) yieldTo(landed *Batch[Load]) {
+	q.mu.Unlock()
+	defer q.mu.Lock()
 	began := time.Now()
-	for before := 1; b.requests > before && time.Since(began) < maxGathering; {
-		before = b.requests
-		q.mu.Unlock()
+	for !landed.allResumed() && time.Since(began) < maxGathering {
 		runtime.Gosched()
-		q.mu.Lock()
 	}
 }
