@@ -28,6 +28,8 @@ type Ending struct {
 	ctx     context.Context
 	receipt *decide.Receipt
 	nets    *safetyNets
+	// needsStatus says that a refund or a safety net hangs on the status.
+	needsStatus bool
 
 	// sent is the status that has gone out, and delivered says that the client was still there.
 	sent      int
@@ -45,7 +47,7 @@ type Ending struct {
 }
 
 // NeedsStatus reports whether End looks at its argument.
-func (e *Ending) NeedsStatus() bool { return e.nets != nil || e.receipt.NeedsStatus() }
+func (e *Ending) NeedsStatus() bool { return e.needsStatus }
 
 // HoldsSlots reports whether the request has taken a concurrency slot.
 func (e *Ending) HoldsSlots() bool { return e.receipt.Holds(decide.Slots) }
@@ -78,14 +80,14 @@ func (e *Ending) Status() int {
 func (e *Ending) TakeOver() (closed func()) {
 	e.takenOver = true
 	e.slotHolders.Add(1)
-	return sync.OnceFunc(e.dropSlotHolder)
+	return sync.OnceFunc(func() {
+		if e.dropSlotHolder() {
+			e.receipt.Release(decide.Slots)
+		}
+	})
 }
 
-func (e *Ending) dropSlotHolder() {
-	if e.slotHolders.Add(-1) == 0 {
-		e.receipt.Release(decide.Slots)
-	}
-}
+func (e *Ending) dropSlotHolder() (wasLast bool) { return e.slotHolders.Add(-1) == 0 }
 
 // End reports the final status, 500 for a panic. An adapter must call it when
 // the handler returns; after StatusUnknown it may call again with the real one.
@@ -98,7 +100,7 @@ func (e *Ending) End(status int) {
 		e.awaited = !hungUp && !e.takenOver
 		return
 	}
-	if !e.NeedsStatus() || e.hasStatus.Swap(true) {
+	if !e.needsStatus || e.hasStatus.Swap(true) {
 		return
 	}
 	if e.nets != nil {
@@ -116,16 +118,18 @@ func (e *Ending) End(status int) {
 }
 
 func (e *Ending) release(status int) {
-	defer e.receipt.Release(decide.Callbacks)
-	if !e.returned.Swap(true) {
-		e.dropSlotHolder()
+	kinds := decide.Callbacks
+	justReturned := !e.returned.Swap(true)
+	if justReturned && e.dropSlotHolder() {
+		kinds |= decide.Slots
 	}
 	statusMayFollow := status == StatusUnknown && !e.takenOver
 	if statusMayFollow && e.receipt.Holds(decide.OpenCharges) {
 		time.AfterFunc(lateStatus, func() { e.receipt.Release(decide.OpenCharges) })
 	} else {
-		e.receipt.Release(decide.OpenCharges)
+		kinds |= decide.OpenCharges
 	}
+	e.receipt.Release(kinds)
 }
 
 // safetyNets is what a request is charged if it succeeds without the after-auth middleware.

@@ -143,7 +143,7 @@ func (p *Pass) ending() *Ending {
 	if receipt == nil && !hasNets {
 		return nil
 	}
-	ending := &Ending{ctx: p.req.Context, receipt: receipt}
+	ending := &Ending{ctx: p.req.Context, receipt: receipt, needsStatus: hasNets || receipt.NeedsStatus()}
 	ending.slotHolders.Store(1) // the handler
 	if hasNets {
 		ending.nets = &safetyNets{state: p.state, req: p.req, bindings: p.policies.SafetyNets}
