@@ -47,7 +47,7 @@ type Batcher[Load any] struct {
 	waiting int
 	// gathering is launched, but takes requests until its worker starts. It may be nil.
 	gathering *Batch[Load]
-	// lastLanded is nil until the first has landed.
+	// lastLanded is the batch whose callers a small one waits for. It is nil until one has landed.
 	lastLanded *Batch[Load]
 
 	// idle has the inbox of each worker that has nothing to send.

@@ -74,8 +74,8 @@ func (q *Batcher[Load]) gather(b *Batch[Load]) {
 	}
 }
 
-// yieldTo lets the callers run whom a batch has woken, as they may have more to ask. One yield
-// is not enough for that: an idle core takes the worker up again at once. It unlocks meanwhile.
+// yieldTo waits until the callers of a landed batch have run again, as they may have more to ask.
+// One yield is not enough, since an idle core resumes the worker at once. It unlocks q.mu meanwhile.
 func (q *Batcher[Load]) yieldTo(landed *Batch[Load]) {
 	q.mu.Unlock()
 	defer q.mu.Lock()
