@@ -61,13 +61,13 @@ func (c *counters) try(places []place, ops []store.Op, verb store.Verb, compute 
 	var space [8]*shard
 	defer unlock(lock(space[:0], places))
 
+	now := c.now() // read under the locks, so that one counter's time runs forward
 	var missing int64
 	for i, p := range places {
-		if !p.shard.load(p.hash, &ops[i]) {
+		if !p.shard.load(p.hash, &ops[i], now) {
 			missing++
 		}
 	}
-	now := c.now() // read under the locks, so that one counter's time runs forward
 	compute(now)
 	if missing > 0 && !force && c.room.lacks(keys, missing) {
 		crowded = groupsOfNew(places, ops, now)

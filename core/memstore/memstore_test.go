@@ -133,6 +133,15 @@ func TestExpiredCountersAreSweptWithoutPressure(t *testing.T) {
 	assert.EqualValues(t, 1, b.stats().Keys)
 }
 
+func TestAnExpiredCounterIsFreshUnderASlowerPlan(t *testing.T) {
+	b := open(t, 0)
+	b.rule.Algorithm = algorithm.TokenBucket
+	b.do(store.Take, 1, 5)
+	b.now += hour / 2 // the bucket is full again
+	b.rule.Limit = 1
+	assert.EqualValues(t, 10, b.do(store.Peek, 1, 0).Remaining)
+}
+
 func TestResetLeavesTheOthersFindable(t *testing.T) {
 	b := open(t, 4000)
 	b.takeEach(0, 4000, 1)

@@ -66,11 +66,13 @@ func (s *shard) deleteLog(hash uint64) {
 	}
 }
 
-func (s *shard) load(hash uint64, op *store.Op) (found bool) {
+// load leaves an expired counter unread. Another plan's rule could still find use in it, and
+// the answer would then hang on whether a sweep had come by.
+func (s *shard) load(hash uint64, op *store.Op, now int64) (found bool) {
 	op.Loaded = algorithm.State{}
 	entry := s.find(hash)
-	if entry == nil {
-		return false
+	if entry == nil || entry.rank.expired(now) {
+		return entry != nil
 	}
 	op.Loaded.Record = entry.record
 	if op.Rule.Algorithm.KeepsLog {

@@ -26,7 +26,11 @@ func (c *counters) TakeKnown(p *store.Policy, hash uint64, rule *algorithm.Rule,
 		s.Unlock()
 		return true, true, free, stamp - now, 0, stamp, now
 	}
-	out := rule.Algorithm.Step(rule, algorithm.State{Record: e.record}, now, cost)
+	var state algorithm.State
+	if !e.rank.expired(now) { // as in load
+		state.Record = e.record
+	}
+	out := rule.Algorithm.Step(rule, state, now, cost)
 	s.update(e, rule, &out)
 	s.Unlock()
 	return true, out.Allowed, out.Remaining - out.Debt, out.Reset, out.Wait, out.Stamp, now
