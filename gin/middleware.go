@@ -50,6 +50,7 @@ func (m *middleware) handle(c *gin.Context) {
 	}
 	// HandleContext clears a Context's keys and runs the middlewares again, but it stays the same Context.
 	var pass httpadapter.Pass
+	defer pass.Leave()
 	err := pass.Begin(m.stage, c.Writer, c.Request, c, &adapter.Route{
 		Pattern:  c.FullPath,
 		TakesAny: func() bool { return takesAny(m.stage, c) },
@@ -59,7 +60,6 @@ func (m *middleware) handle(c *gin.Context) {
 			return m.identify(c)
 		},
 	})
-	defer pass.Leave()
 	c.Request = pass.Request
 	switch {
 	case err != nil:

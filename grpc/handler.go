@@ -23,7 +23,7 @@ func Overage(ctx context.Context) []core.Quota { return adapter.Overage(ctx) }
 // ClientIP returns the address that the engine counts the call under.
 func ClientIP(ctx context.Context, engine *core.Engine) netip.Addr {
 	method, _ := grpc.Method(ctx)
-	return adapter.ClientIP(engine, call{ctx, method})
+	return adapter.ClientIP(engine, call{ctx: ctx, method: method})
 }
 
 // Verify checks the rules against a server's methods, once its services are registered. It returns

@@ -47,7 +47,7 @@ type interceptor struct {
 }
 
 func (in interceptor) unary(ctx context.Context, req any, info *grpc.UnaryServerInfo, handler grpc.UnaryHandler) (reply any, err error) {
-	err = in.run(ctx, info.FullMethod, info.FullMethod, func(ctx context.Context) (err error) {
+	err = in.run(call{ctx: ctx, method: info.FullMethod, payload: req}, info.FullMethod, func(ctx context.Context) (err error) {
 		reply, err = handler(ctx, req)
 		return err
 	})
@@ -60,7 +60,7 @@ func (in interceptor) stream(service any, stream grpc.ServerStream, info *grpc.S
 	if service == nil { // an UnknownServiceHandler gets whatever name a client makes up
 		pattern = ""
 	}
-	return in.run(stream.Context(), method, pattern, func(ctx context.Context) error {
+	return in.run(call{ctx: stream.Context(), method: method}, pattern, func(ctx context.Context) error {
 		return handler(service, streamWithContext{stream, context.WithValue(ctx, inStreamKey{}, true)})
 	})
 }
@@ -73,13 +73,14 @@ type streamWithContext struct {
 func (s streamWithContext) Context() context.Context { return s.ctx }
 
 // run takes a call through one stage. pattern is its method, if that is one of the server's.
-func (in interceptor) run(ctx context.Context, method, pattern string, handler func(context.Context) error) error {
+func (in interceptor) run(c call, pattern string, handler func(context.Context) error) error {
+	ctx := c.ctx
 	var pass adapter.Pass
-	err := pass.Begin(in.stage, call{ctx, method}, nil, &adapter.Route{
+	defer pass.Leave()
+	err := pass.Begin(in.stage, c, nil, &adapter.Route{
 		Pattern:  func() string { return pattern },
 		Identity: func() core.Identity { return in.identify(ctx) },
 	})
-	defer pass.Leave()
 	if err != nil { // the engine has logged it
 		return status.Error(codes.Internal, "the rate limiter has failed")
 	}

@@ -50,6 +50,7 @@ func middleware(stage *adapter.Stage, identify func(*http.Request) core.Identity
 				defer httpadapter.CopyBack(original, r)
 			}
 			var pass httpadapter.Pass
+			defer pass.Leave()
 			err := pass.Begin(stage, w, r, nil, &adapter.Route{
 				Pattern:  func() string { return router.patternOf(r) },
 				TakesAny: func() bool { return router.takesAny(r) },
@@ -57,7 +58,6 @@ func middleware(stage *adapter.Stage, identify func(*http.Request) core.Identity
 				Prefix:   func() string { return strippedPrefix(r) },
 				Identity: func() core.Identity { return identify(pass.Current()) },
 			})
-			defer pass.Leave()
 			switch {
 			case err != nil: // the engine has logged it
 				http.Error(w, http.StatusText(http.StatusInternalServerError), http.StatusInternalServerError)

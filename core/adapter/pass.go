@@ -151,8 +151,10 @@ func (p *Pass) ending() *Ending {
 	return ending
 }
 
-// Leave has to be called when the middleware returns or panics.
+// Leave has to be called when the middleware returns or panics. Defer it before Begin, which
+// runs the application's code too.
 func (p *Pass) Leave() {
+	p.req.Leave()
 	if p.stage.engine.Observer.Request != nil {
 		p.tellOutcome()
 	}

@@ -4,8 +4,8 @@
 // It knows which policies each stage has, and what earlier stages have charged. It knows
 // no store, and writes no response: for HTTP, package httpadapter adds that.
 //
-// A middleware gets a [Stage] when it is mounted. For each request it calls
-// [Pass.Begin], then rejects the request or calls [Pass.Admit], and defers [Pass.Leave].
+// A middleware gets a [Stage] when it is mounted. For each request it defers
+// [Pass.Leave], calls [Pass.Begin], and then rejects the request or calls [Pass.Admit].
 package adapter
 
 import (

@@ -30,3 +30,11 @@ type Message interface {
 	// another transport.
 	HTTP() *http.Request
 }
+
+// Sized is a Message whose payload is in memory already, as that of a unary gRPC call is. It
+// may wait only if those bytes fit beside the ones of all other requests that wait.
+type Sized interface {
+	Message
+	// Size returns the payload's bytes.
+	Size() int64
+}

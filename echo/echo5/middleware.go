@@ -54,6 +54,7 @@ func middleware(stage *adapter.Stage, identify func(*echo.Context) core.Identity
 				c.Set(bodyKey, o.body)
 			}
 			var pass httpadapter.Pass
+			defer pass.Leave()
 			err := pass.Begin(stage, c.Response(), c.Request(), c, &adapter.Route{
 				Pattern:  func() string { return pattern(c) },
 				TakesAny: func() bool { return c.RouteInfo().Method == echo.RouteAny },
@@ -63,7 +64,6 @@ func middleware(stage *adapter.Stage, identify func(*echo.Context) core.Identity
 					return identify(c)
 				},
 			})
-			defer pass.Leave()
 			c.SetRequest(pass.Request)
 			switch {
 			case err != nil:

@@ -24,14 +24,13 @@ type Pass struct {
 
 	pass     adapter.Pass
 	original *http.Request
-	writer   http.ResponseWriter
 }
 
 // Begin charges the stage's policies. If they admit the request, it sets the quota
 // headers. exchange may be nil. An error is a bug, for the framework to answer with a 500.
 func (p *Pass) Begin(s *adapter.Stage, w http.ResponseWriter, r *http.Request, exchange adapter.Exchange, rt *adapter.Route) error {
 	p.original = r
-	p.writer = w
+	p.Request = r
 	err := p.pass.Begin(s, httpmessage.Of(r), exchange, rt)
 	if err != nil || p.Rejected() {
 		p.Request = p.Current()
@@ -53,10 +52,9 @@ func (p *Pass) Rejected() bool { return p.pass.Rejected() }
 // Decision returns the answer of this stage, after those of the earlier ones.
 func (p *Pass) Decision() core.Decision { return p.pass.Decision }
 
-// Leave has to be called when the middleware returns or panics.
+// Leave has to be called when the middleware returns or panics. Defer it before Begin.
 func (p *Pass) Leave() {
 	if p.Request != p.original {
-		httpmessage.Finish(p.pass.Message(), p.writer)
 		CopyBack(p.original, p.Request)
 	}
 	p.pass.Leave()

@@ -23,6 +23,7 @@ import (
 
 	"github.com/ratelimit/ratelimit/core/api"
 	"github.com/ratelimit/ratelimit/core/internal/counting"
+	"github.com/ratelimit/ratelimit/core/internal/deciding/budget"
 	"github.com/ratelimit/ratelimit/core/internal/deciding/queue"
 	"github.com/ratelimit/ratelimit/core/internal/deciding/rules"
 	"github.com/ratelimit/ratelimit/core/internal/operating/journal"
@@ -41,6 +42,7 @@ type Decider struct {
 	SafetyNets *counting.Counters
 	Overrides  *overrides.Table
 	Queue      queue.Queue
+	Budget     budget.Budget
 
 	Clock clockwork.Clock
 	// Now reads Clock in microseconds.
@@ -86,12 +88,7 @@ func (d *Decider) try(req *Request, bindings []rules.Binding, result *Result) er
 	if err := s.setTerms(bindings, result); err != nil {
 		return err
 	}
-	err := s.waitAndCount()
-	if s.req.wait != nil { // the stage has worked on a copy
-		req.wait = s.req.wait
-		req.Message = s.req.Message
-	}
-	if err != nil {
+	if err := s.waitAndCount(req); err != nil {
 		return err
 	}
 	return s.conclude(bindings, result)

@@ -51,9 +51,6 @@ func (w *waiter) join() bool {
 		w.shortenWaits()
 		return false
 	}
-	if h, ok := w.req.Message.(Holdable); ok && w.req.Patience == AsPolicySays && w.endHold == nil {
-		w.req.Message, w.endHold = h.Hold()
-	}
 	return true
 }
 

@@ -4,20 +4,17 @@ import (
 	"math"
 	"time"
 
-	"github.com/ratelimit/ratelimit/core/api"
+	"github.com/ratelimit/ratelimit/core/internal/deciding/budget"
 	"github.com/ratelimit/ratelimit/core/internal/deciding/queue"
 	"github.com/ratelimit/ratelimit/core/internal/support/clock"
 )
 
 // This file says how long a request may wait.
 
-// Holdable is a Message whose transport has a part in waiting.
-type Holdable interface {
+// Timed is a Message whose server may have a timeout.
+type Timed interface {
 	// Timeout returns how long the server allows a request, or zero.
 	Timeout() time.Duration
-	// Hold is called when the request begins to wait. It returns the message to go on with, and
-	// a function to call when the wait is over.
-	Hold() (held api.Message, end func())
 }
 
 // wait is one stage's, from when it finds no room. It outlasts the stage's terms.
@@ -27,7 +24,7 @@ type wait struct {
 	// beganOnSystemClock times a pending wait: the other requests end by that clock,
 	// whatever a test does to the engine's.
 	beganOnSystemClock time.Time
-	// longest is how long the context and the server allow.
+	// longest is how long the context and the server allow. It is zero for a request that cannot wait.
 	longest time.Duration
 
 	arrival uint64
@@ -41,8 +38,8 @@ type wait struct {
 	// termsFrom is when the terms were found, on the system's clock.
 	termsFrom time.Time
 	poll      time.Duration
-	// endHold is Holdable's, or nil.
-	endHold func()
+	// memory is reserved for a call's message, or for a body that has yet to be read. It may be nil.
+	memory *budget.Reservation
 }
 
 func (w *waiter) beginWait() {
@@ -52,6 +49,20 @@ func (w *waiter) beginWait() {
 	now := time.Now()
 	w.wait = &wait{began: w.Now(), beganOnSystemClock: now, termsFrom: now, longest: w.timeAllowed(), arrival: w.Queue.Arrive()}
 	w.req.wait = w.wait
+	if w.req.Patience == AsPolicySays && !w.reserveMemory() {
+		w.longest = 0
+	}
+}
+
+// restartWait lets a request arrive now that its body is in. So a slow upload gets in front of
+// nobody, and uses up none of its policies' wait.
+func (w *waiter) restartWait() {
+	upload := time.Since(w.beganOnSystemClock)
+	w.req.Waited += upload
+	w.longest = max(w.longest-upload, 0)
+	w.began = w.Now()
+	w.beganOnSystemClock = time.Now()
+	w.arrival = w.Queue.Arrive()
 }
 
 // timeAllowed returns how long a request can be held, whatever its policies say.
@@ -64,8 +75,8 @@ func (s *stage) timeAllowed() time.Duration {
 	if req.Patience == UntilDeadline {
 		return allowed
 	}
-	if h, ok := req.Message.(Holdable); ok && h.Timeout() > 0 {
-		allowed = min(allowed, h.Timeout()-req.Waited-s.sinceFirstStage())
+	if server, ok := req.Message.(Timed); ok && server.Timeout() > 0 {
+		allowed = min(allowed, server.Timeout()-req.Waited-s.sinceFirstStage())
 	}
 	return max(allowed-allowed/4, 0) // the handler needs time too
 }
@@ -91,9 +102,7 @@ func (w *wait) leave() {
 // end returns how long the wait has taken.
 func (w *wait) end() time.Duration {
 	w.leave()
-	if w.endHold != nil {
-		w.endHold()
-	}
+	w.memory.Release()
 	return time.Since(w.beganOnSystemClock)
 }
 

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/ratelimit/ratelimit/core/api"
+	"github.com/ratelimit/ratelimit/core/internal/deciding/budget"
 	"github.com/ratelimit/ratelimit/core/internal/deciding/message"
 	"github.com/ratelimit/ratelimit/core/internal/deciding/rules"
 	"github.com/ratelimit/ratelimit/core/internal/support/logbook"
@@ -40,6 +41,8 @@ type Request struct {
 	described bool
 	// wait is this stage's, or nil.
 	wait *wait
+	// bodyMemory is reserved for a body that has been read ahead, or is nil.
+	bodyMemory *budget.Reservation
 }
 
 // Client is who sends a request.

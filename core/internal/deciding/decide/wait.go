@@ -17,7 +17,8 @@ import (
 // For slots and open charges it is pending: it hangs on requests that are under way.
 //
 // Terms can change meanwhile. So a request whose terms are old starts its stage anew before it
-// asks, and keeps its place. line.go has the time in a line, and patience.go how long that may be.
+// asks, and keeps its place. line.go has the time in a line, patience.go how long that may be,
+// and payload.go what becomes of its body.
 
 // farStore is the time of a store's answer from which as many ask at once as have
 // room. One after another they would fall behind the rate.
@@ -44,11 +45,13 @@ type waiter struct {
 	waitsFor *limit
 }
 
-// waitAndCount is count, after any wait that the caller and the policies allow.
-func (s *stage) waitAndCount() error {
+// waitAndCount is count, after any wait that the caller and the policies allow. The stage works
+// on a copy of req, and a wait changes that.
+func (s *stage) waitAndCount(req *Request) error {
 	if !s.mayWait() {
 		return s.count(s.req.Peek)
 	}
+	defer func() { *req = s.req }() // also if the body's reader panics, so that Leave finds its memory
 	w := waiter{stage: s, wait: s.req.wait}
 	if w.wait != nil {
 		w.termsFrom = time.Now()
@@ -133,6 +136,9 @@ func (w *waiter) ask() (waitsOn bool, err error) {
 		w.waitsFor = behindOthers
 	} else if !w.chooseLine() {
 		return false, w.leaveRejected()
+	}
+	if upload, found := w.bodyToRead(); found {
+		return w.readBody(upload), nil
 	}
 	return w.join() && w.sleep(), nil
 }

@@ -5,6 +5,7 @@ import (
 	"context"
 	"net/http"
 	"net/url"
+	"time"
 
 	"github.com/ratelimit/ratelimit/core/api"
 )
@@ -23,3 +24,17 @@ func (m message) Host() string                                { return m.r.Host 
 func (m message) Peer() string                                { return m.r.RemoteAddr }
 func (m message) Header(name string) []string                 { return m.r.Header[name] }
 func (m message) HTTP() *http.Request                         { return m.r }
+
+// Timeout returns the shorter of the server's read and write timeouts, or zero.
+func (m message) Timeout() (shortest time.Duration) {
+	server, ok := m.r.Context().Value(http.ServerContextKey).(*http.Server)
+	if !ok {
+		return 0
+	}
+	for _, timeout := range []time.Duration{server.ReadTimeout, server.WriteTimeout} {
+		if timeout > 0 && (shortest == 0 || timeout < shortest) {
+			shortest = timeout
+		}
+	}
+	return shortest
+}

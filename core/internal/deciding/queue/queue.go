@@ -124,6 +124,14 @@ func (q *Queue) Join(r Request, old *Place, worthWaiting func(Ahead) bool) (*Pla
 	return p, nil
 }
 
+// IsWorthJoining returns what worthWaiting would say in Join, for a request that arrived now.
+func (q *Queue) IsWorthJoining(id LineID, worthWaiting func(Ahead) bool) bool {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	l := cmp.Or(q.lines[id.Counter][id], new(line))
+	return worthWaiting(Ahead{InLine: costsOf(l.places), Demanded: q.demanded})
+}
+
 func costsOf(places []*Place) []int64 {
 	costs := make([]int64, len(places))
 	for i, p := range places {

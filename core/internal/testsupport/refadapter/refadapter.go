@@ -15,6 +15,7 @@ import (
 func Wrap(stage *adapter.Stage, mux *http.ServeMux, identify func(*http.Request) core.Identity, next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		var pass httpadapter.Pass
+		defer pass.Leave()
 		err := pass.Begin(stage, w, r, nil, &adapter.Route{
 			Pattern: func() string { return patternOf(mux, r) },
 			TakesAny: func() bool {
@@ -23,7 +24,6 @@ func Wrap(stage *adapter.Stage, mux *http.ServeMux, identify func(*http.Request)
 			},
 			Identity: func() core.Identity { return identify(r) },
 		})
-		defer pass.Leave()
 		switch {
 		case err != nil:
 			http.Error(w, err.Error(), http.StatusInternalServerError)

@@ -1,0 +1,90 @@
+package decide
+
+import (
+	"log/slog"
+
+	"github.com/ratelimit/ratelimit/core/api"
+	"github.com/ratelimit/ratelimit/core/internal/deciding/budget"
+)
+
+// This file has what becomes of a request's body, or of a call's message, while it waits.
+//
+// On HTTP/1, Go notices a client that hangs up only once the body has been read. On HTTP/2,
+// an unread body holds up its whole connection. So a body is read before its request takes
+// a place. That happens on the request's own goroutine, as a Read may write to the response.
+
+// maxReadAhead is the longest body that is read before a wait.
+const maxReadAhead = 1 << 20
+
+// Upload is a Message whose body may still be on its connection.
+type Upload interface {
+	// UnreadLength returns the length of the body, or zero if there is none to read ahead.
+	UnreadLength() int64
+	// SharesConnection reports whether an unread body holds up other requests.
+	SharesConnection() bool
+	// ReadAhead returns the message to go on with. Its body gives the memory back as it is read.
+	ReadAhead(memory *budget.Reservation) api.Message
+}
+
+// Leave has to be called when a middleware is done with a request. What is left of a body that
+// was read ahead then no longer counts.
+func (req *Request) Leave() {
+	req.EndWait()
+	req.bodyMemory.Release()
+}
+
+// reserveMemory reports false if the request cannot wait, as what it carries has no room.
+func (w *waiter) reserveMemory() (mayWait bool) {
+	switch m := w.req.Message.(type) {
+	case api.Sized:
+		w.memory = w.reserve(m.Size())
+		return w.memory != nil
+	case Upload:
+		length := m.UnreadLength()
+		if length == 0 {
+			return true
+		}
+		if length <= maxReadAhead {
+			w.memory = w.reserve(length)
+		}
+		return w.memory != nil || !m.SharesConnection()
+	default:
+		return true
+	}
+}
+
+// reserve counts bytes against the client's identity, or without one against its address.
+func (w *waiter) reserve(size int64) *budget.Reservation {
+	client := w.req.appendText(nil, w.req.Identity.ID)
+	memory := w.Budget.Reserve(string(client), size)
+	if memory == nil {
+		w.Log.Seldom(slog.LevelWarn, "", "the requests that wait have no memory left for one more of this size, so on HTTP/2 and gRPC it is rejected at once; "+
+			"if that is no flood, raise the limit or shorten the wait")
+	}
+	return memory
+}
+
+// bodyToRead returns the request's Upload, if that has to be read before it takes a place.
+func (w *waiter) bodyToRead() (_ Upload, found bool) {
+	upload, isUpload := w.req.Message.(Upload)
+	return upload, isUpload && w.memory != nil
+}
+
+// readBody returns true when the request should ask again. It turns away one that would get no
+// place, so that nobody uploads in vain.
+func (w *waiter) readBody(upload Upload) bool {
+	w.waitsFor.Pending = w.waitsFor.roomIsPending()
+	if !w.Queue.IsWorthJoining(w.waitsFor.line(), w.isWorthWaiting) {
+		w.shortenWaits()
+		return false
+	}
+	w.req.Message = upload.ReadAhead(w.memory)
+
+	// The bytes outlast the wait. An earlier body of this middleware has been read into this one.
+	w.req.bodyMemory.Release()
+	w.req.bodyMemory = w.memory
+	w.memory = nil
+
+	w.restartWait()
+	return w.takeTurn()
+}
