@@ -34,11 +34,7 @@ func (rt *Route) policies(set *rules.Set, m api.Message) *rules.RoutePolicies {
 			return policies
 		}
 	}
-	pattern := rt.Pattern()
-	if policies := set.ByPattern(method, pattern); policies != nil {
-		return rt.forItsMethods(policies)
-	}
-	return set.ByPath(method, "", m.URL(), pattern)
+	return set.ByRequest(method, rt.Pattern(), m.URL, rt.takesAny)
 }
 
 // routedPolicies returns the policies of the route that the router names, or nil.
@@ -47,15 +43,7 @@ func (rt *Route) routedPolicies(set *rules.Set, m api.Message) *rules.RoutePolic
 	if policies == nil || rt.prefix() != "" {
 		return nil
 	}
-	return rt.forItsMethods(policies)
-}
-
-// forItsMethods gives all the methods of a route one quota, if the route takes any.
-func (rt *Route) forItsMethods(policies *rules.RoutePolicies) *rules.RoutePolicies {
-	if policies.OnAnyMethod != nil && rt.takesAny() {
-		return policies.OnAnyMethod
-	}
-	return policies
+	return policies.ForRoute(rt.takesAny)
 }
 
 // param returns the value of a path parameter that a key names. rule may be nil.
@@ -72,7 +60,7 @@ func (rt *Route) param(m api.Message, e *rules.Endpoint, rule *rules.RouteRule, 
 	}
 	if rt.Param != nil {
 		if value := rt.Param(name); value != "" {
-			return value
+			return e.Pattern.WithoutVerb(name, value)
 		}
 	}
 	return message.PathParam(m.URL(), rt.prefix(), e.Pattern, name)

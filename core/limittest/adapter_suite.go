@@ -60,6 +60,7 @@ func TestAdapter(t *testing.T, adapter Adapter) {
 	t.Run("overage", s.overage)
 	t.Run("blocks", s.blocks)
 	t.Run("no modes", s.noModes)
+	t.Run("verbs", s.verbs)
 	t.Run("a body that waits", s.waitingBody)
 }
 

@@ -2,7 +2,6 @@
 package route
 
 import (
-	"fmt"
 	"net/url"
 	"slices"
 	"strings"
@@ -55,76 +54,27 @@ type Pattern struct {
 	Prefix bool
 	// Slash says that it was written with a final slash, which to a ServeMux means Prefix.
 	Slash bool
-	// escaped is Segments as the router spells them, if it has percent escapes.
-	escaped []Segment
-}
-
-const maxSegments = 64
-
-// ParseRule reads a rule such as "GET /users/{id}" or "/admin/*".
-func ParseRule(text string) (Pattern, error) {
-	method := AnyMethod
-	fields := strings.Fields(text)
-	if len(fields) == 2 && !strings.HasPrefix(fields[0], "/") {
-		if strings.EqualFold(fields[0], "HEAD") {
-			return Pattern{}, fmt.Errorf("HEAD follows GET and shares its counters; write GET %s", fields[1])
-		}
-		method = MethodOf(fields[0])
-		if method == OtherMethod {
-			return Pattern{}, fmt.Errorf("%.80q is not a method; use one of %s, or none", fields[0], strings.Join(methods[:], ", "))
-		}
-		fields = fields[1:]
-	}
-	if len(fields) != 1 || !strings.HasPrefix(fields[0], "/") {
-		return Pattern{}, fmt.Errorf("%.80q is not a route; write a path with one method or none, as in GET /users/{id}", text)
-	}
-	p := Parse(method, fields[0])
-	p.escaped = nil // two spellings of a rule are one rule
-	return p, checkRule(p, fields[0])
-}
-
-// checkRule refuses what a router's pattern may have, and a rule may not.
-func checkRule(p Pattern, path string) error {
-	_, badEscape := url.PathUnescape(path)
-	switch {
-	case len(p.Segments) > maxSegments:
-		return fmt.Errorf("the path is too deep; use at most %d segments", maxSegments)
-	case strings.ContainsAny(path, "?#"):
-		return fmt.Errorf("%.80q has a query or a fragment; rules match the path alone", path)
-	case badEscape != nil:
-		return fmt.Errorf("%.80q has a %% that starts no escape; write it as %%25", path)
-	case p.Prefix && !endsInWildcard(path, len(p.Segments)):
-		return fmt.Errorf("%.80q has a misplaced *; put it alone at the end, as in /admin/*, and use {name} for one segment", path)
-	}
-	for _, s := range p.Segments {
-		cleanedAway := s.Text == "" || s.Text == "." || s.Text == ".."
-		if !s.Param && (cleanedAway || strings.ContainsAny(s.Text, "{}")) {
-			return fmt.Errorf("%.80q has the segment %.80q; write a name, {name} or :name between slashes", path, s.Text)
-		}
-	}
-	return nil
-}
-
-// endsInWildcard reports whether the segments of a prefix are followed by just one
-// more, which is *, Gin's *name or ServeMux's {name...}.
-func endsInWildcard(path string, segments int) bool {
-	if strings.Count(path, "/") != segments+1 {
-		return false
-	}
-	last := path[strings.LastIndexByte(path, '/')+1:]
-	name, starred := strings.CutPrefix(last, "*")
-	return strings.HasPrefix(last, "{") || starred && !strings.ContainsAny(name, ".*")
+	// Verb, if not empty, follows the last segment and a colon. That segment is then a parameter.
+	Verb string
+	// spelled is Segments as the router spells them, or nil if that makes no difference. It is
+	// part of the stored names of the route's counters.
+	spelled []Segment
 }
 
 // Parse reads the path of a pattern in the syntax of Gin, Echo, chi or net/http.
 func Parse(method Method, path string) Pattern {
 	p := parseEscaped(method, path)
-	if strings.Contains(path, "%") {
-		p.escaped = slices.Clone(p.Segments)
-		for i, s := range p.Segments {
-			if text, err := url.PathUnescape(keepSlashes.Replace(s.Text)); err == nil && !s.Param {
-				p.Segments[i].Text = text
-			}
+	last := lastSegment(path)
+	hasChisVerb := p.Verb != "" && strings.HasPrefix(last, "{")
+	if hasChisVerb || strings.Contains(path, "%") {
+		p.spelled = slices.Clone(p.Segments)
+	}
+	if hasChisVerb {
+		p.spelled[len(p.spelled)-1] = Segment{Text: last}
+	}
+	for i, s := range p.Segments {
+		if text, err := url.PathUnescape(keepSlashes.Replace(s.Text)); err == nil && !s.Param {
+			p.Segments[i].Text = text
 		}
 	}
 	return p
@@ -133,11 +83,15 @@ func Parse(method Method, path string) Pattern {
 func parseEscaped(method Method, path string) Pattern {
 	p := Pattern{Method: method, Slash: strings.HasSuffix(path, "/")}
 	for rest := trimSlash(path); rest != ""; {
-		var text string
+		var text, verb string
 		text, rest = cut(rest)
-		braced := strings.HasPrefix(text, "{") && strings.HasSuffix(text, "}")
+		if rest == "" {
+			text, verb = cutVerb(text)
+		}
+		braced := isBraced(text)
 		switch {
 		case text == "{$}":
+			continue
 		case braced && strings.HasSuffix(text, "...}"), !braced && strings.Contains(text, "*"):
 			p.Prefix = true
 			return p
@@ -149,7 +103,16 @@ func parseEscaped(method Method, path string) Pattern {
 		default:
 			p.Segments = append(p.Segments, Segment{Text: strings.ReplaceAll(text, `\:`, ":")})
 		}
+		p.Verb = verb
 	}
+	return p
+}
+
+func isBraced(text string) bool { return strings.HasPrefix(text, "{") && strings.HasSuffix(text, "}") }
+
+// Canonical returns the pattern without its router's spelling, as two spellings of a rule are one rule.
+func (p Pattern) Canonical() Pattern {
+	p.spelled = nil
 	return p
 }
 
@@ -167,8 +130,8 @@ func (p Pattern) spell(names bool) string {
 	} else if p.Method != AnyMethod {
 		b.WriteString(methods[p.Method] + " ")
 	}
-	if p.escaped != nil {
-		p.Segments = p.escaped
+	if p.spelled != nil {
+		p.Segments = p.spelled
 	}
 	for _, s := range p.Segments {
 		switch {
@@ -180,16 +143,20 @@ func (p Pattern) spell(names bool) string {
 			b.WriteString("/{}")
 		}
 	}
-	if p.Prefix {
+	switch {
+	case p.Prefix:
 		b.WriteString("/*")
-	} else if len(p.Segments) == 0 {
+	case len(p.Segments) == 0:
 		b.WriteString("/")
+	case p.Verb != "" && p.endsInParameter():
+		b.WriteString(":" + p.Verb)
 	}
 	return b.String()
 }
 
 // Lower returns the pattern in lower case.
 func (p Pattern) Lower() Pattern {
+	p.Verb = strings.ToLower(p.Verb)
 	p.Segments = slices.Clone(p.Segments)
 	for i := range p.Segments {
 		p.Segments[i].Text = strings.ToLower(p.Segments[i].Text)
@@ -218,6 +185,8 @@ func (p Pattern) Reaches(route Pattern) bool {
 	case len(p.Segments) > len(route.Segments) && !route.Prefix:
 		return false
 	case len(p.Segments) < len(route.Segments) && !p.Prefix:
+		return false
+	case p.Verb != "" && !route.mayEndIn(p.Verb):
 		return false
 	}
 	for i := range min(len(p.Segments), len(route.Segments)) {

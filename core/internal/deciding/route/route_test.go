@@ -13,7 +13,11 @@ var spellings = map[string]string{
 	"/":                    "/",
 	"/*":                   "/*",
 	"get  /users/:id/":     "GET /users/{id}",
-	"/users/{id:[0-9]+}":   "/users/{id}",
+	"/users/{user-id}":     "/users/{user-id}",
+	"/m/{model}:count":     "/m/{model}:count",
+	"/m/:model:count":      "/m/{model}:count",
+	`/m/:model\:count`:     "/m/{model}:count",
+	"/list%5B1%5D":         "/list[1]",
 	"POST /files/*path":    "POST /files/*",
 	"/files/{path...}":     "/files/*",
 	"/exact/{$}":           "/exact",
@@ -35,6 +39,31 @@ func TestParseRule(t *testing.T) {
 		"/a/*/b":                 "misplaced *",
 		"/a*":                    "misplaced *",
 		"/a/*.png":               "misplaced *",
+		"/api/*-health":          "misplaced *",
+		"/api/*_health":          "misplaced *",
+		"/api/*health":           "misplaced *",
+		"/api/**":                "misplaced *",
+		"/m/*:count":             "as in {name}:cancel",
+		"/m/{name...}:count":     "misplaced *",
+		"/m/{name=**}":           "misplaced *",
+		"/a/{rest...}/b":         "misplaced *",
+		"/a/{b}{rest...}":        "misplaced *",
+		"/users/{id:[0-9]+}":     "no regular expressions",
+		"/m/{from}:{to}":         "write {name}",
+		"/api/:name-health":      "one whole segment",
+		"/api/{name}-health":     "one whole segment",
+		"/files/:name.json":      "one whole segment",
+		"/files/{name}.{type}":   "one whole segment",
+		"/trips/:from-:to":       "one whole segment",
+		"/m/:model:count/x":      "one whole segment",
+		"/m/{model}:":            "one whole segment",
+		"/a/{b,c}":               "one whole segment",
+		"/a/{$}/b":               "one whole segment",
+		"/a/{$}:b":               "one whole segment",
+		"/a/:":                   "one whole segment",
+		"/v[12]/a":               "only that very text",
+		"/a/(b|c)":               "only that very text",
+		"/users/<id>":            "only that very text",
 		"/a//b":                  `segment ""`,
 		"/a/../b":                `segment ".."`,
 		"/a/{b":                  `segment "{b"`,
@@ -42,6 +71,44 @@ func TestParseRule(t *testing.T) {
 	} {
 		_, err := ParseRule(text)
 		assert.ErrorContains(t, err, want, text)
+	}
+}
+
+func TestAnEndpointMayHaveItsRoutersSyntax(t *testing.T) {
+	for text, want := range map[string]string{"/users/{id:[0-9]+}": "/users/{}", "/users/:user-id": "/users/{}", "/files/*name": "/files/*"} {
+		p, err := ParseEndpoint(text)
+		require.NoError(t, err)
+		assert.Equal(t, want, p.Shape())
+	}
+}
+
+// A shape is part of the stored names of a route's counters.
+func TestChisVerbKeepsItsShape(t *testing.T) {
+	assert.Equal(t, "/m/{}/{model}:count", Parse(AnyMethod, "/m/{org}/{model}:count").Shape())
+}
+
+func TestAVerbComesBetweenALiteralAndAParameter(t *testing.T) {
+	order := []string{"/m/a:b:count", "/m/{x}:count", "POST /m/{x}", "/m/*"}
+	var table Table[string]
+	for _, text := range append([]string{"/m/{x}:b", "/m/{x}:coun", "GET /m/{x}:count"}, order...) {
+		p, err := ParseRule(text)
+		require.NoError(t, err)
+		_, added := table.Add(p, text)
+		require.True(t, added)
+	}
+	for i, want := range append(order, "") {
+		assert.Equal(t, want, table.Match(MethodOf("POST"), "/m/a:b:count/", order[:i]))
+	}
+	assert.Equal(t, "/m/*", table.Match(MethodOf("POST"), "/m/a:count/b", nil))
+}
+
+func TestAVerbReachesTheRoutesThatCanHaveIt(t *testing.T) {
+	rule := Parse(AnyMethod, "/m/{x}:count")
+	for route, want := range map[string]bool{
+		"/m/:y": true, `/m/:y\:count`: true, "/m/{y}:count": true, "/m/a:count": true, "/m/*rest": true,
+		`/m/:y\:other`: false, "/m/a": false, "/m/:y/z": false,
+	} {
+		assert.Equal(t, want, rule.Reaches(Parse(AnyMethod, route)), route)
 	}
 }
 
@@ -78,6 +145,7 @@ func FuzzRule(f *testing.F) {
 	}
 	f.Fuzz(func(t *testing.T, text, path string) {
 		Parse(AnyMethod, path).Value("id", text)
+		AppendVerbSpellings([]string{path}, &url.URL{RawPath: text})
 		p, err := ParseRule(text)
 		if err != nil {
 			return

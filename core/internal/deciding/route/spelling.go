@@ -76,6 +76,12 @@ func (p Pattern) Value(name, path string) string {
 
 func (p Pattern) match(name, path string) (value string, matches bool) {
 	rest := trimSlash(path)
+	if p.Verb != "" {
+		if VerbOf(path) != p.Verb {
+			return "", false
+		}
+		rest = strings.TrimSuffix(rest, ":"+p.Verb)
+	}
 	for _, s := range p.Segments {
 		if rest == "" {
 			return "", false

@@ -5,8 +5,10 @@ import "slices"
 // Table finds rules by path, in time that does not depend on their number. It is a
 // tree with a level for each segment. The zero value is empty.
 type Table[T comparable] struct {
-	literal       map[string]*Table[T]
-	param         *Table[T]
+	literal map[string]*Table[T]
+	param   *Table[T]
+	// verbs is below a parameter, and has the rules in which a verb follows that.
+	verbs         map[string]*Table[T]
 	exact, prefix []entry[T] // those with a method first
 }
 
@@ -19,6 +21,9 @@ type entry[T comparable] struct {
 func (t *Table[T]) Add(p Pattern, rule T) (existing T, added bool) {
 	for _, s := range p.Segments {
 		t = t.child(s)
+	}
+	if p.Verb != "" {
+		t = childIn(&t.verbs, p.Verb)
 	}
 	entries := &t.exact
 	if p.Prefix {
@@ -39,18 +44,22 @@ func (t *Table[T]) child(s Segment) *Table[T] {
 		}
 		return t.param
 	}
-	if t.literal == nil {
-		t.literal = map[string]*Table[T]{}
+	return childIn(&t.literal, s.Text)
+}
+
+func childIn[T comparable](children *map[string]*Table[T], text string) *Table[T] {
+	if *children == nil {
+		*children = map[string]*Table[T]{}
 	}
-	if t.literal[s.Text] == nil {
-		t.literal[s.Text] = &Table[T]{}
+	if (*children)[text] == nil {
+		(*children)[text] = &Table[T]{}
 	}
-	return t.literal[s.Text]
+	return (*children)[text]
 }
 
 // Match returns the most specific rule for a path, other than those in except,
 // or the zero T. Exact comes before prefix, a longer prefix before a shorter,
-// a literal before a parameter, and then a method before none.
+// a literal before a parameter, a verb before none, and then a method before none.
 func (t *Table[T]) Match(method Method, path string, except []T) T {
 	s := search[T]{method: method, except: except, depth: -1}
 	s.walk(t, trimSlash(path), 0)
@@ -61,8 +70,7 @@ func (t *Table[T]) Match(method Method, path string, except []T) T {
 // parameters equal no literal.
 func (p Pattern) Path() string {
 	p.Method = AnyMethod
-	p.escaped = nil
-	return p.Shape()
+	return p.Canonical().Shape()
 }
 
 type search[T comparable] struct {
@@ -88,7 +96,13 @@ func (s *search[T]) walk(t *Table[T], path string, depth int) bool {
 	if s.walk(t.literal[segment], rest, depth+1) {
 		return true
 	}
-	return segment != "" && s.walk(t.param, rest, depth+1)
+	if segment == "" || t.param == nil {
+		return false
+	}
+	if rest == "" && t.param.verbs != nil && s.walk(t.param.verbs[VerbOf(segment)], rest, depth+1) {
+		return true
+	}
+	return s.walk(t.param, rest, depth+1)
 }
 
 func (s *search[T]) pick(entries []entry[T]) bool {
@@ -108,6 +122,8 @@ func (p Pattern) Beats(other Pattern) string {
 		return "an exact rule comes before a prefix"
 	case len(p.Segments) != len(other.Segments):
 		return "a longer prefix comes before a shorter"
+	case p.Verb != "" && other.Verb == "" && p.Path() == other.Path()+":"+p.Verb:
+		return "a rule with a verb comes before one without"
 	case p.Path() != other.Path():
 		return "a literal comes before a parameter"
 	default:

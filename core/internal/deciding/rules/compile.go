@@ -165,6 +165,9 @@ func (c *Compiler) addRule(text string, list api.List) {
 	r.Additive = len(r.list) > 0 && !slices.ContainsFunc(r.list, func(b Binding) bool { return !b.Policy.Spec.Shadow })
 	r.Policies = c.policiesOf(EndpointOf(pattern), []*RouteRule{r})
 	c.Rules = append(c.Rules, r)
+	if pattern.Verb != "" {
+		c.verbRules = append(c.verbRules, r)
+	}
 }
 
 func (c *Compiler) failureMode(at place, mode api.FailureMode) api.FailureMode {

@@ -89,6 +89,14 @@ func newRoutePolicies(e *Endpoint, list []Binding) *RoutePolicies {
 	return l
 }
 
+// ForRoute gives all the methods of a route one quota, if the route takes any.
+func (l *RoutePolicies) ForRoute(takesAny func() bool) *RoutePolicies {
+	if l.OnAnyMethod != nil && takesAny() {
+		return l.OnAnyMethod
+	}
+	return l
+}
+
 // union returns a new list with each policy once, at its highest cost.
 func union(a, b []Binding) []Binding {
 	list := slices.Clone(a)

@@ -1,6 +1,7 @@
 package rules
 
 import (
+	"cmp"
 	"fmt"
 	"net/url"
 	"slices"
@@ -18,7 +19,10 @@ import (
 type patternPolicies struct {
 	pattern route.Pattern
 	// root is the path at which a catch-all starts.
-	root     string
+	root string
+	// verbs has the route again for each verb that only the rules give it. There verb is set.
+	verbs    map[string]*patternPolicies
+	verb     string
 	byMethod [route.Methods]atomic.Pointer[RoutePolicies]
 }
 
@@ -27,22 +31,46 @@ func (s *Set) patternOf(text string) *patternPolicies {
 		return known
 	}
 	pattern := route.Parse(route.AnyMethod, text)
-	return s.byPattern.Put(text, &patternPolicies{pattern: pattern, root: strings.TrimSuffix(pattern.Path(), "*")})
+	return s.byPattern.Put(text, &patternPolicies{pattern: pattern, root: strings.TrimSuffix(pattern.Path(), "*"), verbs: s.verbsOf(pattern)})
 }
 
-// ByPattern returns the policies of a router's route, or nil if the router gave no
-// pattern or a catch-all.
-func (s *Set) ByPattern(method route.Method, pattern string) *RoutePolicies {
+// routeOf returns nil if the router gave no pattern or a catch-all.
+func (s *Set) routeOf(pattern string) *patternPolicies {
 	if pattern == "" {
 		return nil
 	}
-	known := s.patternOf(pattern)
-	if known.pattern.Prefix {
-		return nil
+	if known := s.patternOf(pattern); !known.pattern.Prefix {
+		return known
 	}
+	return nil
+}
+
+// ByRequest returns the policies of a request to which the router has given a pattern, which may
+// be empty. takesAny reports whether that route takes any method.
+func (s *Set) ByRequest(method route.Method, pattern string, u func() *url.URL, takesAny func() bool) *RoutePolicies {
+	switch known := s.routeOf(pattern); {
+	case known == nil:
+		return s.ByPath(method, "", u(), pattern)
+	case len(known.verbs) > 0:
+		return s.byVerb(method, known, u(), takesAny)
+	default:
+		return s.policiesOn(known, method).ForRoute(takesAny)
+	}
+}
+
+// ByPattern returns the policies of a router's route, whatever the path, or nil if the router
+// gave no pattern or a catch-all.
+func (s *Set) ByPattern(method route.Method, pattern string) *RoutePolicies {
+	if known := s.routeOf(pattern); known != nil {
+		return s.policiesOn(known, method)
+	}
+	return nil
+}
+
+func (s *Set) policiesOn(known *patternPolicies, method route.Method) *RoutePolicies {
 	policies := known.byMethod[method].Load()
 	if policies == nil {
-		policies = s.ByRoute(method, known.pattern)
+		policies = s.compileRoute(method, known.pattern, known.verb)
 		known.byMethod[method].Store(policies)
 	}
 	return policies
@@ -50,8 +78,19 @@ func (s *Set) ByPattern(method route.Method, pattern string) *RoutePolicies {
 
 // ByRoute is ByPattern for a pattern that has been read, without the cache.
 func (s *Set) ByRoute(method route.Method, pattern route.Pattern) *RoutePolicies {
+	return s.compileRoute(method, pattern, "")
+}
+
+// compileRoute returns the policies of a route. verb, if not empty, is that of the path.
+func (s *Set) compileRoute(method route.Method, pattern route.Pattern, verb string) *RoutePolicies {
 	pattern.Method = method
-	policies := s.policiesOf(routedEndpoint(pattern), s.Match(method, pattern.Path()))
+	withVerb := pattern.Canonical()
+	withVerb.Verb = cmp.Or(pattern.Verb, verb)
+	rules := s.Match(method, withVerb.Path())
+	if withVerb.Verb != "" && slices.ContainsFunc(rules, hasOwnVerb) {
+		pattern = withVerb
+	}
+	policies := s.policiesOf(routedEndpoint(pattern), rules)
 
 	// Where the route takes any method, only a rule that names one tells them apart.
 	list := slices.Clone(policies.All)
@@ -81,7 +120,7 @@ func (s *Set) EndpointNamed(text string) (*Endpoint, error) {
 	if text == "" {
 		return NoEndpoint, nil
 	}
-	pattern, err := route.ParseRule(text)
+	pattern, err := route.ParseEndpoint(text)
 	if err != nil {
 		return nil, fmt.Errorf("ratelimit: the subject's endpoint: %w", err)
 	}
@@ -100,7 +139,7 @@ func (s *Set) ByPath(method route.Method, prefix string, u *url.URL, catchAll st
 	var space [4]string
 	var rules [4]*RouteRule
 	subtree := s.subtreeRule(method, catchAll)
-	for _, path := range route.Spellings(space[:0], prefix, u) {
+	for _, path := range s.Spellings(space[:0], prefix, u) {
 		best := s.table.Match(method, path, nil)
 		also := s.Lookalikes(rules[:0], method, path, best)
 		if subtree != nil && outranks(subtree, best) {

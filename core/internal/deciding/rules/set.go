@@ -63,6 +63,8 @@ type Set struct {
 	// lowerCase has the same rules in lower case, and hasCapitals says that they differ.
 	lowerCase   route.Table[*RouteRule]
 	hasCapitals bool
+	// verbRules are those of Rules whose pattern has a verb.
+	verbRules []*RouteRule
 
 	byPattern memo.Map[string, *patternPolicies]
 	takeLists memo.Map[string, []Binding]

@@ -73,7 +73,7 @@ func Request(e *engine.Engine, r *http.Request, id api.Identity) (*Explanation, 
 	}
 
 	x := &Explanation{Rules: []string{}, Policies: []Charge{}, Client: req.Addr, Source: sourceOf(set, req.Message)}
-	paths := route.Spellings(nil, "", r.URL)
+	paths := set.Spellings(nil, "", r.URL)
 	inForce := rulesInForce(set, method, paths)
 	for _, rule := range inForce {
 		x.Rules = append(x.Rules, rule.Text)

@@ -1,0 +1,60 @@
+package rules
+
+import (
+	"net/url"
+	"strings"
+
+	"github.com/ratelimit/ratelimit/core/internal/deciding/route"
+)
+
+// Gin and ServeMux have no verbs. There the route /models/{model} gets /models/large:countTokens,
+// and its handler looks at the verb. So where a rule names a verb of such a route, the path decides.
+
+// Spellings appends the ways to read a request's path that these rules can tell apart.
+func (s *Set) Spellings(into []string, prefix string, u *url.URL) []string {
+	into = route.Spellings(into, prefix, u)
+	if len(s.verbRules) == 0 {
+		return into
+	}
+	return route.AppendVerbSpellings(into, u)
+}
+
+// verbsOf returns a route once for each verb that only the rules give it.
+func (s *Set) verbsOf(pattern route.Pattern) map[string]*patternPolicies {
+	if !pattern.LacksVerb() {
+		return nil
+	}
+	verbs := map[string]*patternPolicies{}
+	for _, r := range s.verbRules {
+		if r.Pattern.Reaches(pattern) {
+			verbs[r.Pattern.Verb] = &patternPolicies{pattern: pattern, verb: r.Pattern.Verb}
+		}
+	}
+	return verbs
+}
+
+// byVerb applies the rules of each verb that a route's handler may find in a path.
+func (s *Set) byVerb(method route.Method, known *patternPolicies, u *url.URL, takesAny func() bool) (merged *RoutePolicies) {
+	add := func(reading *patternPolicies) {
+		merged = merge(merged, s.policiesOn(reading, method).ForRoute(takesAny))
+	}
+	var space [4]string
+	for _, path := range s.Spellings(space[:0], "", u) {
+		sent := route.VerbOf(path)
+		if exact := known.verbs[sent]; exact != nil {
+			add(exact)
+			continue
+		}
+		add(known)
+		bare := route.VerbOf(route.Bare(path))
+		for _, r := range s.verbRules {
+			if lookalike := known.verbs[r.Pattern.Verb]; lookalike != nil && strings.EqualFold(bare, lookalike.verb) {
+				add(lookalike)
+			}
+		}
+	}
+	return merged
+}
+
+// hasOwnVerb reports whether a rule tells a verb from the rest of its route. Shadows must not move an endpoint.
+func hasOwnVerb(r *RouteRule) bool { return r.Pattern.Verb != "" && !r.Additive }
