@@ -52,25 +52,6 @@ func Reject(w http.ResponseWriter, r *http.Request, d core.Decision) {
 	out.WriteHeader(out.status)
 }
 
-// rejection keeps a replaced body that sets no status from going out as a 200.
-type rejection struct {
-	http.ResponseWriter
-	status int
-	sent   bool
-}
-
-func (w *rejection) WriteHeader(status int) {
-	if !w.sent {
-		w.sent = true
-		w.ResponseWriter.WriteHeader(status)
-	}
-}
-
-func (w *rejection) Write(b []byte) (int, error) {
-	w.WriteHeader(w.status)
-	return w.ResponseWriter.Write(b)
-}
-
 // Settle reports the request's real cost to its policies with settle, or to
 // those named. It works after the client has left.
 func Settle(r *http.Request, cost int64, policies ...string) error {

@@ -122,3 +122,39 @@ func TestAHijackThroughUnwrapKeepsItsSlot(t *testing.T) {
 	require.NoError(t, (<-conns).Close())
 	assert.Zero(t, used())
 }
+
+func TestWithBodyCanCloseAWebSocket(t *testing.T) {
+	const tryAgainLater = "\x88\x02\x03\xf5" // a close frame with 1013
+	engine := oneSlot(t)
+	_, err := engine.Take(t.Context(), core.Subject{}, "slot")
+	require.NoError(t, err)
+	limited := ratelimit.HTTP(engine, ratelimit.WithBody(func(w http.ResponseWriter, _ *http.Request, _ core.Decision) {
+		assert.NoError(t, http.NewResponseController(w).SetWriteDeadline(time.Now().Add(time.Minute)))
+		conn, _, err := w.(http.Hijacker).Hijack()
+		if assert.NoError(t, err) {
+			_, _ = io.WriteString(conn, "HTTP/1.1 101 Switching Protocols\r\n\r\n"+tryAgainLater)
+			assert.NoError(t, conn.Close())
+		}
+	}))(ok)
+	_, reader := dialUpgraded(t, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		limited.ServeHTTP(noStatus{unwrapOnly{w}, t}, r)
+	}))
+	frame, err := io.ReadAll(reader)
+	require.NoError(t, err)
+	assert.Equal(t, tryAgainLater, string(frame))
+}
+
+// noStatus fails its test if it is given one.
+type noStatus struct {
+	unwrapOnly
+	t *testing.T
+}
+
+func (w noStatus) WriteHeader(status int) { w.t.Errorf("a %d after the hijack", status) }
+
+func TestWithBodyKeepsItsStatusWhenItFlushes(t *testing.T) {
+	limited := ratelimit.HTTP(core.MustRate("1/hour"), ratelimit.WithBody(func(w http.ResponseWriter, _ *http.Request, _ core.Decision) {
+		w.(http.Flusher).Flush()
+	}))(ok)
+	assert.Equal(t, []int{200, 429}, send(limited, "GET /", "GET /"))
+}
