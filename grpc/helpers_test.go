@@ -114,6 +114,9 @@ func newServer(handle handlerFunc, opts ...grpc.ServerOption) *grpc.Server {
 				}})
 			desc.Streams = append(desc.Streams, grpc.StreamDesc{StreamName: name + "Stream", ServerStreams: true,
 				Handler: func(_ any, stream grpc.ServerStream) error {
+					if err := stream.RecvMsg(&emptypb.Empty{}); err != nil { // or the reply could overtake it, and fail the client's Send
+						return err
+					}
 					if err := handle(stream.Context()); err != nil {
 						return err
 					}
