@@ -54,17 +54,17 @@ type watcher struct {
 }
 
 func (w *watcher) WriteHeaderNow() {
-	w.ending.Sent(w.Status())
+	w.ending.Headed(w.Status())
 	w.ResponseWriter.WriteHeaderNow()
 }
 
 func (w *watcher) Write(b []byte) (int, error) {
-	w.ending.Sent(w.Status())
+	w.ending.Writing(w.Status(), b)
 	return w.ResponseWriter.Write(b)
 }
 
 func (w *watcher) WriteString(s string) (int, error) {
-	w.ending.Sent(w.Status())
+	w.ending.WritingString(w.Status(), s)
 	return w.ResponseWriter.WriteString(s)
 }
 

@@ -9,7 +9,6 @@ import (
 	"strings"
 	"time"
 
-	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/metadata"
 	"google.golang.org/grpc/peer"
 	"google.golang.org/grpc/status"
@@ -77,24 +76,6 @@ func (c call) Peer() string {
 	return from.Addr.String()
 }
 
-// httpStatuses is the mapping in google/rpc/code.proto. All other codes are a 500.
-var httpStatuses = map[codes.Code]int{
-	codes.OK:                 http.StatusOK,
-	codes.Canceled:           499,
-	codes.InvalidArgument:    http.StatusBadRequest,
-	codes.FailedPrecondition: http.StatusBadRequest,
-	codes.OutOfRange:         http.StatusBadRequest,
-	codes.Unauthenticated:    http.StatusUnauthorized,
-	codes.PermissionDenied:   http.StatusForbidden,
-	codes.NotFound:           http.StatusNotFound,
-	codes.AlreadyExists:      http.StatusConflict,
-	codes.Aborted:            http.StatusConflict,
-	codes.ResourceExhausted:  http.StatusTooManyRequests,
-	codes.Unimplemented:      http.StatusNotImplemented,
-	codes.Unavailable:        http.StatusServiceUnavailable,
-	codes.DeadlineExceeded:   http.StatusGatewayTimeout,
-}
-
 // statusOf returns what countStatus sees of a handler's error.
 func statusOf(ctx context.Context, err error) int {
 	// The client chooses the deadline, so reaching it is hanging up, and earns no refund.
@@ -105,8 +86,5 @@ func statusOf(ctx context.Context, err error) int {
 	if !isStatus {
 		s = status.FromContextError(err) // as the server does
 	}
-	if httpStatus, ok := httpStatuses[s.Code()]; ok {
-		return httpStatus
-	}
-	return http.StatusInternalServerError
+	return adapter.StatusOfCode(uint32(s.Code()))
 }

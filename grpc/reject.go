@@ -3,8 +3,6 @@ package ratelimit
 import (
 	"context"
 	"net/http"
-	"strconv"
-	"time"
 
 	"google.golang.org/genproto/googleapis/rpc/errdetails"
 	"google.golang.org/grpc/codes"
@@ -14,13 +12,6 @@ import (
 
 	"github.com/ratelimit/ratelimit/core"
 	"github.com/ratelimit/ratelimit/core/adapter"
-)
-
-const (
-	pushbackName = "grpc-retry-pushback-ms"
-	doNotRetry   = "-1"
-	// A client with a retry policy sleeps through any pushback, even one of weeks.
-	maxPushback = time.Minute
 )
 
 // inStreamKey marks the context that a stream interceptor hands on.
@@ -42,7 +33,7 @@ func reject(ctx context.Context, d core.Decision, mayRetry bool) error {
 	t.change(func(fields http.Header) {
 		r = adapter.Reject(ctx, d, fields)
 		if value := pushback(ctx, r, mayRetry); value != "" {
-			fields.Set(pushbackName, value)
+			fields.Set(adapter.PushbackName, value)
 		}
 	})
 
@@ -56,18 +47,11 @@ func reject(ctx context.Context, d core.Decision, mayRetry bool) error {
 
 // pushback returns "" to leave the wait to the client's own policy.
 func pushback(ctx context.Context, r adapter.Rejection, mayRetry bool) string {
-	// A client that slept until its deadline would report that, in place of the rejection.
-	deadline, hasDeadline := ctx.Deadline()
-	tooLong := r.RetryAfter > maxPushback || hasDeadline && r.RetryAfter >= time.Until(deadline)
-	switch {
-	case !mayRetry || r.NeverFits || tooLong:
-		return doNotRetry
-	case r.RetryAfter <= 0:
-		return ""
-	default:
-		roundedUp := r.RetryAfter + time.Millisecond - 1
-		return strconv.FormatInt(roundedUp.Milliseconds(), 10)
+	if !mayRetry {
+		return adapter.DoNotRetry
 	}
+	deadline, _ := ctx.Deadline()
+	return r.Pushback(deadline)
 }
 
 func detailsOf(r adapter.Rejection) (details []protoadapt.MessageV1) {

@@ -1,16 +1,16 @@
 package adapter
 
 import (
+	"cmp"
 	"context"
 	"errors"
-	"log/slog"
 	"net/http"
 	"sync"
 	"sync/atomic"
 	"time"
 
+	"github.com/ratelimit/ratelimit/core/adapter/internal/rpc"
 	"github.com/ratelimit/ratelimit/core/internal/deciding/decide"
-	"github.com/ratelimit/ratelimit/core/internal/deciding/rules"
 )
 
 // StatusUnknown is for Ending.End when the final status cannot be told. Every
@@ -21,19 +21,26 @@ const StatusUnknown = 0
 // the handler returned.
 const lateStatus = time.Second
 
-// Ending is what a stage has left to do once the handler has run: refund by the
-// status, charge the safety nets, and free the slots. Statuses are those of HTTP.
+// Ending is what a stage has left to do once it has admitted a request. It refunds by the status
+// as soon as that is known (response.go). When the handler has run, it charges the safety nets
+// and frees the slots. Statuses are those of HTTP.
 type Ending struct {
 	// ctx is the one that the stage got: later middleware may cancel its own.
 	ctx     context.Context
 	receipt *decide.Receipt
 	nets    *safetyNets
-	// needsStatus says that a refund or a safety net hangs on the status.
+	// needsStatus says that a refund, a safety net or a warning hangs on the status.
 	needsStatus bool
 
-	// sent is the status that has gone out, and delivered says that the client was still there.
-	sent      int
-	delivered bool
+	// header is the response's, if that is HTTP's and needsStatus is set.
+	header http.Header
+	// deadline is the one that the client has set in a header, or the zero time.
+	deadline time.Time
+	// status is the one that the response has been given, or zero.
+	status int
+	// call is not nil if that is a 200 for a gRPC or Connect call, whose own status follows.
+	call *rpc.Response
+
 	// awaited says that the handler has returned to a client that was still there, and has
 	// left the status to middleware further out.
 	awaited bool
@@ -44,6 +51,8 @@ type Ending struct {
 	slotHolders atomic.Int32
 	// End may be called twice. These say that it has been, and that it had a status.
 	returned, hasStatus atomic.Bool
+	// judged says that a status has decided on the refund.
+	judged atomic.Bool
 }
 
 // NeedsStatus reports whether End looks at its argument.
@@ -51,29 +60,6 @@ func (e *Ending) NeedsStatus() bool { return e.needsStatus }
 
 // HoldsSlots reports whether the request has taken a concurrency slot.
 func (e *Ending) HoldsSlots() bool { return e.receipt.Holds(decide.Slots) }
-
-// Sent notes a status as it goes out. Only the first final one counts.
-func (e *Ending) Sent(status int) {
-	final := status >= http.StatusOK || status == http.StatusSwitchingProtocols
-	if e.sent == 0 && final {
-		e.sent = status
-		e.delivered = e.ctx.Err() == nil
-		if e.awaited {
-			e.End(status)
-		}
-	}
-}
-
-// HasSent reports whether Sent has noted a status.
-func (e *Ending) HasSent() bool { return e.sent != 0 }
-
-// Status returns the status that Sent has noted: 200 if there was none.
-func (e *Ending) Status() int {
-	if e.sent == 0 {
-		return http.StatusOK
-	}
-	return e.sent
-}
 
 // TakeOver notes that the handler takes the connection. The request then gets no
 // refund, and its slots are held until closed is called too.
@@ -94,27 +80,43 @@ func (e *Ending) dropSlotHolder() (wasLast bool) { return e.slotHolders.Add(-1) 
 func (e *Ending) End(status int) {
 	// The refund comes first, so that a request which waits for a slot finds it done.
 	defer e.release(status)
-	// Middleware further out may cancel its context before it sends the status, so ask now.
-	hungUp := !e.awaited && errors.Is(e.ctx.Err(), context.Canceled)
 	if status == StatusUnknown {
-		e.awaited = !hungUp && !e.takenOver
+		// Middleware further out may cancel its context before it sends the status, so ask now.
+		e.awaited = !e.hasHungUp() && !e.takenOver
 		return
 	}
 	if !e.needsStatus || e.hasStatus.Swap(true) {
 		return
 	}
+	own := e.ownStatus(status)
 	if e.nets != nil {
-		e.nets.charge(status)
+		e.nets.charge(cmp.Or(own, status))
 	}
-	if hungUp {
-		if !e.delivered {
-			return // a client that hangs up before the verdict must not get its guess for free
-		}
-		status = e.sent
+	e.judge(own)
+	if own/100 == 2 {
+		e.receipt.WarnOfUnsettled()
 	}
-	if !e.takenOver && status != http.StatusSwitchingProtocols {
+}
+
+// judge makes the refunds that a status has earned. Only the first call counts.
+func (e *Ending) judge(status int) {
+	if !e.needsStatus || e.judged.Swap(true) {
+		return
+	}
+	sendsNoStatus := e.takenOver || status == StatusUnknown || status == http.StatusSwitchingProtocols
+	// A client that hangs up before the verdict must not get its guess for free.
+	if !sendsNoStatus && !e.hasHungUp() {
 		e.receipt.RefundByStatus(e.ctx, status)
 	}
+}
+
+// hasHungUp also holds at a deadline that the client has chosen.
+func (e *Ending) hasHungUp() bool {
+	if e.awaited {
+		return false
+	}
+	pastDeadline := !e.deadline.IsZero() && !time.Now().Before(e.deadline)
+	return pastDeadline || errors.Is(e.ctx.Err(), context.Canceled)
 }
 
 func (e *Ending) release(status int) {
@@ -130,33 +132,4 @@ func (e *Ending) release(status int) {
 		kinds |= decide.OpenCharges
 	}
 	e.receipt.Release(kinds)
-}
-
-// safetyNets is what a request is charged if it succeeds without the after-auth middleware.
-type safetyNets struct {
-	state    *state
-	req      decide.Request
-	bindings []rules.Binding
-}
-
-func (n *safetyNets) charge(status int) {
-	if n.state.reachedAuth.Load() || !succeeded(n.req.Message.Method(), status) {
-		return
-	}
-	logEach(n.state.engine, slog.LevelWarn, n.bindings, "a route succeeded without the after-auth middleware, so this policy of its rule "+
-		"counts by address and in this process only; mount the middleware on the route, or use key: ip")
-	n.state.engine.ChargeSafetyNets(&n.req, n.bindings, status)
-}
-
-// succeeded tells a handler's answer from authentication's.
-func succeeded(method string, status int) bool {
-	switch status {
-	case http.StatusNotModified, http.StatusSwitchingProtocols:
-		return true
-	case http.StatusFound, http.StatusSeeOther:
-		// A redirect is how a form succeeds, but also how a page sends a stranger to log in.
-		return method != http.MethodGet && method != http.MethodHead
-	default:
-		return status/100 == 2
-	}
 }

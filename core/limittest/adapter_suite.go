@@ -60,6 +60,9 @@ func TestAdapter(t *testing.T, adapter Adapter) {
 	t.Run("overage", s.overage)
 	t.Run("blocks", s.blocks)
 	t.Run("no modes", s.noModes)
+	t.Run("a download is refunded as it begins", s.downloads)
+	t.Run("a call's own status", s.callStatus)
+	t.Run("an estimate that nobody settles", s.neverSettled)
 	t.Run("verbs", s.verbs)
 	t.Run("a body that waits", s.waitingBody)
 }

@@ -61,6 +61,28 @@ func testParallelLogins(t *testing.T, newStore NewStore) {
 	assert.Equal(t, map[int]int{401: 10, 429: 190}, inParallel(handler, step{Reply: "401"}, 200))
 }
 
+func testDownloadsUnderWay(t *testing.T, newStore NewStore) {
+	begun, finish := make(chan struct{}), make(chan struct{})
+	handler, _, _ := serviceOn(t, newStore, "default: [{rate: 3/15 minutes, countStatus: 401}]", ping(func(x Exchange) {
+		_, _ = io.WriteString(x.Writer, "first")
+		begun <- struct{}{}
+		<-finish
+	}))
+	var downloads sync.WaitGroup
+	defer downloads.Wait()
+	defer close(finish)
+	ended := make(chan int, 5)
+	for range cap(ended) {
+		downloads.Go(func() { ended <- step{}.send(handler).Code })
+		select {
+		case <-begun:
+		case status := <-ended:
+			require.FailNow(t, "a download has not begun", status)
+		}
+	}
+	assert.Equal(t, []int{401, 401, 401, 429}, statuses(handler, step{Req: "POST /login", Reply: "401"}, 4))
+}
+
 func testRefundedWindow(t *testing.T, newStore NewStore) {
 	handler, _, clock := serviceOn(t, newStore, "default: [{rate: 2/hour, countStatus: 401}]", nil)
 	require.Equal(t, []int{200}, statuses(handler, step{}, 1))

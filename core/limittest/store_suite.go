@@ -47,6 +47,7 @@ func TestStore(t *testing.T, newStore NewStore) {
 	t.Run("features combined", func(t *testing.T) { testCombinations(t, withLeases(newStore)) })
 	t.Run("two servers in outages", func(t *testing.T) { outagemodel.Run(t, withLeases(newStore)(t), 0) })
 	t.Run("parallel logins", func(t *testing.T) { testParallelLogins(t, withLeases(newStore)) })
+	t.Run("downloads under way", func(t *testing.T) { testDownloadsUnderWay(t, withLeases(newStore)) })
 	t.Run("a refunded window", func(t *testing.T) { testRefundedWindow(t, newStore) })
 	t.Run("slots", func(t *testing.T) { testSlots(t, withLeases(newStore)) })
 	t.Run("slots and rates", func(t *testing.T) { testSlotsAndRates(t, withLeases(newStore)) })

@@ -40,6 +40,9 @@ func (p *Pass) Begin(s *adapter.Stage, w http.ResponseWriter, r *http.Request, e
 	next, ending := p.pass.Admit()
 	p.Request = next.HTTP()
 	p.Ending = ending
+	if ending != nil {
+		ending.OverHTTP(r.Header, w.Header())
+	}
 	return nil
 }
 

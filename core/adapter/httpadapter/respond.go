@@ -7,6 +7,7 @@ import (
 	"github.com/ratelimit/ratelimit/core"
 	"github.com/ratelimit/ratelimit/core/adapter"
 	"github.com/ratelimit/ratelimit/core/adapter/internal/header"
+	"github.com/ratelimit/ratelimit/core/adapter/internal/rpc"
 	"github.com/ratelimit/ratelimit/core/adapter/internal/wording"
 	"github.com/ratelimit/ratelimit/core/internal/opaque"
 )
@@ -25,8 +26,13 @@ var bodies = sync.Pool{New: func() any { return new([]byte) }}
 
 // Respond sends a decision that does not allow: the headers, and then one body.
 // That is an own limiter's response if it gave one, or else whatever body writes,
-// or with a nil body the standard problem.
+// or with a nil body the standard problem. A gRPC or Connect call could read none of
+// them, and gets its own protocol's error.
 func Respond(w http.ResponseWriter, r *http.Request, d core.Decision, body func(core.Decision)) {
+	if rpc.ProtocolOf(r) != rpc.None {
+		rejectCall(w, r, d)
+		return
+	}
 	adapter.AddEarlier(r.Context(), &d)
 	result := opaque.Result(&d)
 	standard := result.Response == nil && body == nil
@@ -43,6 +49,19 @@ func Respond(w http.ResponseWriter, r *http.Request, d core.Decision, body func(
 		_, _ = w.Write(*buffer) // a client that has left cannot be told
 		bodies.Put(buffer)
 	}
+}
+
+func rejectCall(w http.ResponseWriter, r *http.Request, d core.Decision) {
+	rejection := adapter.Reject(r.Context(), d, w.Header())
+	w.Header().Set("Cache-Control", "no-store")
+	if value := rejection.Pushback(rpc.Deadline(r.Header)); value != "" {
+		w.Header().Set(adapter.PushbackName, value)
+	}
+	code := rpc.ResourceExhausted
+	if d.Outcome == core.Unavailable {
+		code = rpc.Unavailable
+	}
+	rpc.Reject(w, r, code, rejection.Detail)
 }
 
 func appendProblem(b []byte, d *core.Decision) []byte {

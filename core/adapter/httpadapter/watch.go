@@ -30,26 +30,25 @@ func Watch(e *adapter.Ending, w http.ResponseWriter) http.ResponseWriter {
 	return httpsnoop.Wrap(w, httpsnoop.Hooks{
 		WriteHeader: func(next httpsnoop.WriteHeaderFunc) httpsnoop.WriteHeaderFunc {
 			return func(code int) {
-				e.Sent(code)
+				e.Headed(code)
 				next(code)
 			}
 		},
 		Write: func(next httpsnoop.WriteFunc) httpsnoop.WriteFunc {
 			return func(b []byte) (int, error) {
-				e.Sent(http.StatusOK)
+				e.Writing(http.StatusOK, b)
 				return next(b)
 			}
 		},
 		WriteString: func(next httpsnoop.WriteStringFunc) httpsnoop.WriteStringFunc {
 			return func(s string) (int, error) {
-				e.Sent(http.StatusOK)
+				e.WritingString(http.StatusOK, s)
 				return next(s)
 			}
 		},
 		ReadFrom: func(next httpsnoop.ReadFromFunc) httpsnoop.ReadFromFunc {
 			return func(r io.Reader) (int64, error) {
-				e.Sent(http.StatusOK)
-				return next(r)
+				return next(e.Copying(r))
 			}
 		},
 		Flush: func(next httpsnoop.FlushFunc) httpsnoop.FlushFunc {

@@ -184,9 +184,11 @@ func (r *Receipt) canSettle(names ...string) bool {
 	return found
 }
 
-// NeedsStatus reports whether RefundByStatus has anything to do.
+// NeedsStatus reports whether RefundByStatus or WarnOfUnsettled has anything to do.
 func (r *Receipt) NeedsStatus() bool {
-	_, found := r.find(func(e *entry) bool { return e.isStandingCharge() && len(e.tier.Policy.Spec.CountStatus) > 0 })
+	_, found := r.find(func(e *entry) bool {
+		return e.isStandingCharge() && len(e.tier.Policy.Spec.CountStatus) > 0 || e.wasNeverSettled()
+	})
 	return found
 }
 

@@ -24,7 +24,9 @@ func Settle(ctx context.Context, receipts []*Receipt, total int64, names []strin
 	for _, r := range receipts {
 		err = errors.Join(err, r.adjust(ctx, total, func(_ int, e *entry) bool {
 			matches := e.tier.Policy.Spec.Settle && e.named(names)
-			e.settled = e.settled || matches
+			if matches {
+				e.noteSettled()
+			}
 			return matches
 		}))
 	}
@@ -32,6 +34,13 @@ func Settle(ctx context.Context, receipts []*Receipt, total int64, names []strin
 		return fmt.Errorf("ratelimit: settling: %w", err)
 	}
 	return nil
+}
+
+func (e *entry) noteSettled() {
+	e.settled = true
+	if checked := &e.tier.Policy.SettleChecked; !checked.Load() { // all cores read it, so write it once
+		checked.Store(true)
+	}
 }
 
 func checkSettlement(receipts []*Receipt, total int64, names []string) error {
@@ -66,9 +75,29 @@ func (r *Receipt) cancel(ctx context.Context) error {
 	return nil
 }
 
-// RefundByStatus returns the charges that a response with this status does not keep.
+// RefundByStatus returns the charges that a response with this status does not keep. The
+// others are final from now on, unless they are estimates.
 func (r *Receipt) RefundByStatus(ctx context.Context, status int) {
 	r.refundOrLog(ctx, func(_ int, e *entry) bool { return !e.tier.Policy.Counts(status) })
+	r.release(OpenCharges, func(_ int, e *entry) bool { return !e.tier.Policy.Spec.Settle || !e.tier.Policy.Counts(status) })
+}
+
+// WarnOfUnsettled is for a request whose handler has succeeded and returned.
+func (r *Receipt) WarnOfUnsettled() {
+	for {
+		tier, found := r.find((*entry).wasNeverSettled)
+		if !found {
+			return
+		}
+		tier.Policy.SettleChecked.Store(true)
+		r.decider.Log.Once(slog.LevelWarn, tier.Policy.Name, "a handler succeeded without calling Settle, so this policy counts its estimate as the real cost; "+
+			"call ratelimit.Settle before the handler returns, or remove settle from the policy")
+	}
+}
+
+// wasNeverSettled reports whether an entry is an estimate of a policy that nobody has settled so far.
+func (e *entry) wasNeverSettled() bool {
+	return e.isStandingCharge() && e.tier.Policy.Spec.Settle && !e.tier.Policy.SettleChecked.Load()
 }
 
 // RefundEstimates is for a request whose handler will never run.

@@ -4,6 +4,7 @@ import (
 	"maps"
 	"slices"
 	"strconv"
+	"sync/atomic"
 	"time"
 
 	"github.com/ratelimit/ratelimit/core/algorithm"
@@ -56,6 +57,9 @@ type Policy struct {
 	Stored store.Policy
 	// Bans is the same for its bans, which a flood of its counters must not push out.
 	Bans store.Policy
+	// SettleChecked is set once an estimate has been settled, or the log has said that one was not.
+	// It changes no answer.
+	SettleChecked atomic.Bool
 
 	at   place
 	zone *time.Location

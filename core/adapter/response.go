@@ -1,0 +1,106 @@
+package adapter
+
+import (
+	"cmp"
+	"io"
+	"net/http"
+
+	"github.com/ratelimit/ratelimit/core/adapter/internal/rpc"
+)
+
+// This file follows an HTTP response for an Ending. A writer calls these methods before it
+// passes anything on, so a client that has seen its status finds the refund made.
+//
+// That happens with the first byte or flush, and not with the header alone. On Gin and Echo a
+// middleware further in may write an empty 200, while the handler's error is still on its way out.
+
+// OverHTTP gives the Ending the headers in which a gRPC or Connect call has its timeout and its status.
+func (e *Ending) OverHTTP(request, response http.Header) {
+	if e.needsStatus {
+		e.header = response
+		e.deadline = rpc.Deadline(request)
+	}
+}
+
+// Headed notes a status that has been written. Only the first final one counts.
+func (e *Ending) Headed(status int) {
+	final := status >= http.StatusOK || status == http.StatusSwitchingProtocols
+	if e.status != 0 || !final {
+		return
+	}
+	e.status = status
+	if status == http.StatusOK {
+		e.call = rpc.ResponseOf(e.header)
+	}
+	if e.awaited {
+		e.End(status)
+	}
+}
+
+// Sent is Headed for a response that now goes out, as with a flush.
+func (e *Ending) Sent(status int) {
+	e.Headed(status)
+	if e.status != 0 && e.call == nil {
+		e.judge(e.status)
+	}
+}
+
+// Writing is Sent for a part of the body. With an empty one it is only Headed.
+func (e *Ending) Writing(status int, body []byte) {
+	if len(body) == 0 {
+		e.Headed(status)
+		return
+	}
+	e.Sent(status)
+	if !e.call.ReadsBody() {
+		return
+	}
+	if own := e.call.Scan(body); own != StatusUnknown {
+		e.judge(own)
+	}
+}
+
+// WritingString is Writing for a string.
+func (e *Ending) WritingString(status int, body string) {
+	e.Headed(status)
+	if e.call.ReadsBody() {
+		e.Writing(status, []byte(body))
+	} else if body != "" {
+		e.Sent(status)
+	}
+}
+
+// Copying is Writing for a ReadFrom. It returns the reader to copy from.
+func (e *Ending) Copying(body io.Reader) io.Reader {
+	e.Sent(http.StatusOK)
+	if e.call.ReadsBody() {
+		return io.TeeReader(body, bodyWatcher{e})
+	}
+	return body // a file can still go out by sendfile
+}
+
+type bodyWatcher struct{ ending *Ending }
+
+func (w bodyWatcher) Write(body []byte) (int, error) {
+	w.ending.Writing(http.StatusOK, body)
+	return len(body), nil
+}
+
+// HasSent reports whether a status has been noted.
+func (e *Ending) HasSent() bool { return e.status != 0 }
+
+// Status returns the status that has been noted: 200 if there was none.
+func (e *Ending) Status() int { return cmp.Or(e.status, http.StatusOK) }
+
+// ownStatus returns, for the 200 of a gRPC or Connect call, that call's status or StatusUnknown.
+// It returns any other status as it is.
+func (e *Ending) ownStatus(status int) int {
+	if status != http.StatusOK {
+		return status
+	}
+	// A handler may set its headers and write nothing.
+	if call := cmp.Or(e.call, rpc.ResponseOf(e.header)); call != nil {
+		return call.Status()
+	}
+	return status
+}
