@@ -129,6 +129,19 @@ func TestAServerlessPeerNeedsNoPort(t *testing.T) {
 	assert.Empty(t, s.log.String())
 }
 
+// On Lambda behind an ALB, RemoteAddr is empty.
+func TestTheAdviceForAPeerWithoutAnAddressWorks(t *testing.T) {
+	s := serve(t, parse(t, "default: 1/hour"))
+	send := func(client string) []int { return codes(s, 2, "/", "Peer: ", "X-Forwarded-For: 192.0.2.99, "+client) }
+	assert.Equal(t, []int{200, 429}, send("198.51.100.1"))
+	assert.Equal(t, []int{429, 429}, send("198.51.100.2"))
+	assert.Regexp(t, "list it in trustedProxies.* peer=unix", s.log.String())
+
+	require.NoError(t, s.Engine.Reload(parse(t, "{default: 1/hour, trustedProxies: unix}")))
+	assert.Equal(t, []int{200, 429}, send("198.51.100.1"))
+	assert.Equal(t, []int{200, 429}, send("198.51.100.2"))
+}
+
 // An ingress that replaces the header names the balancer in front of it.
 func TestAForwardedProxyIsNeverExempt(t *testing.T) {
 	s := serve(t, parse(t, "{default: 1/hour, trustedProxies: [10.0.0.0/16], exempt: {ips: [10.0.0.0/8]}}"))

@@ -29,8 +29,8 @@ type Config struct {
 	// OnStoreFailure is what an outage of the store means. Default: FailLocal.
 	OnStoreFailure FailureMode
 
-	// TrustedProxies are the addresses, ranges or "unix" whose ClientIPHeader is
-	// believed. Default: none.
+	// TrustedProxies are the addresses and ranges whose ClientIPHeader is believed.
+	// "unix" stands for every peer without an address. Default: none.
 	TrustedProxies []string
 	// ClientIPHeader is the one header read from them. Default: X-Forwarded-For.
 	ClientIPHeader string

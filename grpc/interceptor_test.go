@@ -3,6 +3,7 @@ package ratelimit_test
 import (
 	"context"
 	"fmt"
+	"net"
 	"net/netip"
 	"sync"
 	"sync/atomic"
@@ -15,6 +16,7 @@ import (
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
+	"google.golang.org/grpc/test/bufconn"
 
 	"github.com/ratelimit/ratelimit/core"
 	"github.com/ratelimit/ratelimit/core/adapter"
@@ -189,6 +191,19 @@ func TestWhatAHandlerCanAsk(t *testing.T) {
 		assert.Equal(t, suffix == "Stream", trailer["grpc-retry-pushback-ms"][0] == "-1", "a retry would send a stream's messages again")
 		assert.EqualValues(t, 1, overages.Load())
 	})
+}
+
+// grpc-gateway reaches its server in this way, and names the client in the metadata.
+func TestAProxyInThisProcess(t *testing.T) {
+	for trusted, second := range map[string]codes.Code{"[]": codes.ResourceExhausted, "unix": codes.OK} {
+		engine := limittest.FromConfig(t, parse(t, "{default: 1/hour, trustedProxies: "+trusted+"}")).Engine
+		server, listener := newServer(succeed, interceptors(engine)...), bufconn.Listen(1<<16)
+		go func() { _ = server.Serve(listener) }() // it ends with the test
+		c := connect(t, server, grpc.WithContextDialer(func(ctx context.Context, _ string) (net.Conn, error) { return listener.DialContext(ctx) }))
+		assert.Equal(t, codes.OK, c.code(t.Context(), ping, "x-forwarded-for", "198.51.100.1"))
+		assert.Equal(t, codes.ResourceExhausted, c.code(t.Context(), ping, "x-forwarded-for", "192.0.2.99, 198.51.100.1"))
+		assert.Equal(t, second, c.code(t.Context(), ping, "x-forwarded-for", "198.51.100.2"))
+	}
 }
 
 func TestTheAuthorityIsTheHost(t *testing.T) {

@@ -15,7 +15,8 @@ import (
 
 // Resolver reads client addresses. The zero value trusts no proxy.
 type Resolver struct {
-	Proxies   Ranges
+	Proxies Ranges
+	// TrustUnix trusts every peer without an address: on a Unix socket, in this process, or a serverless platform.
 	TrustUnix bool
 	// Header is the canonical name of the one header that proxies write.
 	Header string
@@ -51,11 +52,11 @@ const maxHops = 64
 func (res *Resolver) Resolve(m api.Message) Client {
 	peer, lacksPort := parsePeer(m.Peer())
 	untrusted := Client{Addr: peer, Source: Peer}
-	if lacksPort && fromListener(m) {
+	if isRewritten(m, peer, lacksPort) {
 		peer = netip.Addr{}
 		untrusted = Client{Source: Rewritten}
 	}
-	trusted := res.Proxies.Contains(peer) || res.TrustUnix && OnUnixSocket(m)
+	trusted := res.Proxies.Contains(peer) || res.TrustUnix && hasNoAddress(m, peer)
 	if !trusted {
 		return untrusted
 	}
@@ -110,14 +111,34 @@ func (res *Resolver) ForwardedHeader(m api.Message) string {
 	return ""
 }
 
-// fromListener reports whether a server has read the request from a socket, whose peer always has
-// a port. An adapter for a serverless platform makes up its requests, and may give none.
-func fromListener(m api.Message) bool { return m.Context().Value(http.LocalAddrContextKey) != nil }
+// isRewritten reports whether a peer is none that the request's listener can have given. An
+// adapter for a serverless platform makes up its requests, and may give no port or nothing at all.
+func isRewritten(m api.Message, peer netip.Addr, lacksPort bool) bool {
+	if peer.IsValid() {
+		return lacksPort && localAddr(m) != nil
+	}
+	return cameOverIP(m)
+}
 
-// OnUnixSocket reports whether the request came over a Unix socket.
-func OnUnixSocket(m api.Message) bool {
-	_, unix := m.Context().Value(http.LocalAddrContextKey).(*net.UnixAddr)
-	return unix || m.Peer() == "@"
+// hasNoAddress reports whether the request's real peer has none.
+func hasNoAddress(m api.Message, peer netip.Addr) bool {
+	_, onUnixSocket := localAddr(m).(*net.UnixAddr)
+	return onUnixSocket || !peer.IsValid() && !cameOverIP(m)
+}
+
+func cameOverIP(m api.Message) bool {
+	switch localAddr(m).(type) {
+	case *net.TCPAddr, *net.UDPAddr:
+		return true
+	default:
+		return false
+	}
+}
+
+// localAddr returns that of the listener from which a server has read the request, or nil.
+func localAddr(m api.Message) net.Addr {
+	addr, _ := m.Context().Value(http.LocalAddrContextKey).(net.Addr)
+	return addr
 }
 
 // Fold returns the one spelling of an address: no zone, and IPv4 unmapped.

@@ -32,7 +32,7 @@ func TestResolve(t *testing.T) {
 		{xff, "192.0.2.1:1", []string{"198.51.100.1"}, "192.0.2.1", Peer},
 		{xff, "192.0.2.1", nil, "192.0.2.1", Peer},
 		{xff, "[::ffff:192.0.2.1]:1", nil, "192.0.2.1", Peer},
-		{xff, "", []string{"198.51.100.1"}, "invalid IP", Peer},
+		{xff, "", []string{"203.0.113.1, 198.51.100.1"}, "198.51.100.1", Forwarded},
 		{xff, proxy, nil, "10.0.0.1", Proxy},
 		{xff, "@", []string{"198.51.100.1"}, "198.51.100.1", Forwarded},
 		{xff, "[fe80::1%eth0]:1", []string{"[2001:DB8::1%x]:80"}, "2001:db8::1", Forwarded},
@@ -64,14 +64,29 @@ func TestResolve(t *testing.T) {
 	}
 }
 
-func TestUnixPeerIsNotTrustedByDefault(t *testing.T) {
-	res := Resolver{Header: "X-Forwarded-For"}
-	assert.Equal(t, Client{}, res.Resolve(httpmessage.Of(&http.Request{RemoteAddr: "@", Header: http.Header{res.Header: {"198.51.100.1"}}})))
-}
-
-func TestUnixPeerWithAName(t *testing.T) {
-	ctx := context.WithValue(t.Context(), http.LocalAddrContextKey, &net.UnixAddr{})
-	assert.True(t, OnUnixSocket(httpmessage.Of(&http.Request{RemoteAddr: "/run/proxy.sock"}).WithContext(ctx)))
+func TestPeersWithoutAnAddress(t *testing.T) {
+	forwarded := Client{Addr: netip.MustParseAddr("198.51.100.1"), Source: Forwarded}
+	for _, c := range []struct {
+		peer             string
+		listener         net.Addr
+		byDefault, trust Client
+	}{
+		{"", nil, Client{}, forwarded},
+		{"@", nil, Client{}, forwarded},
+		{"bufconn", nil, Client{}, forwarded},
+		{"/run/proxy.sock", &net.UnixAddr{}, Client{}, forwarded},
+		// A middleware has put a client's text there.
+		{"", &net.TCPAddr{}, Client{Source: Rewritten}, Client{Source: Rewritten}},
+		{"@", &net.TCPAddr{}, Client{Source: Rewritten}, Client{Source: Rewritten}},
+		{"junk", &net.UDPAddr{}, Client{Source: Rewritten}, Client{Source: Rewritten}},
+	} {
+		res := Resolver{Header: "X-Forwarded-For"}
+		ctx := context.WithValue(t.Context(), http.LocalAddrContextKey, c.listener)
+		m := httpmessage.Of(&http.Request{RemoteAddr: c.peer, Header: http.Header{res.Header: {"198.51.100.1"}}}).WithContext(ctx)
+		assert.Equal(t, c.byDefault, res.Resolve(m), c.peer)
+		res.TrustUnix = true
+		assert.Equal(t, c.trust, res.Resolve(m), c.peer)
+	}
 }
 
 func TestParseRange(t *testing.T) {
