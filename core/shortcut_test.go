@@ -39,9 +39,13 @@ policies:
   all: {rate: 3/10s, key: global}
   func: 3/10s
   refund: {rate: 2/10s, countStatus: 401}
+  soft: {rate: 1/10s, soft: true}
+  softShadow: {rate: 1/10s, soft: true, shadow: true}
 default: [ip, user]
-routes: {/dear: {use: user, cost: 3}, /own: {rate: 4/10s, algorithm: %[1]s}, /shadow: shadow, /pair: pair, /all: all, /func: func, /refund: refund}`
-	for i, a := range algorithm.Builtin() {
+routes: {/dear: {use: user, cost: 3}, /own: {rate: 4/10s, algorithm: %[1]s}, /shadow: shadow, /pair: pair, /all: all, /func: func, /refund: refund,
+  /soft: soft, /softShadow: softShadow}`
+	for i := range 3 * len(algorithm.Builtin()) {
+		a, middlewares := algorithm.Builtin()[i/3], 1+i%3
 		random, clock := rand.New(rand.NewPCG(1, 2)), clockwork.NewFakeClock()
 		pick := func(choices ...string) string { return choices[random.IntN(len(choices))] }
 		var engines []*core.Engine
@@ -51,18 +55,14 @@ routes: {/dear: {use: user, cost: 3}, /own: {rate: 4/10s, algorithm: %[1]s}, /sh
 			cfg.Store, cfg.Clock, cfg.Logger = s, clock, slog.New(slog.DiscardHandler)
 			cfg.Policies["func"] = core.Policy{Rate: "5/10s", CostFunc: func(core.Request) (int64, error) { return 2, nil }}
 			e := start(t, cfg)
-			identify := func(r *http.Request) core.Identity {
-				return core.Identity{ID: r.Header.Get("User"), Plan: r.Header.Get("Plan")}
-			}
-			last := refadapter.Wrap(adapter.Limit(e, "ip"), nil, nil, ok)
-			engines, handlers = append(engines, e), append(handlers, before(e, refadapter.Wrap(adapter.AfterAuth(e, true), nil, identify, last)))
+			engines, handlers = append(engines, e), append(handlers, mount(e, middlewares))
 		}
 		for step := range 3000 {
 			clock.Advance(time.Duration(random.IntN(5)-1) * 125 * time.Millisecond)
 			ip := netip.MustParseAddr(pick("192.0.2.1", "::ffff:192.0.2.1", "192.0.2.9", "2001:db8::1", "2001:db8::2"))
 			id := core.Identity{ID: pick("ann", "cy", "", strings.Repeat("x", 65)), Plan: pick("", "", "pro", "staff", "tiny")}
 			if random.IntN(2) == 0 {
-				path, headers := pick("/", "/", "/dear", "/own", "/shadow", "/pair", "/all", "/func", "/refund"), []string{"Peer: " + netip.AddrPortFrom(ip, 1).String(), "User: " + id.ID, "Plan: " + id.Plan}
+				path, headers := pick("/", "/", "/dear", "/own", "/shadow", "/pair", "/all", "/func", "/refund", "/soft", "/softShadow"), []string{"Peer: " + netip.AddrPortFrom(ip, 1).String(), "User: " + id.ID, "Plan: " + id.Plan}
 				require.Equal(t, get(handlers[1], path, headers...), get(handlers[0], path, headers...), "%s, step %d", a.Name, step)
 				continue
 			}
@@ -83,6 +83,20 @@ routes: {/dear: {use: user, cost: 3}, /own: {rate: 4/10s, algorithm: %[1]s}, /sh
 			require.Equal(t, describeTake(engines[1], subject, policy), describeTake(engines[0], subject, policy), "%s, step %d", a.Name, step)
 		}
 	}
+}
+
+// mount puts one, two or three middlewares in front of a handler that tells its overage.
+func mount(e *core.Engine, middlewares int) http.Handler {
+	var h http.Handler = http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { fmt.Fprint(w, adapter.Overage(r.Context())) })
+	if middlewares >= 3 {
+		h = refadapter.Wrap(adapter.Limit(e, "ip"), nil, nil, h)
+	}
+	if middlewares >= 2 {
+		h = refadapter.Wrap(adapter.AfterAuth(e, true), nil, func(r *http.Request) core.Identity {
+			return core.Identity{ID: r.Header.Get("User"), Plan: r.Header.Get("Plan")}
+		}, h)
+	}
+	return before(e, h)
 }
 
 func describeTake(e *core.Engine, s core.Subject, policy string) string {

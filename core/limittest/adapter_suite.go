@@ -64,6 +64,7 @@ func TestAdapter(t *testing.T, adapter Adapter) {
 	t.Run("a call's own status", s.callStatus)
 	t.Run("an estimate that nobody settles", s.neverSettled)
 	t.Run("verbs", s.verbs)
+	t.Run("middleware on other routes", s.otherRoutesMiddleware)
 	t.Run("a body that waits", s.waitingBody)
 }
 

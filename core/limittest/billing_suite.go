@@ -91,6 +91,16 @@ func (s adapterSuite) overage(t *testing.T) {
 	})
 	step{Req: "GET /api/me", User: "a", N: 3, Want: http.StatusOK, Quota: `"9/hour";r=6;t=3600, "p";r=0;t=3600`}.run(t, handler, rig.Clock, "the third")
 	assert.Equal(t, []int64{2, 3}, used)
+
+	withAndWithoutLaterStages(t, func(t *testing.T, mount func(*App)) {
+		var quotas []int
+		handler, _ := s.build(t, parse(t, "default: [600/minute, {rate: 1/hour, soft: true, shadow: true}]"), func(app *App) {
+			mount(app)
+			app.Routes[0].Handle = func(x Exchange) { quotas = append(quotas, len(x.Overage())) }
+		})
+		statuses(handler, step{}, 3)
+		assert.Equal(t, []int{0, 1, 1}, quotas, "a shadow reports its overage too")
+	})
 }
 
 func testRefundAfterReset(t *testing.T, newStore NewStore) {

@@ -35,6 +35,43 @@ func (s adapterSuite) noModes(t *testing.T) {
 	}
 }
 
+// otherRoutesMiddleware builds a random service twice, once with a Limit on a route that gets no
+// request. An adapter with one middleware keeps less of a request, and no handler may notice.
+func (s adapterSuite) otherRoutesMiddleware(t *testing.T) {
+	for seed := range uint64(100) {
+		m := model{rand.New(rand.NewPCG(seed, 5))}
+		limit := func(interval string) string {
+			return fmt.Sprintf("{rate: %d/%s, %s, %s}", 1+m.IntN(5), interval,
+				m.pick("", "soft: true", "soft: true", "settle: true", "countStatus: 401"), m.pick("", "shadow: true", "hidden: true"))
+		}
+		list := m.pick(limit("hour"), limit("hour")+", "+limit("day"), "600/minute, "+limit("hour"))
+		file := "{headers: both, policies: {own: 3/minute}, default: [" + strings.ReplaceAll(list, ", ,", ",") + "]}"
+		alone, notAlone := s.askingService(t, file, 7), s.askingService(t, file, 8)
+		for i := range 8 {
+			request := step{Reply: m.pick("", "401")}
+			require.Equal(t, notAlone.send(request), alone.send(request), "request %d: %s", i+1, file)
+		}
+	}
+}
+
+// askingService has so many of the example's routes, and a handler that notes all that it can ask.
+func (s adapterSuite) askingService(t *testing.T, file string, routes int) *modelService {
+	service, cfg := &modelService{file: file}, parse(t, file)
+	cfg.Logger = slog.New(slog.DiscardHandler)
+	service.handler, service.Rig = s.build(t, cfg, func(app *App) {
+		app.Routes = app.Routes[:routes]
+		app.Routes[0].Handle = func(x Exchange) {
+			service.seen = append(service.seen, fmt.Sprint(x.ClientIP(), x.Settle(1)))
+			if x.Overage != nil {
+				service.seen = append(service.seen, fmt.Sprint(x.Overage()))
+			}
+			x.Request.Header.Set("Test-Then", "take")
+			service.handle(x)
+		}
+	})
+	return service
+}
+
 // model draws services and requests.
 type model struct{ *rand.Rand }
 

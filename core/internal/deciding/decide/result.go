@@ -210,7 +210,9 @@ func (r *Result) NeverFits() bool {
 // AtLimit reports whether a policy has too little quota left for another request, or is in overage.
 func (r *Result) AtLimit() bool {
 	for i := range r.Len() {
-		if ch := r.At(i); (ch.Wait > 0 || ch.Overage()) && !ch.Tier.Policy.Shadow {
+		ch := r.At(i)
+		holdsUpARetry := ch.Wait > 0 && !ch.Tier.Policy.Shadow
+		if holdsUpARetry || ch.Overage() {
 			return true
 		}
 	}
