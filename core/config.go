@@ -83,6 +83,9 @@ func (cfg *Config) compile() (*rules.Set, error) {
 	if cfg.Store == nil {
 		cfg.Store = memstore.Store{}
 	}
+	if cfg.Logger == nil {
+		cfg.Logger = slog.Default()
+	}
 	c := rules.NewCompiler(cfg.Store, cfg.Algorithms, cfg.Limiters)
 	cfg.OnStoreFailure = c.OnStoreFailure(cfg.OnStoreFailure)
 	cfg.Headers = c.Headers(cfg.Headers)

@@ -54,8 +54,8 @@ func MustRate(rates string, trustedProxies ...string) *Engine {
 	return e
 }
 
-// Config returns the configuration in force, with its defaults filled in. Do not
-// change its maps and slices.
+// Config returns the configuration in force, with its defaults filled in. Clock stays nil
+// if it was, as the store may then tell the time. Do not change its maps and slices.
 func (e *Engine) Config() Config {
 	e.mu.Lock()
 	defer e.mu.Unlock()
