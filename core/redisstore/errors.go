@@ -41,13 +41,21 @@ func classify(err error) error {
 	case errors.Is(err, errForeignReply), strings.HasPrefix(text, "ERR unknown command"), strings.Contains(text, "cluster support disabled"),
 		strings.Contains(text, "DB index"), strings.Contains(text, "SELECT is not allowed"):
 		return remote.SetupError("the server is not what the settings say; check mode and the URL, and use Redis 6.2 or later, or Valkey", err)
-	case redis.IsOOMError(err):
+	case isFull(text):
 		return fmt.Errorf("%w: %w", store.ErrFull, err)
 	case strings.Contains(text, refusedByRedis), strings.Contains(text, "user_script"):
 		return scriptFailure(text, nil)
 	default:
 		return err
 	}
+}
+
+// fullWords are those in which Redis and Valkey, Dragonfly, and Upstash refuse a write for lack of room.
+var fullWords = []string{"OOM ", "Out of memory", "DB capacity quota exceeded"}
+
+// isFull looks anywhere in an error, as a server may wrap it in that of the script.
+func isFull(text string) bool {
+	return slices.ContainsFunc(fullWords, func(words string) bool { return strings.Contains(text, words) })
 }
 
 // ownAlgorithms are those whose Lua is known to be right.
@@ -63,7 +71,7 @@ func scriptFailure(text string, ops []store.Op) error {
 		return fmt.Errorf("%w in a Lua step: %s", store.ErrBug, text)
 	case inLua:
 		return remote.SetupError("the server cannot run the store's Lua script; use Redis 6.2 or later, or Valkey, and check the syntax of a custom algorithm's Lua", errors.New(text))
-	case strings.Contains(text, "OOM "):
+	case isFull(text):
 		return fmt.Errorf("%w: %s", store.ErrFull, text)
 	// Each version of Redis has other words for it.
 	case strings.Contains(text, "NOPERM"), strings.Contains(text, "ACL failure"), strings.Contains(text, "The user executing the script can't"):

@@ -133,6 +133,20 @@ func TestOutOfMemoryCountsLocally(t *testing.T) {
 	})
 }
 
+// The words are those of Dragonfly's source, and of Upstash's manual.
+func TestAFullServerOfAnotherKindIsNoOutage(t *testing.T) {
+	server := redistest.Start(t)
+	server.Do("config set maxmemory 1")
+	for _, words := range []string{"ERR Out of memory", "ERR DB capacity quota exceeded"} {
+		proxy := redistest.StartProxy(t, server.Addr, 0)
+		proxy.Reword("OOM command not allowed when used memory", words)
+		s := start(t, redisstore.Store{URL: "redis://" + proxy.Addr, Timeout: patient}, twoAnHour("onStoreFailure: allow"))
+		assert.Equal(t, twoThenRejected, s.outcomes(3, "ann"))
+		assert.Regexp(t, "the store is full.*"+words, s.log.String())
+		assert.NotContains(t, s.log.String(), "OOM")
+	}
+}
+
 func TestForeignValuesHeal(t *testing.T) {
 	server := redistest.Start(t)
 	inEachMode(t, func(t *testing.T, mode core.FailureMode, _ string) {

@@ -3,6 +3,8 @@ package redistest
 import (
 	"io"
 	"net"
+	"slices"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -22,6 +24,7 @@ type Proxy struct {
 	// silentUpTo is the number of the last connection that has gone silent.
 	silentUpTo atomic.Int64
 	open       sync.Map // of net.Conn
+	rewording  atomic.Pointer[strings.Replacer]
 }
 
 // StartProxy passes connections on to addr until the test ends.
@@ -58,6 +61,12 @@ func (p *Proxy) Refuse(refuse bool) {
 
 // Silence loses, for good, all that is sent on the connections that are open. New ones work.
 func (p *Proxy) Silence() { p.silentUpTo.Store(p.accepted.Load()) }
+
+// Reword replaces a text in all that passes, to have the server speak as another kind does.
+// It pads the new one with spaces, so that all lengths stay right.
+func (p *Proxy) Reword(old, with string) {
+	p.rewording.Store(strings.NewReplacer(old, with+strings.Repeat(" ", len(old)-len(with))))
+}
 
 // Connections returns how many there have been.
 func (p *Proxy) Connections() int { return int(p.accepted.Load()) }
@@ -102,7 +111,11 @@ func (p *Proxy) carry(to io.WriteCloser, from io.Reader, number int64, lose *ato
 			if number <= p.silentUpTo.Load() {
 				continue
 			}
-			pieces <- piece{append([]byte(nil), buffer[:n]...), time.Now().Add(time.Duration(p.roundTrip.Load() / 2))}
+			data := slices.Clone(buffer[:n])
+			if rewording := p.rewording.Load(); rewording != nil {
+				data = []byte(rewording.Replace(string(data)))
+			}
+			pieces <- piece{data, time.Now().Add(time.Duration(p.roundTrip.Load() / 2))}
 		}
 	}()
 	for next := range pieces {
