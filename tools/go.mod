@@ -32,7 +32,6 @@ require (
 )
 
 require (
-	connectrpc.com/connect v1.21.1
 	github.com/agnivade/levenshtein v1.2.2 // indirect
 	github.com/beorn7/perks v1.0.1 // indirect
 	github.com/bytedance/gopkg v0.1.3 // indirect

@@ -22,7 +22,6 @@ import (
 	"github.com/stretchr/testify/require"
 
 	// The snippets use these, so go.mod has to keep them.
-	_ "connectrpc.com/connect"
 	_ "github.com/appleboy/gin-jwt/v2"
 	_ "github.com/gin-contrib/cors"
 	_ "github.com/go-chi/chi/v5"
