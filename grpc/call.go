@@ -12,8 +12,6 @@ import (
 	"google.golang.org/grpc/metadata"
 	"google.golang.org/grpc/peer"
 	"google.golang.org/grpc/status"
-	"google.golang.org/protobuf/proto"
-	"google.golang.org/protobuf/protoadapt"
 
 	"github.com/ratelimit/ratelimit/core/adapter"
 	"github.com/ratelimit/ratelimit/core/api"
@@ -23,22 +21,8 @@ import (
 type call struct {
 	ctx    context.Context
 	method string
-	// payload is a unary call's message. A stream has not received any yet.
+	// payload is a unary call's message, or a *oneRequestStream, or nil.
 	payload any
-}
-
-// Size implements api.Sized. It goes by the encoded size, which only a protobuf message tells.
-func (c call) Size() int64 {
-	switch message := c.payload.(type) {
-	case proto.Message:
-		return int64(proto.Size(message))
-	case interface{ Size() int }: // gogo's, whose custom types package proto cannot take
-		return int64(message.Size())
-	case protoadapt.MessageV1:
-		return int64(proto.Size(protoadapt.MessageV2Of(message)))
-	default:
-		return 0
-	}
 }
 
 // withSlash makes up for the versions of grpc-go that serve a method without its first slash.

@@ -55,12 +55,16 @@ func (in interceptor) unary(ctx context.Context, req any, info *grpc.UnaryServer
 }
 
 func (in interceptor) stream(service any, stream grpc.ServerStream, info *grpc.StreamServerInfo, handler grpc.StreamHandler) error {
-	method := withSlash(info.FullMethod)
-	pattern := method
+	c := call{ctx: stream.Context(), method: withSlash(info.FullMethod)}
+	pattern := c.method
 	if service == nil { // an UnknownServiceHandler gets whatever name a client makes up
 		pattern = ""
 	}
-	return in.run(call{ctx: stream.Context(), method: method}, pattern, func(ctx context.Context) error {
+	if !info.IsClientStream {
+		stream = &oneRequestStream{ServerStream: stream}
+		c.payload = stream
+	}
+	return in.run(c, pattern, func(ctx context.Context) error {
 		return handler(service, streamWithContext{stream, context.WithValue(ctx, inStreamKey{}, true)})
 	})
 }

@@ -31,10 +31,14 @@ type Message interface {
 	HTTP() *http.Request
 }
 
-// Sized is a Message whose payload is in memory already, as that of a unary gRPC call is. It
-// may wait only if those bytes fit beside the ones of all other requests that wait.
+// Sized is a Message whose payload stays in memory while it waits, as that of a gRPC call does.
+// It may wait only if those bytes fit beside the ones of all other requests that wait.
 type Sized interface {
 	Message
-	// Size returns the payload's bytes.
+	// Size returns the bytes of the payload that have been received.
 	Size() int64
+	// Received reports whether that is all that there will be.
+	Received() bool
+	// Receive blocks until the payload has been received, or cannot be.
+	Receive()
 }

@@ -49,9 +49,7 @@ func (w *waiter) beginWait() {
 	now := time.Now()
 	w.wait = &wait{began: w.Now(), beganOnSystemClock: now, termsFrom: now, longest: w.timeAllowed(), arrival: w.Queue.Arrive()}
 	w.req.wait = w.wait
-	if w.req.Patience == AsPolicySays && !w.reserveMemory() {
-		w.longest = 0
-	}
+	w.reserveMemory()
 }
 
 // restartWait lets a request arrive now that its body is in. So a slow upload gets in front of

@@ -33,8 +33,14 @@ func (req *Request) Leave() {
 	req.bodyMemory.Release()
 }
 
-// reserveMemory reports false if the request cannot wait, as what it carries has no room.
-func (w *waiter) reserveMemory() (mayWait bool) {
+// reserveMemory takes the patience from a request whose payload has no room.
+func (w *waiter) reserveMemory() {
+	if w.req.Patience == AsPolicySays && !w.findsRoom() {
+		w.longest = 0
+	}
+}
+
+func (w *waiter) findsRoom() bool {
 	switch m := w.req.Message.(type) {
 	case api.Sized:
 		w.memory = w.reserve(m.Size())
@@ -64,27 +70,40 @@ func (w *waiter) reserve(size int64) *budget.Reservation {
 	return memory
 }
 
-// bodyToRead returns the request's Upload, if that has to be read before it takes a place.
-func (w *waiter) bodyToRead() (_ Upload, found bool) {
-	upload, isUpload := w.req.Message.(Upload)
-	return upload, isUpload && w.memory != nil
+// mustRead reports whether the request has to read its payload before it takes a place.
+func (w *waiter) mustRead() bool {
+	switch m := w.req.Message.(type) {
+	case api.Sized:
+		return !m.Received()
+	default:
+		return w.memory != nil // for an Upload
+	}
 }
 
-// readBody returns true when the request should ask again. It turns away one that would get no
-// place, so that nobody uploads in vain.
-func (w *waiter) readBody(upload Upload) bool {
+// readPayload returns true when the request should ask again. It turns away one that would get
+// no place, so that nobody uploads in vain.
+func (w *waiter) readPayload() bool {
 	w.waitsFor.Pending = w.waitsFor.roomIsPending()
 	if !w.Queue.IsWorthJoining(w.waitsFor.line(), w.isWorthWaiting) {
 		w.shortenWaits()
 		return false
 	}
+	switch m := w.req.Message.(type) {
+	case api.Sized:
+		m.Receive()
+		w.reserveMemory()
+	case Upload:
+		w.readBody(m)
+	}
+	w.restartWait()
+	return w.takeTurn()
+}
+
+func (w *waiter) readBody(upload Upload) {
 	w.req.Message = upload.ReadAhead(w.memory)
 
 	// The bytes outlast the wait. An earlier body of this middleware has been read into this one.
 	w.req.bodyMemory.Release()
 	w.req.bodyMemory = w.memory
 	w.memory = nil
-
-	w.restartWait()
-	return w.takeTurn()
 }

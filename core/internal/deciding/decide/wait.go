@@ -137,8 +137,8 @@ func (w *waiter) ask() (waitsOn bool, err error) {
 	} else if !w.chooseLine() {
 		return false, w.leaveRejected()
 	}
-	if upload, found := w.bodyToRead(); found {
-		return w.readBody(upload), nil
+	if w.mustRead() {
+		return w.readPayload(), nil
 	}
 	return w.join() && w.sleep(), nil
 }
