@@ -69,17 +69,27 @@ func TestRoutersWithVerbs(t *testing.T) {
 			assert.Len(t, mistakes, 1)
 			assert.ErrorContains(t, mistakes, "typo")
 
-			post := func(targets ...string) (codes []int) {
-				for _, target := range targets {
-					w := httptest.NewRecorder()
-					router.ServeHTTP(w, httptest.NewRequest(http.MethodPost, "/models/"+target, http.NoBody))
-					codes = append(codes, w.Code)
-				}
-				return codes
-			}
-			assert.Equal(t, []int{200, 200}, post("a:count", "a:count"))
-			assert.Equal(t, []int{200, 429, 200}, post("a:generate", "a:generate", "b:generate"))
-			assert.Equal(t, []int{200, 429, 200}, post("a:embed", "b:embed", "a:tune"), "each verb is an endpoint")
+			assert.Equal(t, []int{200, 200}, postToModels(router, "a:count", "a:count"))
+			assert.Equal(t, []int{200, 429, 200}, postToModels(router, "a:generate", "a:generate", "b:generate"))
+			assert.Equal(t, []int{200, 429, 200}, postToModels(router, "a:embed", "b:embed", "a:tune"), "each verb is an endpoint")
 		})
 	}
+}
+
+func TestEchosLastParameterTakesSlashes(t *testing.T) {
+	engine := limittest.FromConfig(t, core.Config{
+		Routes: map[string]core.List{"/models/{model}:count": core.Use("off"), "/models/{model}:generate": core.Use("1/hour")},
+	}).Engine
+	e := echo.New()
+	e.POST("/models/:name", func(echo.Context) error { return nil }, onEcho.Echo(engine))
+	assert.Equal(t, []int{200, 429, 200}, postToModels(e, "a:generate", "a:generate:/b:count", "a:count"))
+}
+
+func postToModels(router http.Handler, targets ...string) (codes []int) {
+	for _, target := range targets {
+		w := httptest.NewRecorder()
+		router.ServeHTTP(w, httptest.NewRequest(http.MethodPost, "/models/"+target, http.NoBody))
+		codes = append(codes, w.Code)
+	}
+	return codes
 }

@@ -33,7 +33,8 @@ func (req *Request) Leave() {
 	req.bodyMemory.Release()
 }
 
-// reserveMemory takes the patience from a request whose payload has no room.
+// reserveMemory leaves no time to wait for a request whose payload has no room. It is then
+// rejected as any other that cannot fit in time.
 func (w *waiter) reserveMemory() {
 	if w.req.Patience == AsPolicySays && !w.findsRoom() {
 		w.longest = 0
@@ -65,7 +66,7 @@ func (w *waiter) reserve(size int64) *budget.Reservation {
 	memory := w.Budget.Reserve(string(client), size)
 	if memory == nil {
 		w.Log.Seldom(slog.LevelWarn, "", "the requests that wait have no memory left for one more of this size, so on HTTP/2 and gRPC it is rejected at once; "+
-			"if that is no flood, raise the limit or shorten the wait")
+			"if that is no flood, raise the limit that they wait for")
 	}
 	return memory
 }
@@ -102,7 +103,8 @@ func (w *waiter) readPayload() bool {
 func (w *waiter) readBody(upload Upload) {
 	w.req.Message = upload.ReadAhead(w.memory)
 
-	// The bytes outlast the wait. An earlier body of this middleware has been read into this one.
+	// The bytes outlast the wait. A middleware that does both stages reads twice if the
+	// application has wrapped the body in between.
 	w.req.bodyMemory.Release()
 	w.req.bodyMemory = w.memory
 	w.memory = nil

@@ -49,7 +49,7 @@ func TestParseRule(t *testing.T) {
 		"/a/{rest...}/b":         "misplaced *",
 		"/a/{b}{rest...}":        "misplaced *",
 		"/users/{id:[0-9]+}":     "no regular expressions",
-		"/m/{from}:{to}":         "write {name}",
+		"/m/{from}:{to}":         "one whole segment",
 		"/api/:name-health":      "one whole segment",
 		"/api/{name}-health":     "one whole segment",
 		"/files/:name.json":      "one whole segment",
@@ -109,6 +109,14 @@ func TestAVerbReachesTheRoutesThatCanHaveIt(t *testing.T) {
 		`/m/:y\:other`: false, "/m/a": false, "/m/:y/z": false,
 	} {
 		assert.Equal(t, want, rule.Reaches(Parse(AnyMethod, route)), route)
+	}
+}
+
+func TestEverySpellingOfAVerbLeavesTheSameValue(t *testing.T) {
+	p := Parse(AnyMethod, "/{org}/{model}:count")
+	for _, value := range []string{"a:8b", "a:8b:count", "a:8b:COUNT", "a:8b:count:1", "a:8b:count.json"} {
+		assert.Equal(t, "a:8b", p.WithoutVerb("model", value))
+		assert.Equal(t, value, p.WithoutVerb("org", value))
 	}
 }
 

@@ -15,9 +15,11 @@ const maxSegments = 64
 var (
 	// parameter matches {name} and :name. Only braces show where a name with a dot or a hyphen ends.
 	parameter = regexp.MustCompile(`^(\{[\pL\pN_.-]*\}|:[\pL\pN_]+)$`)
+	// withExpression matches chi's {name:expression}.
+	withExpression = regexp.MustCompile(`^\{[^{}]*:.*\}$`)
 	// catchAll matches *, a ServeMux's {name...}, and Gin's *name with its customary names. Any
 	// other word may be meant as a suffix, as in *health.
-	catchAll = regexp.MustCompile(`(?i)^(\*|\{[\pL\pN_]*\.\.\.\}|\*(path|filepath|any|rest|action))$`)
+	catchAll = regexp.MustCompile(`(?i)^(\*|\{[\pL\pN_-]*\.\.\.\}|\*(path|filepath|any|rest|action))$`)
 )
 
 // ParseRule reads a rule such as "GET /users/{id}" or "/admin/*".
@@ -82,7 +84,7 @@ func fixOf(segment string, isLast bool) string {
 		stem, _ = cutVerb(segment)
 	}
 	switch {
-	case isBraced(stem) && strings.Contains(stem, ":"):
+	case withExpression.MatchString(stem):
 		return fmt.Sprintf("the segment %.80q, but rules have no regular expressions; write {name}, which matches any text", segment)
 	case strings.Contains(stem, "*") || strings.HasSuffix(stem, "...}"):
 		return "a misplaced *; put it alone at the end, as in /admin/*, or give each path a rule; " + wholeSegment

@@ -65,11 +65,32 @@ func (p Pattern) mayEndIn(verb string) bool {
 	return p.Prefix || p.LacksVerb() || VerbOf(p.Path()) == verb
 }
 
-// WithoutVerb returns what a router gives as a parameter's value, less the pattern's verb. A
-// router that knows no verbs leaves that on.
+// LastValue returns, as a path of one segment, all that the pattern's last parameter may take
+// of a path. Echo lets it take slashes too.
+func (p Pattern) LastValue(path string) string {
+	rest := trimSlash(path)
+	for range len(p.Segments) - 1 {
+		if rest != "" {
+			_, rest = cut(rest)
+		}
+	}
+	if strings.Count(rest, "/") <= 1 {
+		return rest
+	}
+	return "/" + strings.ReplaceAll(rest[1:], "/", "%2F")
+}
+
+// WithoutVerb cuts the pattern's verb off a parameter's value, where a router that knows no verbs
+// has left it. It cuts any spelling, and all after it, so that none earns a fresh quota.
 func (p Pattern) WithoutVerb(name, value string) string {
 	if p.Verb == "" || p.Position(name) != len(p.Segments)-1 {
 		return value
 	}
-	return strings.TrimSuffix(value, ":"+p.Verb)
+	verb := ":" + p.Verb
+	for at := 0; at+len(verb) <= len(value); at++ {
+		if strings.EqualFold(value[at:at+len(verb)], verb) {
+			return value[:at]
+		}
+	}
+	return value
 }

@@ -39,7 +39,8 @@ func (s *Set) byVerb(method route.Method, known *patternPolicies, u *url.URL, ta
 		merged = merge(merged, s.policiesOn(reading, method).ForRoute(takesAny))
 	}
 	var space [4]string
-	for _, path := range s.Spellings(space[:0], "", u) {
+	spellings := append(route.Spellings(space[:0], "", u), known.pattern.LastValue(u.Path))
+	for _, path := range route.AppendVerbSpellings(spellings, u) {
 		sent := route.VerbOf(path)
 		if exact := known.verbs[sent]; exact != nil {
 			add(exact)
@@ -56,5 +57,6 @@ func (s *Set) byVerb(method route.Method, known *patternPolicies, u *url.URL, ta
 	return merged
 }
 
-// hasOwnVerb reports whether a rule tells a verb from the rest of its route. Shadows must not move an endpoint.
+// hasOwnVerb reports whether a rule makes a verb an endpoint of its own. One with only shadows
+// does not, as trying a rule out would then give the verb a fresh quota under the real policies.
 func hasOwnVerb(r *RouteRule) bool { return r.Pattern.Verb != "" && !r.Additive }
