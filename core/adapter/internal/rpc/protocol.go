@@ -5,6 +5,7 @@ package rpc
 import (
 	"net/http"
 	"regexp"
+	"slices"
 	"strings"
 	"time"
 )
@@ -64,24 +65,25 @@ func contentOf(h http.Header) (_ Protocol, mediaType string) {
 var timeoutUnits = map[byte]string{'H': "h", 'M': "m", 'S': "s", 'm': "ms", 'u': "us", 'n': "ns"}
 
 // Deadline returns when a call that begins now reaches its client's timeout, or the zero time.
+// Of two it takes the earlier, as only the server knows which it heeds.
 func Deadline(request http.Header) time.Time {
-	var timeout time.Duration
-	var err error
-	inGRPC, inConnect := first(request, "Grpc-Timeout"), first(request, "Connect-Timeout-Ms")
-	switch {
-	case inGRPC != "" && inConnect != "": // only the server knows which it heeds, so take the worst
-	case inGRPC != "":
-		last := len(inGRPC) - 1
-		timeout, err = time.ParseDuration(inGRPC[:last] + timeoutUnits[inGRPC[last]])
-	case inConnect != "":
-		timeout, err = time.ParseDuration(inConnect + "ms")
-	default:
+	var timeouts []time.Duration
+	add := func(text string) {
+		if timeout, err := time.ParseDuration(text); err == nil { // the server refuses any other
+			timeouts = append(timeouts, timeout)
+		}
+	}
+	if text := first(request, "Grpc-Timeout"); text != "" {
+		last := len(text) - 1
+		add(text[:last] + timeoutUnits[text[last]])
+	}
+	if text := first(request, "Connect-Timeout-Ms"); text != "" {
+		add(text + "ms")
+	}
+	if len(timeouts) == 0 {
 		return time.Time{}
 	}
-	if err != nil { // the server refuses such a call
-		return time.Time{}
-	}
-	return time.Now().Add(timeout)
+	return time.Now().Add(slices.Min(timeouts))
 }
 
 // first is Header.Get for a name that is canonical already.

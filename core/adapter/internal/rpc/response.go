@@ -23,8 +23,12 @@ const (
 	endOfStream = 0x02 // Connect's last frame, in JSON
 	webTrailers = 0x80 // gRPC-Web's, as header lines
 
-	// maxLastFrame bounds what is kept of a response.
-	maxLastFrame = 64 << 10
+	// gzipStart is the first byte of a body that a middleware has compressed as a whole. No frame has such flags.
+	gzipStart = 0x1f
+
+	// maxKept bounds what is kept of a response, and maxUnzipped what is read out of that.
+	maxKept     = 64 << 10
+	maxUnzipped = 1 << 20
 )
 
 // Response finds a call's own status in its HTTP response, as an HTTP status. Zero stands for
@@ -36,6 +40,8 @@ type Response struct {
 	// frame is the start of the present frame, and skip the bytes left of one that is not the last.
 	frame []byte
 	skip  int
+	// zipped is the whole body so far, if it began with gzipStart.
+	zipped []byte
 	// inBody is the status from the last frame.
 	inBody int
 }
@@ -63,7 +69,23 @@ func announcesStatus(trailers string) bool {
 }
 
 // Status returns the call's, once its handler has returned.
-func (r *Response) Status() int { return cmp.Or(r.inBody, statusIn(r.header)) }
+func (r *Response) Status() int {
+	if r.zipped != nil && r.ReadsBody() {
+		plain := Response{lastFlag: r.lastFlag}
+		r.inBody = plain.Scan(unzip(r.zipped))
+	}
+	return cmp.Or(r.inBody, statusIn(r.header))
+}
+
+// unzip returns as much as can be read, which is nothing for another compression than gzip.
+func unzip(zipped []byte) []byte {
+	reader, err := gzip.NewReader(bytes.NewReader(zipped))
+	if err != nil {
+		return nil
+	}
+	plain, _ := io.ReadAll(io.LimitReader(reader, maxUnzipped))
+	return plain
+}
 
 // statusIn looks where net/http keeps a trailer that was not announced, and then at the header or the announced trailer.
 func statusIn(header http.Header) int {
@@ -80,20 +102,31 @@ func (r *Response) ReadsBody() bool { return r != nil && r.lastFlag != 0 }
 // Scan takes the next bytes of the body, and returns the status if the body has had it.
 func (r *Response) Scan(body []byte) int {
 	for len(body) > 0 && r.ReadsBody() {
-		if r.skip > 0 {
-			n := min(r.skip, len(body))
-			r.skip -= n
-			body = body[n:]
-			continue
+		body = body[r.take(body):]
+	}
+	return r.inBody
+}
+
+// take deals with the first bytes of what is left of a write, and returns their number.
+func (r *Response) take(body []byte) (n int) {
+	switch {
+	case r.skip > 0:
+		n = min(r.skip, len(body))
+		r.skip -= n
+	case r.zipped != nil || len(r.frame) == 0 && body[0] == gzipStart:
+		n = min(len(body), maxKept-len(r.zipped))
+		r.zipped = append(r.zipped, body[:n]...)
+		if len(r.zipped) == maxKept {
+			r.lastFlag = 0
 		}
-		n := min(r.frameSize()-len(r.frame), len(body))
+	default:
+		n = min(r.frameSize()-len(r.frame), len(body))
 		r.frame = append(r.frame, body[:n]...)
-		body = body[n:]
 		if len(r.frame) >= prefixSize {
 			r.lookAtFrame()
 		}
 	}
-	return r.inBody
+	return n
 }
 
 // frameSize is that of the prefix, until the prefix is there to tell.
@@ -111,7 +144,7 @@ func (r *Response) lookAtFrame() {
 	case flags&^compressed == 0: // a message
 		r.skip = r.frameSize() - prefixSize
 		r.frame = r.frame[:0]
-	case flags&^compressed != r.lastFlag || r.frameSize() > maxLastFrame:
+	case flags&^compressed != r.lastFlag || r.frameSize() > maxKept:
 		r.lastFlag = 0
 	case len(r.frame) == r.frameSize():
 		r.inBody = statusInFrame(flags, r.frame[prefixSize:])
@@ -120,20 +153,15 @@ func (r *Response) lookAtFrame() {
 }
 
 func statusInFrame(flags byte, payload []byte) int {
-	var text io.Reader = bytes.NewReader(payload)
 	if flags&compressed != 0 {
-		unzipped, err := gzip.NewReader(text)
-		if err != nil { // the server has another compression too
-			return 0
-		}
-		text = io.LimitReader(unzipped, maxLastFrame)
+		payload = unzip(payload)
 	}
 	if flags&webTrailers != 0 {
-		trailers, _ := textproto.NewReader(bufio.NewReader(text)).ReadMIMEHeader() // no empty line ends them
+		trailers, _ := textproto.NewReader(bufio.NewReader(bytes.NewReader(payload))).ReadMIMEHeader() // no empty line ends them
 		return statusIn(http.Header(trailers))
 	}
 	var end endMessage
-	if err := json.NewDecoder(text).Decode(&end); err != nil {
+	if err := json.Unmarshal(payload, &end); err != nil {
 		return 0
 	}
 	if end.Error == nil {

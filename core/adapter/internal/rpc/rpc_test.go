@@ -1,12 +1,17 @@
 package rpc
 
 import (
+	"compress/gzip"
+	"crypto/rand"
 	"encoding/binary"
+	"errors"
+	"io"
 	"net/http"
 	"net/http/httptest"
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -37,18 +42,48 @@ func TestTheStatusInABody(t *testing.T) {
 		{web, frame(webTrailers, ""), 0},
 		{web, frame(webTrailers, "grpc-status: 0\r\n")[:9], 0},
 		{web, frame(webTrailers|compressed, "no gzip"), 0},
-		{web, frame(webTrailers, "grpc-status: 0\r\nlong: "+strings.Repeat("a", maxLastFrame)), 0},
+		{web, frame(webTrailers, "grpc-status: 0\r\nlong: "+strings.Repeat("a", maxKept)), 0},
 		{web, frame(endOfStream, "{}"), 0},
 		{stream, frame(endOfStream, "no JSON"), 0},
 		{"application/grpc-web-text", frame(webTrailers, "grpc-status: 0\r\n"), 0},
 	} {
 		for _, size := range []int{1, 3, 7, 1 << 20} {
-			r := ResponseOf(http.Header{"Content-Type": {c.contentType}})
-			for part := range slices.Chunk([]byte(messages+c.last), size) {
-				r.Scan(part)
-			}
-			assert.Equal(t, c.want, r.Status(), "%.60q in parts of %d", c.last, size)
+			assert.Equal(t, c.want, statusOf(c.contentType, messages+c.last, size), "%.60q in parts of %d", c.last, size)
+			assert.Equal(t, c.want, statusOf(c.contentType, zip(t, messages+c.last), size), "%.60q behind gzip", c.last)
 		}
+	}
+}
+
+func statusOf(contentType, body string, partSize int) int {
+	r := ResponseOf(http.Header{"Content-Type": {contentType}})
+	for part := range slices.Chunk([]byte(body), partSize) {
+		r.Scan(part)
+	}
+	return r.Status()
+}
+
+func zip(t *testing.T, text string) string {
+	var zipped strings.Builder
+	w := gzip.NewWriter(&zipped)
+	_, err := io.WriteString(w, text)
+	require.NoError(t, errors.Join(err, w.Close()))
+	return zipped.String()
+}
+
+func TestLittleIsKeptOfALongCompressedBody(t *testing.T) {
+	noise := make([]byte, 2*maxKept)
+	_, _ = rand.Read(noise)
+	r := ResponseOf(http.Header{"Content-Type": {stream}})
+	r.Scan([]byte(zip(t, frame(0, string(noise))+frame(endOfStream, "{}"))))
+	assert.Zero(t, r.Status())
+	assert.Len(t, r.zipped, maxKept)
+}
+
+func TestTheEarlierTimeoutIsTheDeadline(t *testing.T) {
+	assert.Zero(t, Deadline(http.Header{"Grpc-Timeout": {"soon"}}))
+	for grpc, want := range map[string]time.Duration{"2H": time.Hour, "5M": 5 * time.Minute, "?": time.Hour} {
+		deadline := Deadline(http.Header{"Grpc-Timeout": {grpc}, "Connect-Timeout-Ms": {"3600000"}})
+		assert.WithinDuration(t, time.Now().Add(want), deadline, time.Minute, grpc)
 	}
 }
 
@@ -89,12 +124,7 @@ func FuzzScan(f *testing.F) {
 	f.Add([]byte(messages+frame(webTrailers, "grpc-status: 16\r\n")), uint8(3))
 	f.Fuzz(func(t *testing.T, body []byte, size uint8) {
 		for _, contentType := range []string{web, stream} {
-			header := http.Header{"Content-Type": {contentType}}
-			inParts := ResponseOf(header)
-			for part := range slices.Chunk(body, 1+int(size)) {
-				inParts.Scan(part)
-			}
-			require.Equal(t, ResponseOf(header).Scan(body), inParts.Status())
+			require.Equal(t, statusOf(contentType, string(body), 1<<20), statusOf(contentType, string(body), 1+int(size)))
 		}
 	})
 }
