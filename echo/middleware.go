@@ -120,6 +120,7 @@ func runToEnd(c echo.Context, next echo.HandlerFunc, ending *adapter.Ending) err
 	defer func() { ending.End(status) }()
 	res := c.Response()
 	res.Writer = httpadapter.Watch(ending, res.Writer)
+	ending.TrustOKOnlyIf(func() bool { return c.Response() == res || c.Response().Committed })
 	err := next(c)
 	switch last := c.Response(); {
 	case err != nil && !last.Committed:

@@ -40,6 +40,8 @@ type Ending struct {
 	status int
 	// call is not nil if that is a 200 for a gRPC or Connect call, whose own status follows.
 	call *rpc.Response
+	// handlerHasAnswered, if not nil, reports whether a 200 is the handler's.
+	handlerHasAnswered func() bool
 
 	// awaited says that the handler has returned to a client that was still there, and has
 	// left the status to middleware further out.
@@ -50,7 +52,7 @@ type Ending struct {
 	// slotHolders counts the handler and each connection that it has taken over.
 	slotHolders atomic.Int32
 	// End may be called twice. These say that it has been, and that it had a status.
-	returned, hasStatus atomic.Bool
+	returned, endedWithStatus atomic.Bool
 	// judged says that a status has decided on the refund.
 	judged atomic.Bool
 }
@@ -85,7 +87,7 @@ func (e *Ending) End(status int) {
 		e.awaited = !e.hasHungUp() && !e.takenOver
 		return
 	}
-	if !e.needsStatus || e.hasStatus.Swap(true) {
+	if !e.needsStatus || e.endedWithStatus.Swap(true) {
 		return
 	}
 	own := e.ownStatus(status)

@@ -22,6 +22,12 @@ func (e *Ending) OverHTTP(request, response http.Header) {
 	}
 }
 
+// TrustOKOnlyIf is for a framework that can tell whether its handler has answered. Until it has,
+// a 200 is that of a middleware further in, and earns no refund even if it has a body.
+func (e *Ending) TrustOKOnlyIf(handlerHasAnswered func() bool) {
+	e.handlerHasAnswered = handlerHasAnswered
+}
+
 // Headed notes a status that has been written. Only the first final one counts.
 func (e *Ending) Headed(status int) {
 	final := status >= http.StatusOK || status == http.StatusSwitchingProtocols
@@ -37,12 +43,16 @@ func (e *Ending) Headed(status int) {
 	}
 }
 
-// Sent is Headed for a response that now goes out, as with a flush.
+// Sent is Headed for a response that now goes out, as with a flush. It makes the refunds, and so may call the store.
 func (e *Ending) Sent(status int) {
 	e.Headed(status)
-	if e.status != 0 && e.call == nil {
-		e.judge(e.status)
+	if e.status == 0 || e.call != nil || e.judged.Load() {
+		return
 	}
+	if e.status == http.StatusOK && e.handlerHasAnswered != nil && !e.handlerHasAnswered() {
+		return
+	}
+	e.judge(e.status)
 }
 
 // Writing is Sent for a part of the body. With an empty one it is only Headed.
@@ -86,7 +96,7 @@ func (w bodyWatcher) Write(body []byte) (int, error) {
 	return len(body), nil
 }
 
-// HasSent reports whether a status has been noted.
+// HasSent reports whether a status has been written, even if no byte has gone out yet.
 func (e *Ending) HasSent() bool { return e.status != 0 }
 
 // Status returns the status that has been noted: 200 if there was none.

@@ -1,6 +1,7 @@
 package beside
 
 import (
+	"compress/gzip"
 	"io"
 	"log"
 	"net/http"
@@ -25,8 +26,26 @@ var wrappingWriters = map[string]func() httpMiddleware{
 	"otelhttp":       always(otelhttp.NewMiddleware("server")),
 	"chi Compress":   always(middleware.Compress(1)),
 	"chi Logger":     always(middleware.RequestLogger(&middleware.DefaultLogFormatter{Logger: log.New(io.Discard, "", 0)})),
+	"a bare gzip":    always(bareGzip),
 	"chi Timeout":    always(middleware.Timeout(time.Minute)),
 }
+
+// bareGzip is of the kind that writes a gzip stream even if the handler has written nothing.
+func bareGzip(next http.Handler) http.Handler {
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		w.Header().Set("Content-Encoding", "gzip")
+		zipped := gzip.NewWriter(w)
+		next.ServeHTTP(gzipWriter{w, zipped}, r)
+		_ = zipped.Close() // the client may have left
+	})
+}
+
+type gzipWriter struct {
+	http.ResponseWriter
+	zipped io.Writer
+}
+
+func (w gzipWriter) Write(b []byte) (int, error) { return w.zipped.Write(b) }
 
 func buildChi(a *app, other httpMiddleware, at place) http.Handler {
 	router := chi.NewRouter()
