@@ -35,7 +35,7 @@ func (s adapterSuite) verbs(t *testing.T) {
 			assert.Equal(t, []int{200, 200, 429}, send(notOff, notOff, notOff), "%s, %s", path, notOff)
 		}
 		for _, generates := range []string{"a%3agenerate", "a:%67enerate", "a:GENERATE", "a:generate.json", "a:generate:countTokens", "a:generate:x"} {
-			assert.Equal(t, []int{200, 429}, send(generates, generates), "%s, %s", path, generates)
+			assert.Equal(t, []int{200, 429}, send("a:generate", generates), "%s, %s", path, generates)
 		}
 	}
 }

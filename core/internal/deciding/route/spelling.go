@@ -64,24 +64,19 @@ func mayBeUnclean(path string) bool {
 // Matches reports whether the pattern covers a path, whatever the method.
 func (p Pattern) Matches(path string) bool {
 	_, matches := p.match("", path)
-	return matches
+	return matches && (p.Verb == "" || p.Verb == VerbOf(path))
 }
 
 // Value returns a parameter's value in a path, or "" if the pattern lacks the
 // parameter or does not match.
 func (p Pattern) Value(name, path string) string {
 	value, _ := p.match(name, path)
-	return strings.ReplaceAll(value, "%2F", "/")
+	return p.WithoutVerb(name, strings.ReplaceAll(value, "%2F", "/"))
 }
 
+// match goes by the segments, whatever the verb.
 func (p Pattern) match(name, path string) (value string, matches bool) {
 	rest := trimSlash(path)
-	if p.Verb != "" {
-		if VerbOf(path) != p.Verb {
-			return "", false
-		}
-		rest = strings.TrimSuffix(rest, ":"+p.Verb)
-	}
 	for _, s := range p.Segments {
 		if rest == "" {
 			return "", false
