@@ -4,10 +4,8 @@ import (
 	"bufio"
 	"bytes"
 	"cmp"
-	"compress/gzip"
 	"encoding/binary"
 	"encoding/json"
-	"io"
 	"math"
 	"net/http"
 	"net/textproto"
@@ -23,12 +21,8 @@ const (
 	endOfStream = 0x02 // Connect's last frame, in JSON
 	webTrailers = 0x80 // gRPC-Web's, as header lines
 
-	// gzipStart is the first byte of a body that a middleware has compressed as a whole. No frame has such flags.
-	gzipStart = 0x1f
-
-	// maxKept bounds what is kept of a response, and maxUnzipped what is read out of that.
-	maxKept     = 64 << 10
-	maxUnzipped = 1 << 20
+	// maxKept bounds what is kept of a response.
+	maxKept = 64 << 10
 )
 
 // Response finds a call's own status in its HTTP response, as an HTTP status. Zero stands for
@@ -40,8 +34,9 @@ type Response struct {
 	// frame is the start of the present frame, and skip the bytes left of one that is not the last.
 	frame []byte
 	skip  int
-	// zipped is the whole body so far, if it began with gzipStart.
-	zipped []byte
+	// encoded is the whole body so far, if that is in base64 or gzip. Its frames are read at the end.
+	encoded  []byte
+	isBase64 bool
 	// inBody is the status from the last frame.
 	inBody int
 }
@@ -51,17 +46,13 @@ func ResponseOf(header http.Header) *Response {
 	switch protocol, mediaType := contentOf(header); {
 	case protocol == ConnectStream:
 		return &Response{header: header, lastFlag: endOfStream}
-	case protocol == GRPCWeb && !isBase64(mediaType):
-		return &Response{header: header, lastFlag: webTrailers}
+	case protocol == GRPCWeb:
+		return &Response{header: header, lastFlag: webTrailers, isBase64: strings.HasPrefix(mediaType, "application/grpc-web-text")}
 	case protocol != None || statusIn(header) != 0 || slices.ContainsFunc(header["Trailer"], announcesStatus):
 		return &Response{header: header}
 	default:
 		return nil
 	}
-}
-
-func isBase64(mediaType string) bool {
-	return strings.HasPrefix(mediaType, "application/grpc-web-text")
 }
 
 func announcesStatus(trailers string) bool {
@@ -70,21 +61,22 @@ func announcesStatus(trailers string) bool {
 
 // Status returns the call's, once its handler has returned.
 func (r *Response) Status() int {
-	if r.zipped != nil && r.ReadsBody() {
+	if r.encoded != nil && r.ReadsBody() {
 		plain := Response{lastFlag: r.lastFlag}
-		r.inBody = plain.Scan(unzip(r.zipped))
+		r.inBody = plain.Scan(r.decoded())
 	}
 	return cmp.Or(r.inBody, statusIn(r.header))
 }
 
-// unzip returns as much as can be read, which is nothing for another compression than gzip.
-func unzip(zipped []byte) []byte {
-	reader, err := gzip.NewReader(bytes.NewReader(zipped))
-	if err != nil {
-		return nil
+func (r *Response) decoded() []byte {
+	body := r.encoded
+	if body[0] == gzipStart {
+		body = unzip(body)
 	}
-	plain, _ := io.ReadAll(io.LimitReader(reader, maxUnzipped))
-	return plain
+	if r.isBase64 {
+		body = fromBase64(body)
+	}
+	return body
 }
 
 // statusIn looks where net/http keeps a trailer that was not announced, and then at the header or the announced trailer.
@@ -113,10 +105,10 @@ func (r *Response) take(body []byte) (n int) {
 	case r.skip > 0:
 		n = min(r.skip, len(body))
 		r.skip -= n
-	case r.zipped != nil || len(r.frame) == 0 && body[0] == gzipStart:
-		n = min(len(body), maxKept-len(r.zipped))
-		r.zipped = append(r.zipped, body[:n]...)
-		if len(r.zipped) == maxKept {
+	case r.encoded != nil || r.isBase64 || len(r.frame) == 0 && body[0] == gzipStart:
+		n = min(len(body), maxKept-len(r.encoded))
+		r.encoded = append(r.encoded, body[:n]...)
+		if len(r.encoded) == maxKept {
 			r.lastFlag = 0
 		}
 	default:

@@ -3,6 +3,7 @@ package rpc
 import (
 	"compress/gzip"
 	"crypto/rand"
+	"encoding/base64"
 	"encoding/binary"
 	"errors"
 	"io"
@@ -45,12 +46,23 @@ func TestTheStatusInABody(t *testing.T) {
 		{web, frame(webTrailers, "grpc-status: 0\r\nlong: "+strings.Repeat("a", maxKept)), 0},
 		{web, frame(endOfStream, "{}"), 0},
 		{stream, frame(endOfStream, "no JSON"), 0},
-		{"application/grpc-web-text", frame(webTrailers, "grpc-status: 0\r\n"), 0},
 	} {
 		for _, size := range []int{1, 3, 7, 1 << 20} {
 			assert.Equal(t, c.want, statusOf(c.contentType, messages+c.last, size), "%.60q in parts of %d", c.last, size)
 			assert.Equal(t, c.want, statusOf(c.contentType, zip(t, messages+c.last), size), "%.60q behind gzip", c.last)
 		}
+	}
+}
+
+func TestTheStatusInBase64(t *testing.T) {
+	const text = "application/grpc-web-text+proto"
+	encode := func(frames string) string { return base64.StdEncoding.EncodeToString([]byte(frames)) }
+	padded := encode(frame(0, "ab"))
+	for code, want := range map[string]int{"0": 200, "16": 401} {
+		body := padded + encode(frame(webTrailers, "grpc-status: "+code+"\r\n"))
+		assert.Equal(t, want, statusOf(text, body, 3))
+		assert.Equal(t, want, statusOf(text, zip(t, body), 3))
+		assert.Zero(t, statusOf(text, "????"+body, 3))
 	}
 }
 
@@ -76,7 +88,7 @@ func TestLittleIsKeptOfALongCompressedBody(t *testing.T) {
 	r := ResponseOf(http.Header{"Content-Type": {stream}})
 	r.Scan([]byte(zip(t, frame(0, string(noise))+frame(endOfStream, "{}"))))
 	assert.Zero(t, r.Status())
-	assert.Len(t, r.zipped, maxKept)
+	assert.Len(t, r.encoded, maxKept)
 }
 
 func TestTheEarlierTimeoutIsTheDeadline(t *testing.T) {
@@ -123,7 +135,7 @@ func TestOnlyACallGetsItsProtocolsAnswer(t *testing.T) {
 func FuzzScan(f *testing.F) {
 	f.Add([]byte(messages+frame(webTrailers, "grpc-status: 16\r\n")), uint8(3))
 	f.Fuzz(func(t *testing.T, body []byte, size uint8) {
-		for _, contentType := range []string{web, stream} {
+		for _, contentType := range []string{web, stream, "application/grpc-web-text"} {
 			require.Equal(t, statusOf(contentType, string(body), 1<<20), statusOf(contentType, string(body), 1+int(size)))
 		}
 	})
