@@ -120,7 +120,9 @@ func runToEnd(c echo.Context, next echo.HandlerFunc, ending *adapter.Ending) err
 	defer func() { ending.End(status) }()
 	res := c.Response()
 	res.Writer = httpadapter.Watch(ending, res.Writer)
-	ending.TrustOKOnlyIf(func() bool { return c.Response() == res || c.Response().Committed })
+	if ending.NeedsStatus() { // WrapMiddleware gives the handler another Response
+		ending.TrustOKOnlyIf(func() bool { return c.Response() == res || c.Response().Committed })
+	}
 	err := next(c)
 	switch last := c.Response(); {
 	case err != nil && !last.Committed:

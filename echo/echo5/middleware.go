@@ -105,10 +105,12 @@ func runToEnd(c *echo.Context, next echo.HandlerFunc, ending *adapter.Ending) er
 	} else { // the writer in between may hold the status back, as Gzip's does
 		c.SetResponse(httpadapter.Watch(ending, c.Response()))
 	}
-	ending.TrustOKOnlyIf(func() bool {
-		last, _ := echo.UnwrapResponse(c.Response())
-		return last == nil || last == res || last.Committed
-	})
+	if ending.NeedsStatus() { // WrapMiddleware gives the handler another Response
+		ending.TrustOKOnlyIf(func() bool {
+			last, _ := echo.UnwrapResponse(c.Response())
+			return last == nil || last == res || last.Committed
+		})
+	}
 
 	err := next(c)
 	switch last, _ := echo.UnwrapResponse(c.Response()); {
