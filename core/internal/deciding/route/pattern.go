@@ -65,11 +65,12 @@ type Pattern struct {
 func Parse(method Method, path string) Pattern {
 	p := parseEscaped(method, path)
 	last := lastSegment(path)
-	hasChisVerb := p.Verb != "" && strings.HasPrefix(last, "{")
-	if hasChisVerb || strings.Contains(path, "%") {
-		p.spelled = slices.Clone(p.Segments)
+	hasChiVerb := p.Verb != "" && strings.HasPrefix(last, "{")
+	if !hasChiVerb && !strings.Contains(path, "%") {
+		return p
 	}
-	if hasChisVerb {
+	p.spelled = slices.Clone(p.Segments)
+	if hasChiVerb { // its counters are stored under the segment's whole text
 		p.spelled[len(p.spelled)-1] = Segment{Text: last}
 	}
 	for i, s := range p.Segments {

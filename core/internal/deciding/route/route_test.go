@@ -80,6 +80,10 @@ func TestAnEndpointMayHaveItsRoutersSyntax(t *testing.T) {
 		require.NoError(t, err)
 		assert.Equal(t, want, p.Shape())
 	}
+	for text, want := range map[string]string{"/a/*/b": "misplaced *", "/a//b": `segment ""`, "/a/../b": `segment ".."`, "/a/{b": `segment "{b"`} {
+		_, err := ParseEndpoint(text)
+		assert.ErrorContains(t, err, want, text)
+	}
 }
 
 // A shape is part of the stored names of a route's counters.

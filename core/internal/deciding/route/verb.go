@@ -14,6 +14,9 @@ var parameterWithVerb = regexp.MustCompile(`^(\{.*\}|:[^:\\]+)\\?:([\pL\pN_-]+)$
 
 // cutVerb splits a pattern's last segment into a parameter and its verb, if it has those.
 func cutVerb(segment string) (stem, verb string) {
+	if strings.LastIndexByte(segment, ':') <= 0 { // a Take parses its endpoint each time, and few have a verb
+		return segment, ""
+	}
 	if parts := parameterWithVerb.FindStringSubmatch(segment); parts != nil {
 		return parts[1], parts[2]
 	}
