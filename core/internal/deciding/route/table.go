@@ -122,7 +122,7 @@ func (p Pattern) Beats(other Pattern) string {
 		return "an exact rule comes before a prefix"
 	case len(p.Segments) != len(other.Segments):
 		return "a longer prefix comes before a shorter"
-	case p.Verb != "" && other.Verb == "" && p.Path() == other.Path()+":"+p.Verb:
+	case p.Verb != "" && p.Path() == other.Path()+":"+p.Verb:
 		return "a rule with a verb comes before one without"
 	case p.Path() != other.Path():
 		return "a literal comes before a parameter"

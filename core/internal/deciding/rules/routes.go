@@ -21,7 +21,7 @@ type patternPolicies struct {
 	// root is the path at which a catch-all starts.
 	root string
 	// verbs has the route again for each verb that only the rules give it. There verb is set.
-	verbs    map[string]*patternPolicies
+	verbs    []*patternPolicies
 	verb     string
 	byMethod [route.Methods]atomic.Pointer[RoutePolicies]
 }
@@ -84,11 +84,11 @@ func (s *Set) ByRoute(method route.Method, pattern route.Pattern) *RoutePolicies
 // compileRoute returns the policies of a route. verb, if not empty, is that of the path.
 func (s *Set) compileRoute(method route.Method, pattern route.Pattern, verb string) *RoutePolicies {
 	pattern.Method = method
-	withVerb := pattern.Canonical()
-	withVerb.Verb = cmp.Or(pattern.Verb, verb)
-	rules := s.Match(method, withVerb.Path())
-	if withVerb.Verb != "" && slices.ContainsFunc(rules, hasOwnVerb) {
-		pattern = withVerb
+	requested := pattern.Canonical()
+	requested.Verb = cmp.Or(pattern.Verb, verb)
+	rules := s.Match(method, requested.Path())
+	if requested.Verb != "" && slices.ContainsFunc(rules, hasOwnVerb) {
+		pattern = requested
 	}
 	policies := s.policiesOf(routedEndpoint(pattern), rules)
 

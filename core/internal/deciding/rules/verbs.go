@@ -20,17 +20,26 @@ func (s *Set) Spellings(into []string, prefix string, u *url.URL) []string {
 }
 
 // verbsOf returns a route once for each verb that only the rules give it.
-func (s *Set) verbsOf(pattern route.Pattern) map[string]*patternPolicies {
+func (s *Set) verbsOf(pattern route.Pattern) (verbs []*patternPolicies) {
 	if !pattern.LacksVerb() {
 		return nil
 	}
-	verbs := map[string]*patternPolicies{}
 	for _, r := range s.verbRules {
-		if r.Pattern.Reaches(pattern) {
-			verbs[r.Pattern.Verb] = &patternPolicies{pattern: pattern, verb: r.Pattern.Verb}
+		if r.Pattern.Reaches(pattern) && withVerb(verbs, r.Pattern.Verb) == nil {
+			verbs = append(verbs, &patternPolicies{pattern: pattern, verb: r.Pattern.Verb})
 		}
 	}
 	return verbs
+}
+
+// withVerb returns nil if none has the verb.
+func withVerb(verbs []*patternPolicies, verb string) *patternPolicies {
+	for _, v := range verbs {
+		if v.verb == verb {
+			return v
+		}
+	}
+	return nil
 }
 
 // byVerb applies the rules of each verb that a route's handler may find in a path.
@@ -41,15 +50,14 @@ func (s *Set) byVerb(method route.Method, known *patternPolicies, u *url.URL, ta
 	var space [4]string
 	spellings := append(route.Spellings(space[:0], "", u), known.pattern.LastValue(u.Path))
 	for _, path := range route.AppendVerbSpellings(spellings, u) {
-		sent := route.VerbOf(path)
-		if exact := known.verbs[sent]; exact != nil {
+		if exact := withVerb(known.verbs, route.VerbOf(path)); exact != nil {
 			add(exact)
 			continue
 		}
 		add(known)
 		bare := route.VerbOf(route.Bare(path))
-		for _, r := range s.verbRules {
-			if lookalike := known.verbs[r.Pattern.Verb]; lookalike != nil && strings.EqualFold(bare, lookalike.verb) {
+		for _, lookalike := range known.verbs {
+			if strings.EqualFold(bare, lookalike.verb) {
 				add(lookalike)
 			}
 		}
