@@ -30,15 +30,11 @@ func (p *Pass) charge(rt *Route) error {
 // time, and so follows a reload or a change of plan.
 func (p *Pass) chargeAs(kind stageKind, rt *Route) error {
 	err := p.chargeOnce(kind, rt)
-	if !errors.Is(err, decide.ErrOldTerms) {
-		p.req.EndWait()
-		return err
-	}
-	defer p.req.EndWait() // or a router's panic would hold up the line for good
 	for errors.Is(err, decide.ErrOldTerms) {
 		p.followReload(rt)
 		err = p.chargeOnce(kind, rt)
 	}
+	p.req.EndWait() // after a panic, Leave does that
 	return err
 }
 

@@ -108,9 +108,12 @@ func (e *Ending) ownStatus(status int) int {
 	if status != http.StatusOK {
 		return status
 	}
-	// A handler may set its headers and write nothing.
-	if call := cmp.Or(e.call, rpc.ResponseOf(e.header)); call != nil {
-		return call.Status()
+	call := e.call
+	if call == nil { // a handler may set its headers and write nothing
+		call = rpc.ResponseOf(e.header)
 	}
-	return status
+	if call == nil {
+		return status
+	}
+	return call.Status()
 }

@@ -76,8 +76,10 @@ func (w *waiter) mustRead() bool {
 	switch m := w.req.Message.(type) {
 	case api.Sized:
 		return !m.Received()
+	case Upload:
+		return w.memory != nil // it is reserved only for a body that is to be read
 	default:
-		return w.memory != nil // for an Upload
+		return false
 	}
 }
 
