@@ -82,11 +82,12 @@ func (e *Ending) WritingString(status int, body string) {
 
 // Copying is Writing for a ReadFrom. It returns the reader to copy from.
 func (e *Ending) Copying(body io.Reader) io.Reader {
-	e.Sent(http.StatusOK)
-	if e.call.ReadsBody() {
+	// A copy that fails before its first byte leaves the handler free to send any status.
+	if !e.HasSent() || e.call.ReadsBody() {
 		return io.TeeReader(body, bodyWatcher{e})
 	}
-	return body // a file can still go out by sendfile
+	e.Sent(e.status)
+	return body // after a status, as from ServeContent, a file can still go out by sendfile
 }
 
 type bodyWatcher struct{ ending *Ending }

@@ -61,6 +61,7 @@ func TestAdapter(t *testing.T, adapter Adapter) {
 	t.Run("blocks", s.blocks)
 	t.Run("no modes", s.noModes)
 	t.Run("a download is refunded as it begins", s.downloads)
+	t.Run("a copy that fails at once", s.failedCopy)
 	t.Run("a call's own status", s.callStatus)
 	t.Run("an estimate that nobody settles", s.neverSettled)
 	t.Run("verbs", s.verbs)

@@ -1,10 +1,12 @@
 package limittest
 
 import (
+	"errors"
 	"io"
 	"net/http"
 	"strings"
 	"testing"
+	"testing/iotest"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -47,6 +49,22 @@ func (s adapterSuite) downloads(t *testing.T) {
 			assert.Equal(t, "900", download("200").Header.Get("Retry-After"), "the three failures are final")
 		})
 	}
+}
+
+// A copy that fails before its first byte has sent no 200, as when a wrong password cannot decrypt a file.
+func (s adapterSuite) failedCopy(t *testing.T) {
+	handler, _ := s.build(t, parse(t, "default: [{rate: 2/hour, countStatus: 401}]"), ping(func(x Exchange) {
+		_, err := io.Copy(x.Writer, iotest.ErrReader(errors.New("wrong password")))
+		assert.Error(t, err)
+		x.Writer.WriteHeader(http.StatusUnauthorized)
+	}))
+	server, served := serve(t, handler)
+	var got []int
+	for range 3 {
+		got = append(got, exchange(t, server, "GET /ping HTTP/1.1\r\nHost: a\r\n\r\n").StatusCode)
+		<-served
+	}
+	assert.Equal(t, []int{401, 401, 429}, got)
 }
 
 func (s adapterSuite) callStatus(t *testing.T) {
