@@ -38,7 +38,7 @@ type Ending struct {
 	deadline time.Time
 	// status is the one that the response has been given, or zero.
 	status int
-	// call is not nil if that is a 200 for a gRPC or Connect call, whose own status follows.
+	// call is not nil if the response is that of a gRPC or Connect call, whose own status follows.
 	call *rpc.Response
 	// handlerHasAnswered, if not nil, reports whether a 200 is the handler's.
 	handlerHasAnswered func() bool

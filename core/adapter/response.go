@@ -35,9 +35,7 @@ func (e *Ending) Headed(status int) {
 		return
 	}
 	e.status = status
-	if status == http.StatusOK {
-		e.call = rpc.ResponseOf(e.header)
-	}
+	e.call = rpc.ResponseOf(status, e.header)
 	if e.awaited {
 		e.End(status)
 	}
@@ -103,18 +101,19 @@ func (e *Ending) HasSent() bool { return e.status != 0 }
 // Status returns the status that has been noted: 200 if there was none.
 func (e *Ending) Status() int { return cmp.Or(e.status, http.StatusOK) }
 
-// ownStatus returns, for the 200 of a gRPC or Connect call, that call's status or StatusUnknown.
-// It returns any other status as it is.
+// ownStatus returns a gRPC or Connect call's status in place of the HTTP one. Without that,
+// its 200 says nothing, and becomes StatusUnknown.
 func (e *Ending) ownStatus(status int) int {
-	if status != http.StatusOK {
-		return status
-	}
 	call := e.call
 	if call == nil { // a handler may set its headers and write nothing
-		call = rpc.ResponseOf(e.header)
+		call = rpc.ResponseOf(status, e.header)
 	}
-	if call == nil {
+	switch {
+	case call == nil:
 		return status
+	case status == http.StatusOK:
+		return call.Status()
+	default:
+		return cmp.Or(call.Status(), status)
 	}
-	return call.Status()
 }

@@ -63,6 +63,7 @@ func TestAdapter(t *testing.T, adapter Adapter) {
 	t.Run("a download is refunded as it begins", s.downloads)
 	t.Run("a copy that fails at once", s.failedCopy)
 	t.Run("a call's own status", s.callStatus)
+	t.Run("a call's own status beside an HTTP error", s.callStatusBesideAnError)
 	t.Run("an estimate that nobody settles", s.neverSettled)
 	t.Run("verbs", s.verbs)
 	t.Run("middleware on other routes", s.otherRoutesMiddleware)

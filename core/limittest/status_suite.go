@@ -98,6 +98,28 @@ func (s adapterSuite) callStatus(t *testing.T) {
 	assert.Equal(t, []int{200, 429}, statuses(handler, step{}, 2), "a call without a status counts")
 }
 
+func (s adapterSuite) callStatusBesideAnError(t *testing.T) {
+	for name, c := range map[string]struct {
+		status            int
+		contentType, code string
+		counts            bool
+	}{
+		"a call fails under a 404":      {404, "application/grpc", "16", true},
+		"a call succeeds under a 401":   {401, "application/grpc", "0", false},
+		"a 401 without a call's status": {401, "application/grpc", "", true},
+		"a 502 without one":             {502, "application/grpc", "", false},
+		"a gateway's 401 in JSON":       {401, "application/json", "0", true},
+	} {
+		handler, _ := s.build(t, parse(t, "default: [{rate: 1/hour, countStatus: 401}]"), ping(func(x Exchange) {
+			x.Writer.Header().Set("Content-Type", c.contentType)
+			x.Writer.WriteHeader(c.status)
+			assert.NoError(t, http.NewResponseController(x.Writer).Flush())
+			x.Writer.Header().Set(http.TrailerPrefix+"Grpc-Status", c.code)
+		}))
+		assert.Equal(t, c.counts, statuses(handler, step{}, 2)[1] == http.StatusTooManyRequests, name)
+	}
+}
+
 func (s adapterSuite) neverSettled(t *testing.T) {
 	warnings := func(requests ...step) int {
 		var log testlog.Log

@@ -52,6 +52,12 @@ var inFrontOfGRPC = map[string]func(*testing.T, *core.Engine, http.Handler) http
 		r.POST("/*method", onGin.Gin(engine), gin.WrapH(server))
 		return r
 	},
+	"Gin's NoRoute, which sends every call as a 404": func(_ *testing.T, engine *core.Engine, server http.Handler) http.Handler {
+		gin.SetMode(gin.ReleaseMode)
+		r := gin.New()
+		r.NoRoute(onGin.Gin(engine), gin.WrapH(server))
+		return r
+	},
 	"Echo v4": func(_ *testing.T, engine *core.Engine, server http.Handler) http.Handler {
 		e := echo.New()
 		e.POST("/*", echo.WrapHandler(server), onEcho.Echo(engine))

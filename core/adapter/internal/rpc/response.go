@@ -41,18 +41,23 @@ type Response struct {
 	inBody int
 }
 
-// ResponseOf returns nil unless the headers of a 200 show that the status is elsewhere.
-func ResponseOf(header http.Header) *Response {
+// ResponseOf returns nil unless the headers show that the status is elsewhere. A call's
+// Content-Type does that under any HTTP status, as grpc-go's client then ignores that.
+func ResponseOf(status int, header http.Header) *Response {
 	switch protocol, mediaType := contentOf(header); {
 	case protocol == ConnectStream:
 		return &Response{header: header, lastFlag: endOfStream}
 	case protocol == GRPCWeb:
 		return &Response{header: header, lastFlag: webTrailers, isBase64: strings.HasPrefix(mediaType, "application/grpc-web-text")}
-	case protocol != None || statusIn(header) != 0 || slices.ContainsFunc(header["Trailer"], announcesStatus):
+	case protocol != None, status == http.StatusOK && namesStatus(header):
 		return &Response{header: header}
 	default:
 		return nil
 	}
+}
+
+func namesStatus(header http.Header) bool {
+	return statusIn(header) != 0 || slices.ContainsFunc(header["Trailer"], announcesStatus)
 }
 
 func announcesStatus(trailers string) bool {

@@ -67,7 +67,7 @@ func TestTheStatusInBase64(t *testing.T) {
 }
 
 func statusOf(contentType, body string, partSize int) int {
-	r := ResponseOf(http.Header{"Content-Type": {contentType}})
+	r := ResponseOf(http.StatusOK, http.Header{"Content-Type": {contentType}})
 	for part := range slices.Chunk([]byte(body), partSize) {
 		r.Scan(part)
 	}
@@ -85,7 +85,7 @@ func zip(t *testing.T, text string) string {
 func TestLittleIsKeptOfALongCompressedBody(t *testing.T) {
 	noise := make([]byte, 2*maxKept)
 	_, _ = rand.Read(noise)
-	r := ResponseOf(http.Header{"Content-Type": {stream}})
+	r := ResponseOf(http.StatusOK, http.Header{"Content-Type": {stream}})
 	r.Scan([]byte(zip(t, frame(0, string(noise))+frame(endOfStream, "{}"))))
 	assert.Zero(t, r.Status())
 	assert.Len(t, r.encoded, maxKept)
@@ -100,12 +100,12 @@ func TestTheEarlierTimeoutIsTheDeadline(t *testing.T) {
 }
 
 func TestTheStatusInHeadersAndTrailers(t *testing.T) {
-	assert.Nil(t, ResponseOf(http.Header{"Content-Type": {"application/json"}}))
-	assert.Equal(t, 401, ResponseOf(http.Header{"Grpc-Status": {"16"}}).Status())
+	assert.Nil(t, ResponseOf(http.StatusOK, http.Header{"Content-Type": {"application/json"}}))
+	assert.Equal(t, 401, ResponseOf(http.StatusOK, http.Header{"Grpc-Status": {"16"}}).Status())
 	for _, header := range []http.Header{{"Content-Type": {"Application/GRPC; a=b"}}, {"Trailer": {"Grpc-Message, grpc-status"}}} {
 		for _, name := range []string{"Grpc-Status", http.TrailerPrefix + "Grpc-Status"} {
 			header := header.Clone()
-			r := ResponseOf(header)
+			r := ResponseOf(http.StatusOK, header)
 			require.NotNil(t, r)
 			assert.Zero(t, r.Status())
 			header.Set(name, "16")
