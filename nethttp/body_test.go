@@ -318,6 +318,44 @@ func TestALongUploadOnHTTP2IsRejectedAtOnce(t *testing.T) {
 	assert.Equal(t, http.StatusOK, status)
 }
 
+func TestARequestThatCannotWaitIsToldWhenTheLineHasGone(t *testing.T) {
+	for name, cannotWait := range map[string]func(*testing.T) *http.Request{
+		"a long upload": func(t *testing.T) *http.Request { return upload(t.Context(), "192.0.2.1", 2, 2<<20) },
+		"a near deadline": func(t *testing.T) *http.Request {
+			r := upload(t.Context(), "192.0.2.1", 2, 0)
+			server := &http.Server{ReadTimeout: time.Microsecond}
+			return r.WithContext(context.WithValue(t.Context(), http.ServerContextKey, server))
+		},
+	} {
+		for _, algorithm := range []string{"fixed-window", "elastic-window", "moving-window", "token-bucket"} {
+			t.Run(name+"/"+algorithm, func(t *testing.T) {
+				rig := limittest.FromConfig(t, core.Config{Default: core.List{{Rate: "1/2s", Algorithm: algorithm, Wait: time.Minute}}})
+				limited := ratelimit.HTTP(rig.Engine)(ok)
+				statuses := make(chan int)
+				for waiting := range 4 {
+					go func() { statuses <- statusOf(limited, upload(t.Context(), "192.0.2.1", 2, 0)) }()
+					if waiting == 0 {
+						require.Equal(t, http.StatusOK, <-statuses)
+					}
+					require.NoError(t, rig.Clock.BlockUntilContext(t.Context(), waiting))
+				}
+				w := httptest.NewRecorder()
+				limited.ServeHTTP(w, cannotWait(t))
+				assert.Equal(t, "8", w.Header().Get("Retry-After"))
+				assert.Contains(t, w.Header().Get("RateLimit"), ";t=8")
+
+				for waiting := 3; waiting > 0; waiting-- {
+					require.NoError(t, rig.Clock.BlockUntilContext(t.Context(), waiting))
+					rig.Clock.Advance(2 * time.Second)
+					require.Equal(t, http.StatusOK, <-statuses)
+				}
+				rig.Clock.Advance(2 * time.Second)
+				assert.Equal(t, http.StatusOK, statusOf(limited, cannotWait(t)))
+			})
+		}
+	}
+}
+
 func TestLongUploadsWithSlotsAreNotHeldUpOnHTTP2(t *testing.T) {
 	engine := limittest.FromConfig(t, core.Config{Default: core.List{{Concurrent: 2, Wait: time.Minute}}}).Engine
 	var inside atomic.Int64

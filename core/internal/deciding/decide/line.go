@@ -96,6 +96,20 @@ func (w *waiter) hasRoomInTime(l *limit, costsAhead []int64) bool {
 	return w.mayWaitFor(l) || l.Cost <= free
 }
 
+// addLinesToWaits makes each wait of a rejection last until its line has gone, as a retry overtakes nobody.
+func (w *waiter) addLinesToWaits() {
+	for i := range w.limits {
+		l := &w.limits[i]
+		if l.verdict != rejected || l.roomIsPending() {
+			continue
+		}
+		if ahead := w.Queue.CostsIn(l.line()); len(ahead) > 0 {
+			w.useRules(withoutPenalties) // as those in the line ask
+			l.Wait = max(l.Wait, l.roomAfter(ahead))
+		}
+	}
+}
+
 // roomAfter returns the time until a limit has room for the request, if other costs go first.
 // It runs the algorithm over the latest answer.
 func (l *limit) roomAfter(costs []int64) int64 {

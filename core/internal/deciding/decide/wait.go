@@ -219,6 +219,8 @@ func (w *waiter) leaveRejected() error {
 			return err
 		}
 	}
+	w.leave()
+	w.addLinesToWaits()
 	w.shortenWaits()
 	return nil
 }

@@ -132,6 +132,16 @@ func (q *Queue) IsWorthJoining(id LineID, worthWaiting func(Ahead) bool) bool {
 	return worthWaiting(Ahead{InLine: costsOf(l.places), Demanded: q.demanded})
 }
 
+// CostsIn returns those of a line's requests, in order.
+func (q *Queue) CostsIn(id LineID) []int64 {
+	if q.Len() == 0 {
+		return nil
+	}
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	return costsOf(cmp.Or(q.lines[id.Counter][id], new(line)).places)
+}
+
 func costsOf(places []*Place) []int64 {
 	costs := make([]int64, len(places))
 	for i, p := range places {
