@@ -9,6 +9,8 @@ const (
 	InAll = 64 << 20
 	// PerClient leaves room for others, whatever one client sends.
 	PerClient = InAll / 4
+	// PerBody is the longest body that is read before a wait.
+	PerBody = 1 << 20
 	// Small is the size that always fits, and is not counted. The request's own goroutine takes as much.
 	Small = 8 << 10
 )
@@ -30,16 +32,11 @@ type Reservation struct {
 
 // Reserve returns nil if there is no room for so many bytes.
 func (b *Budget) Reserve(client string, size int64) *Reservation {
-	if size <= Small {
-		return &Reservation{budget: b}
-	}
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	if b.total+size > InAll || b.byClient[client]+size > PerClient {
+	r := &Reservation{budget: b, client: client}
+	if !r.GrowTo(size) {
 		return nil
 	}
-	b.add(client, size)
-	return &Reservation{budget: b, client: client, size: size}
+	return r
 }
 
 func (b *Budget) add(client string, size int64) {
@@ -51,6 +48,23 @@ func (b *Budget) add(client string, size int64) {
 	if b.byClient[client] == 0 {
 		delete(b.byClient, client)
 	}
+}
+
+// GrowTo reports whether there is room for a size, and if so reserves it. r must not be nil.
+func (r *Reservation) GrowTo(size int64) bool {
+	if size <= Small {
+		return true
+	}
+	b := r.budget
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	more := max(size-r.size, 0)
+	if b.total+more > InAll || b.byClient[r.client]+more > PerClient {
+		return false
+	}
+	b.add(r.client, more)
+	r.size += more
+	return true
 }
 
 // ShrinkTo gives back all that is above a size.

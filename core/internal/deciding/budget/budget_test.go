@@ -37,7 +37,16 @@ func TestTheBounds(t *testing.T) {
 	assert.Empty(t, b.byClient)
 }
 
-func TestAReservationOnlyShrinks(t *testing.T) {
+func TestAReservationGrowsWithinItsClientsShare(t *testing.T) {
+	var b Budget
+	r := b.Reserve("ann", Small)
+	assert.True(t, r.GrowTo(PerClient-2*mebibyte))
+	assert.True(t, r.GrowTo(mebibyte), "and keeps what it has")
+	assert.False(t, r.GrowTo(PerClient+1))
+	assert.Len(t, fill(&b, "ann"), 2)
+}
+
+func TestShrinkingAddsNothing(t *testing.T) {
 	var b Budget
 	r := b.Reserve("ann", PerClient)
 	require.NotNil(t, r)

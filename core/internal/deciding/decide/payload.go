@@ -13,9 +13,6 @@ import (
 // an unread body holds up its whole connection. So a body is read before its request takes
 // a place. That happens on the request's own goroutine, as a Read may write to the response.
 
-// maxReadAhead is the longest body that is read before a wait.
-const maxReadAhead = 1 << 20
-
 // Upload is a Message whose body may still be on its connection.
 type Upload interface {
 	// UnreadLength returns the length of the body, or zero if there is none to read ahead.
@@ -51,7 +48,7 @@ func (w *waiter) findsRoom() bool {
 		if length == 0 {
 			return true
 		}
-		if length <= maxReadAhead {
+		if length <= budget.PerBody {
 			w.memory = w.reserve(length)
 		}
 		return w.memory != nil || !m.SharesConnection()
@@ -94,10 +91,10 @@ func (w *waiter) readPayload() bool {
 	switch m := w.req.Message.(type) {
 	case api.Sized:
 		m.Receive()
-		w.reserveMemory()
 	case Upload:
 		w.readBody(m)
 	}
+	w.reserveMemory() // only now is the size certain
 	w.restartWait()
 	return w.takeTurn()
 }

@@ -2,8 +2,10 @@ package httpmessage
 
 import (
 	"io"
+	"math"
 	"net"
 	"net/http"
+	"strconv"
 	"sync"
 
 	"github.com/ratelimit/ratelimit/core/api"
@@ -17,34 +19,43 @@ const chunkSize = 32 << 10
 
 // UnreadLength returns the declared length of a body that has not been read ahead. It is zero
 // for one of unknown length, which may be a stream that ends only after its answer has begun.
+// For one that has proved too long to read ahead, it is above any bound.
 func (m message) UnreadLength() int64 {
-	_, isRead := m.r.Body.(*bufferedBody)
-	if isRead || m.r.Body == nil {
+	buffered, isRead := m.r.Body.(*bufferedBody)
+	switch {
+	case isRead && buffered.tooLong:
+		return math.MaxInt64
+	case isRead || m.r.Body == nil:
 		return 0
+	case m.r.ContentLength >= 0:
+		return m.r.ContentLength
+	default: // Echo's Decompress leaves only the header
+		declared, _ := strconv.ParseInt(m.r.Header.Get("Content-Length"), 10, 64) // zero if there is none
+		return max(declared, 0)
 	}
-	return max(m.r.ContentLength, 0)
 }
 
 // SharesConnection reports whether other requests have to get past this one's body.
 func (m message) SharesConnection() bool { return m.r.ProtoMajor >= 2 }
 
-// ReadAhead reads the body up to its declared length, and returns the message to go on with.
+// ReadAhead reads the body, and returns the message to go on with.
 //
 // That is of a copy. The server looks at its own request's Body to see whether that was read
 // to the end, and would otherwise take the rest for the next request.
 func (m message) ReadAhead(memory *budget.Reservation) api.Message {
 	body := &bufferedBody{source: m.r.Body, memory: memory}
-	body.fill(m.r.ContentLength)
+	body.fill(m.UnreadLength())
 	copied := m.r.WithContext(m.r.Context())
 	copied.Body = body
 	return message{copied}
 }
 
 // bufferedBody gives out what has been read ahead, and then goes on where that stopped.
-// There can be more than was declared, as behind a middleware that decompresses.
 type bufferedBody struct {
 	source io.ReadCloser
 	memory *budget.Reservation
+	// tooLong says that the memory did not reach to the body's end.
+	tooLong bool
 
 	// mu is for a Close beside a Read, which the server's own bodies allow.
 	mu     sync.Mutex
@@ -53,7 +64,32 @@ type bufferedBody struct {
 	err error
 }
 
-func (b *bufferedBody) fill(length int64) {
+// fill reads to the body's end, if the memory reaches that far. There can be more than was
+// declared, as behind a middleware that decompresses.
+func (b *bufferedBody) fill(declared int64) {
+	size := declared
+	b.readChunks(size + 1) // the one more shows whether that is all
+	for b.err == nil && size < budget.PerBody {
+		larger := nextSize(size)
+		if !b.memory.GrowTo(larger) {
+			break
+		}
+		b.readChunks(larger - size)
+		size = larger
+	}
+	b.tooLong = b.err == nil
+	b.freeMemory()
+}
+
+// nextSize stops first at the size that always fits.
+func nextSize(size int64) int64 {
+	if size < budget.Small {
+		return budget.Small
+	}
+	return min(size+chunkSize, budget.PerBody)
+}
+
+func (b *bufferedBody) readChunks(length int64) {
 	for length > 0 && b.err == nil {
 		chunk := make([]byte, min(length, chunkSize))
 		filled := 0
@@ -67,7 +103,6 @@ func (b *bufferedBody) fill(length int64) {
 		}
 		length -= int64(filled)
 	}
-	b.freeMemory()
 }
 
 // freeMemory gives the budget back all but the chunks that are left.

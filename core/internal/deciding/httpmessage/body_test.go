@@ -32,9 +32,32 @@ func TestTheHandlerGetsTheSameBytes(t *testing.T) {
 		for _, declared := range sizes {
 			source := bytes.NewReader(sent)
 			body := readAhead(new(budget.Budget), iotest.HalfReader(source), declared)
-			assert.Equal(t, max(size-declared, 0), source.Len(), "what is left unread")
+			assert.Zero(t, source.Len(), "what is left unread")
 			assert.NoError(t, iotest.TestReader(body, sent))
 		}
+	}
+}
+
+func TestABodyThatIsLongerThanDeclaredStaysWithinItsBounds(t *testing.T) {
+	sent := make([]byte, 2*budget.PerBody)
+	_, _ = rand.Read(sent)
+	for free, read := range map[int64]int{
+		0:                        budget.Small,
+		budget.Small + chunkSize: budget.Small + chunkSize,
+		budget.PerClient:         budget.PerBody,
+	} {
+		var b budget.Budget
+		require.NotNil(t, b.Reserve("ann", budget.PerClient-free))
+		source := bytes.NewReader(sent)
+		r := httptest.NewRequest(http.MethodPost, "/", source)
+		r.ContentLength = 100
+		m := message{message{r}.ReadAhead(b.Reserve("ann", 100)).HTTP()}
+		assert.Equal(t, read+1, len(sent)-source.Len())
+		assert.Greater(t, m.UnreadLength(), int64(budget.PerBody))
+		got, err := io.ReadAll(m.r.Body)
+		require.NoError(t, err)
+		assert.True(t, bytes.Equal(sent, got))
+		assert.NotNil(t, b.Reserve("ann", free), "all has been given back")
 	}
 }
 
