@@ -108,7 +108,7 @@ func (q *Queue) Join(r Request, old *Place, worthWaiting func(Ahead) bool) (*Pla
 	if old != nil {
 		q.remove(old)
 	}
-	l := cmp.Or(q.lines[r.Line.Counter][r.Line], new(line))
+	l := q.lineOf(r.Line)
 	at, _ := slices.BinarySearchFunc(l.places, r.Arrival, func(p *Place, arrival uint64) int { return cmp.Compare(p.Arrival, arrival) })
 	if !worthWaiting(Ahead{InLine: costsOf(l.places[:at]), Demanded: q.demanded}) {
 		return nil, nil
@@ -128,8 +128,7 @@ func (q *Queue) Join(r Request, old *Place, worthWaiting func(Ahead) bool) (*Pla
 func (q *Queue) IsWorthJoining(id LineID, worthWaiting func(Ahead) bool) bool {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	l := cmp.Or(q.lines[id.Counter][id], new(line))
-	return worthWaiting(Ahead{InLine: costsOf(l.places), Demanded: q.demanded})
+	return worthWaiting(Ahead{InLine: costsOf(q.lineOf(id).places), Demanded: q.demanded})
 }
 
 // CostsIn returns those of a line's requests, in order.
@@ -139,8 +138,11 @@ func (q *Queue) CostsIn(id LineID) []int64 {
 	}
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	return costsOf(cmp.Or(q.lines[id.Counter][id], new(line)).places)
+	return costsOf(q.lineOf(id).places)
 }
+
+// lineOf returns an empty line, which is not stored, if nobody waits there.
+func (q *Queue) lineOf(id LineID) *line { return cmp.Or(q.lines[id.Counter][id], new(line)) }
 
 func costsOf(places []*Place) []int64 {
 	costs := make([]int64, len(places))
