@@ -101,8 +101,8 @@ func (e *Ending) HasSent() bool { return e.status != 0 }
 // Status returns the status that has been noted: 200 if there was none.
 func (e *Ending) Status() int { return cmp.Or(e.status, http.StatusOK) }
 
-// ownStatus returns a gRPC or Connect call's status in place of the HTTP one. Without that,
-// its 200 says nothing, and becomes StatusUnknown.
+// ownStatus returns a gRPC or Connect call's status in place of the HTTP one. If the call has
+// sent none, an HTTP error stands, but a 200 says nothing and becomes StatusUnknown.
 func (e *Ending) ownStatus(status int) int {
 	call := e.call
 	if call == nil { // a handler may set its headers and write nothing

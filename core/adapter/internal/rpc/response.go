@@ -41,8 +41,8 @@ type Response struct {
 	inBody int
 }
 
-// ResponseOf returns nil unless the headers show that the status is elsewhere. A call's
-// Content-Type does that under any HTTP status, as grpc-go's client then ignores that.
+// ResponseOf returns nil unless the response is a call's. One with a call's Content-Type is,
+// whatever its HTTP status, as grpc-go's client ignores that status. So is a 200 with a Grpc-Status.
 func ResponseOf(status int, header http.Header) *Response {
 	switch protocol, mediaType := contentOf(header); {
 	case protocol == ConnectStream:

@@ -96,7 +96,7 @@ func (w *waiter) hasRoomInTime(l *limit, costsAhead []int64) bool {
 	return w.mayWaitFor(l) || l.Cost <= free
 }
 
-// addLinesToWaits makes each wait of a rejection last until its line has gone, as a retry overtakes nobody.
+// addLinesToWaits adds to a rejection's waits the time for those in line, as a retry cannot overtake them.
 func (w *waiter) addLinesToWaits() {
 	for i := range w.limits {
 		l := &w.limits[i]

@@ -16,6 +16,7 @@ import (
 // Upload is a Message whose body may still be on its connection.
 type Upload interface {
 	// UnreadLength returns the length of the body, or zero if there is none to read ahead.
+	// After ReadAhead it is above PerBody if that did not get to the end.
 	UnreadLength() int64
 	// SharesConnection reports whether an unread body holds up other requests.
 	SharesConnection() bool

@@ -29,7 +29,7 @@ func (m message) UnreadLength() int64 {
 		return 0
 	case m.r.ContentLength >= 0:
 		return m.r.ContentLength
-	default: // Echo's Decompress leaves only the header
+	default: // Echo's Decompress sets ContentLength to -1, but keeps the header
 		declared, _ := strconv.ParseInt(m.r.Header.Get("Content-Length"), 10, 64) // zero if there is none
 		return max(declared, 0)
 	}
@@ -54,7 +54,7 @@ func (m message) ReadAhead(memory *budget.Reservation) api.Message {
 type bufferedBody struct {
 	source io.ReadCloser
 	memory *budget.Reservation
-	// tooLong says that the memory did not reach to the body's end.
+	// tooLong says that reading ahead stopped before the body's end, at PerBody or for lack of memory.
 	tooLong bool
 
 	// mu is for a Close beside a Read, which the server's own bodies allow.
@@ -64,11 +64,11 @@ type bufferedBody struct {
 	err error
 }
 
-// fill reads to the body's end, if the memory reaches that far. There can be more than was
+// fill reads to the body's end, or as far as the budget allows. There can be more than was
 // declared, as behind a middleware that decompresses.
 func (b *bufferedBody) fill(declared int64) {
 	size := declared
-	b.readChunks(size + 1) // the one more shows whether that is all
+	b.readChunks(size + 1) // asking for one more byte finds the end
 	for b.err == nil && size < budget.PerBody {
 		larger := nextSize(size)
 		if !b.memory.GrowTo(larger) {
@@ -81,7 +81,7 @@ func (b *bufferedBody) fill(declared int64) {
 	b.freeMemory()
 }
 
-// nextSize stops first at the size that always fits.
+// nextSize returns how far to read next. The first step is to Small, which the budget never refuses.
 func nextSize(size int64) int64 {
 	if size < budget.Small {
 		return budget.Small
