@@ -54,27 +54,31 @@ func (c *customer) quota(policy string) core.Quota {
 func TestAdditionsToFormat1Open(t *testing.T) {
 	for name, s := range restore(t, "testdata/additions.json").both() {
 		t.Run(name, func(t *testing.T) {
-			ann := newCustomer(t, s)
-			ann.clock.Advance(time.Second)
-			assert.EqualValues(t, 2, ann.quota("slots").Used)
-			assert.Equal(t, time.Second, ann.take("open").RetryAfter, "it would fit if the open charge came back")
-			assert.EqualValues(t, 40*10+90, ann.quota("shifts").Used)
-			assert.EqualValues(t, 20+5, ann.quota("daily").Limit, "an override and a grant")
-
-			require.NoError(t, ann.engine.Reset(t.Context(), ann.subject, "advances"))
-			assert.Positive(t, ann.quota("advances").Used, "a reset leaves the advances charged")
-
-			assert.Equal(t, time.Hour-time.Second, ann.take("bans").RetryAfter)
-			ann.clock.Advance(time.Hour)
-			assert.True(t, ann.take("bans").Allowed())
-			assert.Equal(t, 2*time.Hour, ann.take("bans").RetryAfter, "the second ban in a row")
-
-			ann.subject.IP = netip.MustParseAddr("198.51.100.7")
-			assert.True(t, ann.take("daily").Blocked())
-			ann.subject = core.Subject{Identity: core.Identity{ID: "bob"}}
-			assert.True(t, ann.take("daily").Allowed(), "a block that was lifted")
+			assertAdditionsOpen(t, s)
 		})
 	}
+}
+
+func assertAdditionsOpen(t *testing.T, s store.Store) {
+	ann := newCustomer(t, s)
+	ann.clock.Advance(time.Second)
+	assert.EqualValues(t, 2, ann.quota("slots").Used)
+	assert.Equal(t, time.Second, ann.take("open").RetryAfter, "it would fit if the open charge came back")
+	assert.EqualValues(t, 40*10+90, ann.quota("shifts").Used)
+	assert.EqualValues(t, 20+5, ann.quota("daily").Limit, "an override and a grant")
+
+	require.NoError(t, ann.engine.Reset(t.Context(), ann.subject, "advances"))
+	assert.Positive(t, ann.quota("advances").Used, "a reset leaves the advances charged")
+
+	assert.Equal(t, time.Hour-time.Second, ann.take("bans").RetryAfter)
+	ann.clock.Advance(time.Hour)
+	assert.True(t, ann.take("bans").Allowed())
+	assert.Equal(t, 2*time.Hour, ann.take("bans").RetryAfter, "the second ban in a row")
+
+	ann.subject.IP = netip.MustParseAddr("198.51.100.7")
+	assert.True(t, ann.take("daily").Blocked())
+	ann.subject = core.Subject{Identity: core.Identity{ID: "bob"}}
+	assert.True(t, ann.take("daily").Allowed(), "a block that was lifted")
 }
 
 func TestRecordAdditions(t *testing.T) {
@@ -83,17 +87,21 @@ func TestRecordAdditions(t *testing.T) {
 	}
 	all := emptyStores(t)
 	for _, s := range all.both() {
-		ann := newCustomer(t, s)
-		for _, policy := range []string{"slots", "slots", "open", "bans", "bans"} {
-			ann.take(policy)
-		}
-		ann.shiftALog()
-		ann.overrideAll()
-		for range 50 {
-			ann.take("advances")
-		}
+		leaveAdditions(t, s)
 	}
 	all.record(t, *recordAdditions)
+}
+
+func leaveAdditions(t *testing.T, s store.Store) {
+	ann := newCustomer(t, s)
+	for _, policy := range []string{"slots", "slots", "open", "bans", "bans"} {
+		ann.take(policy)
+	}
+	ann.shiftALog()
+	ann.overrideAll()
+	for range 50 {
+		ann.take("advances")
+	}
 }
 
 // shiftALog settles an early record of a moving window, with many after it.

@@ -70,12 +70,18 @@ func round(t *testing.T, s store.Store, at time.Time) map[string]string {
 
 func TestCountersOfFormat1Open(t *testing.T) {
 	for name, s := range restore(t, "testdata/format1.json").both() {
-		for i, want := range []string{"6", "5"} {
-			left := round(t, s, written.Add(time.Duration(3+i)*time.Second))
-			assert.Len(t, left, 40)
-			for counter, got := range left {
-				assert.Equal(t, want, got, "%s: %s", name, counter)
-			}
+		t.Run(name, func(t *testing.T) {
+			assertCountersOpen(t, s)
+		})
+	}
+}
+
+func assertCountersOpen(t *testing.T, s store.Store) {
+	for i, want := range []string{"6", "5"} {
+		left := round(t, s, written.Add(time.Duration(3+i)*time.Second))
+		assert.Len(t, left, 40)
+		for counter, got := range left {
+			assert.Equal(t, want, got, counter)
 		}
 	}
 }
@@ -108,9 +114,13 @@ func TestRecord(t *testing.T) {
 	}
 	all := emptyStores(t)
 	for _, s := range all.both() {
-		for i := range 3 {
-			round(t, s, written.Add(time.Duration(i)*time.Second))
-		}
+		leaveCounters(t, s)
 	}
 	all.record(t, *record)
+}
+
+func leaveCounters(t *testing.T, s store.Store) {
+	for i := range 3 {
+		round(t, s, written.Add(time.Duration(i)*time.Second))
+	}
 }
