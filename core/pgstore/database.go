@@ -9,7 +9,6 @@ import (
 	"fmt"
 	"log/slog"
 	"os"
-	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -28,9 +27,6 @@ const (
 	poolSize = 4 * (maxFlights + 1)
 	// maxLockWaits is how often work tries again for its locks.
 	maxLockWaits = 8
-
-	// connectTimeout replaces pgx's two minutes, for which a lost attempt would keep its place in the pool.
-	connectTimeout = 5 * time.Second
 )
 
 // The advisory locks, beside the counters' stripes from 0 on. Their numbers are part of the stored
@@ -52,6 +48,8 @@ type database struct {
 	// losesStatements says that a pooler in between cannot carry prepared ones, as PgBouncer before
 	// 1.21. They are a third faster, so the store's own pool does without only once it has seen that.
 	losesStatements atomic.Bool
+	// hadTables tells tables that have gone from those that were never made.
+	hadTables atomic.Bool
 
 	// A connection is used only with a place in one of these.
 	forCounters, forTheRest chan struct{}
@@ -60,17 +58,6 @@ type database struct {
 	closing    context.Context
 	stop       context.CancelFunc
 	startSweep sync.Once
-}
-
-func poolConfig(url string) (*pgxpool.Config, error) {
-	cfg, err := pgxpool.ParseConfig(url)
-	// Neither pgx's error is passed on, nor a name into which a part of the password has slipped.
-	if err != nil || strings.Contains(url, "://") && strings.Contains(cfg.ConnConfig.Host+cfg.ConnConfig.Database, "@") {
-		return nil, errors.New("the URL or one of its options cannot be read; write it as postgres://user:password@host:5432/database, with special characters percent-encoded, and check that the files it names exist")
-	}
-	cfg.MaxConns = poolSize
-	cfg.ConnConfig.ConnectTimeout = cmp.Or(cfg.ConnConfig.ConnectTimeout, connectTimeout)
-	return cfg, nil
 }
 
 func openDatabase(s Store, logger *slog.Logger) (*database, error) {
@@ -146,6 +133,7 @@ func (db *database) run(ctx context.Context, places chan struct{}, w work) (err 
 		}
 	}
 	if err == nil {
+		db.hadTables.Store(true)
 		db.startSweep.Do(func() { go db.sweep() })
 	}
 	return db.classify(err)
@@ -159,6 +147,7 @@ func (db *database) attempt(ctx context.Context, w work) (again bool, err error)
 	defer pooled.Release() // which closes a connection that is still in a transaction
 	conn := pooled.Conn()
 
+	hadTables := db.hadTables.Load() // before the work, as other work may make the first ones meanwhile
 	err = w(ctx, conn)
 	switch {
 	case err == nil || errors.Is(err, errInDoubt):
@@ -171,6 +160,9 @@ func (db *database) attempt(ctx context.Context, w work) (again bool, err error)
 	}
 	rollBack(ctx, conn)
 	if codeOf(err) == undefinedTable {
+		if hadTables {
+			db.log.Seldom(slog.LevelError, "", tablesGone, slog.Any("error", err))
+		}
 		failure := db.createTables(ctx, conn)
 		if failure == nil {
 			return true, err

@@ -18,6 +18,7 @@ var errInDoubt = errors.New("the commit got no answer")
 
 // PostgreSQL's error codes.
 const (
+	connectionExceptions  = "08"    // a class, with which its codes start
 	protocolViolation     = "08P01" // PgBouncer's, for all that it refuses
 	readOnly              = "25006"
 	unknownStatement      = "26000"
@@ -53,10 +54,14 @@ func refusedOnlyTLS(err error) bool {
 }
 
 // rolledBack reports whether an error is the server's word that the transaction is undone. Most
-// that end the session are not, as they can come after the commit.
+// that end the session are not, as they can come after the commit. Nor is a pooler's word that
+// it has lost the server.
 func rolledBack(err error) bool {
 	refusal, ok := errors.AsType[*pgconn.PgError](err)
-	return ok && (cmp.Or(refusal.SeverityUnlocalized, refusal.Severity) == "ERROR" || refusal.Code == idleForTooLong)
+	if !ok || strings.HasPrefix(refusal.Code, connectionExceptions) {
+		return false
+	}
+	return cmp.Or(refusal.SeverityUnlocalized, refusal.Severity) == "ERROR" || refusal.Code == idleForTooLong
 }
 
 // classify tells a fault in the set-up from an outage, and says whether anything may have changed.
@@ -74,8 +79,8 @@ func (db *database) classify(err error) error {
 	case code == unknownDatabase, bouncerSays("no such database"):
 		return remote.SetupError("the database does not exist; create it, or correct its name in the URL", err)
 	case code == insufficientPrivilege, code == unknownSchema:
-		return remote.SetupError(db.sql("the user lacks a right; let it create tables in the first schema of its search_path, or run pgstore's schema.sql there and "+
-			"GRANT SELECT, INSERT, UPDATE, DELETE ON ratelimit_counters, ratelimit_overrides, ratelimit_posts"), err)
+		return remote.SetupError(db.sql("the user lacks a right; let it create tables in the first schema of its search_path, or run pgstore's schema.sql in any schema of that path, "+
+			"GRANT USAGE on that schema, and GRANT SELECT, INSERT, UPDATE, DELETE ON ratelimit_counters, ratelimit_overrides, ratelimit_posts"), err)
 	case code == undefinedColumn:
 		return remote.SetupError("a table with this prefix is not the store's; choose another prefix", err)
 	case code == readOnly:

@@ -11,6 +11,9 @@ import (
 //go:embed schema.sql
 var schemaSQL string
 
+const tablesGone = "a table of the store is gone with all that it held, so an empty one is made; " +
+	"to restore a backup, stop every server, drop the store's tables, restore them, and only then start the servers"
+
 // Schema returns the SQL that creates the tables, for a migration tool. Where they exist, the
 // store needs only to select, insert, update and delete in them.
 func (s Store) Schema() string { return withPrefix(schemaSQL, s.prefix()) }

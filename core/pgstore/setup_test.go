@@ -77,6 +77,43 @@ func TestSetupErrorsNameTheFix(t *testing.T) {
 	assert.True(t, s.take("ann").Allowed())
 }
 
+func TestTablesLaterInTheSearchPath(t *testing.T) {
+	t.Parallel()
+	server := pgtest.Start(t)
+	db := connect(t, server)
+	asApp := pgstore.Store{URL: strings.Replace(server.URL(), "postgres:"+pgtest.Password, "app:"+pgtest.Password, 1), Timeout: patient}
+	db.do("CREATE USER app PASSWORD '" + pgtest.Password + "'; ALTER ROLE app SET search_path = public, limits")
+	db.do("REVOKE CREATE ON SCHEMA public FROM public; CREATE SCHEMA limits; SET search_path = limits")
+	db.do(asApp.Schema())
+	db.do("GRANT SELECT, INSERT, UPDATE, DELETE ON ALL TABLES IN SCHEMA limits TO app")
+	assert.ErrorContains(t, start(t, asApp, strict("2/hour")).Ping(t.Context()), "GRANT USAGE")
+
+	db.do("GRANT USAGE ON SCHEMA limits TO app")
+	assert.True(t, start(t, asApp, strict("2/hour")).take("ann").Allowed())
+	assert.Equal(t, 1, value[int](db, "SELECT count(*) FROM limits.ratelimit_counters"))
+}
+
+func TestLostTablesAreAnError(t *testing.T) {
+	t.Parallel()
+	server := pgtest.Start(t)
+	s := start(t, on(server), strict("2/hour"))
+	require.True(t, s.take("ann").Allowed())
+	require.Empty(t, s.log.String(), "the first tables are made in silence")
+
+	connect(t, server).do("DROP TABLE ratelimit_counters")
+	assert.True(t, s.take("ann").Allowed())
+	assert.Equal(t, 1, s.log.Count("to restore a backup, stop every server"))
+	assert.Contains(t, s.log.String(), "ERROR")
+}
+
+func TestAnAbsentStandbyHoldsUpNoCommit(t *testing.T) {
+	t.Parallel()
+	server := pgtest.Start(t, "synchronous_commit = off", "synchronous_standby_names = 'absent'")
+	s := start(t, on(server), strict("2/hour"))
+	assert.True(t, s.take("ann").Allowed())
+	assert.EqualValues(t, 1, s.used("ann", "p"))
+}
+
 func TestAPolicyFile(t *testing.T) {
 	parse := func(fields string, opts ...config.Option) (core.Config, error) {
 		return config.Parse("limits.yaml", []byte("store: {"+fields+"}\ndefault: 5/minute"), opts...)
@@ -94,13 +131,19 @@ func TestAPolicyFile(t *testing.T) {
 	assert.NoError(t, err)
 
 	for fields, want := range map[string]string{
-		"prefix: api":                           "the URL is missing",
-		"url: 'postgres://a:se#cret@host:x/db'": "percent-encoded",
-		"url: 'postgres://a:se@cret@host/db'":   "percent-encoded",
-		"url: 'postgres://a:12/secret@host/db'": "percent-encoded",
-		"url: '${NOT_SET}', timout: 1s":         `did you mean "timeout"?`,
-		"url: '${NOT_SET}', timeout: 2h":        "out of range",
-		"url: '${NOT_SET}', prefix: 'a; drop'":  "cannot start a table's name",
+		"prefix: api":                                              "the URL is missing",
+		"url: 'postgres://a:se#cret@host:x/db'":                    "percent-encoded",
+		"url: 'postgres://a:se@cret@host/db'":                      "percent-encoded",
+		"url: 'postgres://a:12/secret@host/db'":                    "percent-encoded",
+		"url: '\"postgres://a:secret@host/db?sslmode=require\"'":   "remove the quotes",
+		"url: \"'host=db password=secret'\"":                       "remove the quotes",
+		"url: 'postgresql+asyncpg://a:secret@host/db?ssl=require'": "must start with postgres://",
+		"url: 'jdbc:postgresql://host/db?password=secret'":         "must start with postgres://",
+		"url: 'DATABASE_URL=postgres://a:secret@host/db'":          "must start with postgres://",
+		"url: 'a:secret@host/db?sslmode=require'":                  "must start with postgres://",
+		"url: '${NOT_SET}', timout: 1s":                            `did you mean "timeout"?`,
+		"url: '${NOT_SET}', timeout: 2h":                           "out of range",
+		"url: '${NOT_SET}', prefix: 'a; drop'":                     "cannot start a table's name",
 	} {
 		_, err = parse("type: postgres, "+fields, option, config.Offline())
 		require.ErrorContains(t, err, want)

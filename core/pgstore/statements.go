@@ -14,7 +14,7 @@ import (
 // prepareSQL sets, for this transaction alone, what the store must not leave to the database's
 // defaults:
 //
-//   - A commit waits for the disk.
+//   - A commit waits for the disk. It waits for a standby, which may be absent, only if the database says so.
 //   - A server that freezes or is cut off keeps its locks for half a timeout, so that those who
 //     wait for them still get an answer. PostgreSQL 9.5 has no such setting.
 //   - A wait for a lock is shorter than that, and is then tried again. Otherwise such a server's
@@ -22,7 +22,7 @@ import (
 //   - A statement is planned once, is not compiled, and uses the index even if the table was small at that time.
 //     It builds no bitmap, which for a few rows costs more than it saves.
 const prepareSQL = `
-SELECT CASE WHEN current_setting('synchronous_commit') = 'off' THEN set_config('synchronous_commit', 'on', true) END,
+SELECT CASE WHEN current_setting('synchronous_commit') = 'off' THEN set_config('synchronous_commit', 'local', true) END,
        CASE WHEN current_setting('server_version_num')::int >= 90600 THEN set_config('idle_in_transaction_session_timeout', $1, true) END,
        set_config('lock_timeout', $2, true),
        CASE WHEN current_setting('server_version_num')::int >= 120000 THEN set_config('plan_cache_mode', 'force_generic_plan', true) || set_config('jit', 'off', true) END,
