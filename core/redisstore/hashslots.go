@@ -8,6 +8,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/ratelimit/ratelimit/core/internal/counting/guard"
 	"github.com/ratelimit/ratelimit/core/internal/counting/remote"
 	"github.com/ratelimit/ratelimit/core/store"
 )
@@ -51,7 +52,7 @@ func (t *trips) acrossHashSlots(verb store.Verb, keys []string, stage []store.Op
 	}
 	t.together(parts)
 	answered := publish(stage, parts)
-	if answered && !remote.Rejects(stage) {
+	if answered && !guard.Rejects(stage) {
 		return t.chargeRest(parts, charged, stage)
 	}
 
@@ -79,7 +80,7 @@ func (t *trips) chargeRest(parts []*part, charged int, stage []store.Op) (refund
 		setVerb(next, store.Take)
 		t.together(next)
 		charged += len(next)
-		if answered := publish(stage, next); !answered || remote.Rejects(stage) {
+		if answered := publish(stage, next); !answered || guard.Rejects(stage) {
 			return t.refund(parts[:charged], stage)
 		}
 	}
@@ -138,7 +139,7 @@ func (t *trips) penalise(parts []*part, stage []store.Op) {
 func (t *trips) refund(parts []*part, stage []store.Op) bool {
 	var charged []*part
 	for _, p := range parts {
-		if !p.failed() && !remote.Rejects(p.ops) && p.refundable() {
+		if !p.failed() && !guard.Rejects(p.ops) && p.refundable() {
 			charged = append(charged, p)
 			p.reverse()
 		}
@@ -212,7 +213,7 @@ func (u *usedUp) of(p *part) *atomic.Int64 {
 
 func (u *usedUp) note(parts []*part, now time.Time) {
 	for _, p := range parts {
-		if p.failed() || remote.Rejects(p.ops) {
+		if p.failed() || guard.Rejects(p.ops) {
 			u.of(p).Store(now.UnixMilli())
 		}
 	}

@@ -26,7 +26,7 @@ func (f *failover) askDuringOutage(ctx context.Context, verb store.Verb, ops []*
 		}
 		var failed []*Op
 		failed, remote = partition(remote, hasFailed)
-		if slices.ContainsFunc(failed, denies) {
+		if slices.ContainsFunc(failed, f.denies) {
 			giveUp(ops, Unavailable)
 			return nil
 		}
@@ -61,22 +61,23 @@ func (f *failover) toLocal(ctx context.Context, verb store.Verb, ops []*Op) erro
 
 // failureMode is an op's OnFailure, unless a client may have caused the failure:
 // that never lets a request through uncounted.
-func failureMode(op *Op) api.FailureMode {
+func (f *failover) failureMode(op *Op) api.FailureMode {
+	crowdedOut := errors.Is(op.Err, store.ErrBusy) || f.store.Starved(&op.Op)
 	switch {
 	case errors.Is(op.Err, store.ErrFull):
 		return api.FailLocal
-	case errors.Is(op.Err, store.ErrBusy) && op.OnFailure == api.FailAllow:
+	case crowdedOut && op.OnFailure == api.FailAllow:
 		return api.FailLocal
 	default:
 		return op.OnFailure
 	}
 }
 
-func denies(op *Op) bool { return failureMode(op) == api.FailDeny && !op.Shadow }
+func (f *failover) denies(op *Op) bool { return f.failureMode(op) == api.FailDeny && !op.Shadow }
 
 // moveToLocal returns the failed ops that are to be counted locally. The others pass.
 func (f *failover) moveToLocal(ctx context.Context, failed []*Op) []*Op {
-	local, waived := partition(failed, func(op *Op) bool { return failureMode(op) == api.FailLocal })
+	local, waived := partition(failed, func(op *Op) bool { return f.failureMode(op) == api.FailLocal })
 	giveUp(waived, FailedOpen)
 
 	// A store that is full can still be read, which brings the local copy up to date.

@@ -103,6 +103,14 @@ func (b *Breaker) ConditionOf(id int) Condition {
 	return condition
 }
 
+// CauseOf returns why a shard is not Up, or nil.
+func (b *Breaker) CauseOf(id int) error {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	_, cause := b.troubled[id].condition()
+	return cause
+}
+
 // Paused returns those of a call's shards that are to be left alone. If it
 // returns none, the call has to be made, as it may be a probe.
 func (b *Breaker) Paused(shards []int) (paused []int) {

@@ -3,11 +3,12 @@ package guard
 import (
 	"context"
 	"fmt"
+	"slices"
 
 	"github.com/ratelimit/ratelimit/core/store"
 )
 
-// This file has what the guard and the built-in stores do alike with a call that fails.
+// This file has what the guard and the built-in stores do alike with a call that fails, or is rejected.
 
 // SetErr gives all ops the same Err, which may be nil.
 func SetErr(ops []store.Op, err error) {
@@ -24,6 +25,11 @@ func FirstErr(ops []store.Op) error {
 		}
 	}
 	return nil
+}
+
+// Rejects reports whether the answers to a Take reject it.
+func Rejects(ops []store.Op) bool {
+	return slices.ContainsFunc(ops, func(op store.Op) bool { return !op.Outcome.Allowed && !op.Shadow })
 }
 
 // NotRun marks a failure as one that has changed nothing. It returns nil for nil.

@@ -21,6 +21,11 @@ var errPaused = fmt.Errorf("%w: the store is down", store.ErrNotRun)
 // ErrClosed fails every op once the store is closed.
 var ErrClosed = errors.New("the engine is closed")
 
+// ErrStarved says that the store has had no connection for a request's whole wait, as others
+// use them all. It is paused as in an outage, so that requests do not go on waiting. But clients
+// can cause that, so none of them passes uncounted.
+var ErrStarved = fmt.Errorf("%w: it has no connection to spare", store.ErrBusy)
+
 // Observer is told of the calls and of the store's health. Either may be nil.
 type Observer struct {
 	Call  func(time.Duration)
@@ -80,6 +85,11 @@ func (g *Store) Down(op *store.Op) bool {
 	return !g.breaker.Healthy() && g.breaker.ConditionOf(g.ShardOf(op)) == breaker.Down
 }
 
+// Starved reports whether the latest call to an op's shard has failed with ErrStarved.
+func (g *Store) Starved(op *store.Op) bool {
+	return errors.Is(g.breaker.CauseOf(g.ShardOf(op)), ErrStarved)
+}
+
 // Closed reports whether Close has been called.
 func (g *Store) Closed() bool { return g.closed.Load() }
 
@@ -129,7 +139,11 @@ func (g *Store) Apply(ctx context.Context, verb store.Verb, ops []store.Op) (ans
 	if !g.breaker.Healthy() && g.holdBack(ctx, verb, ops) {
 		return false
 	}
-	return g.callAndReport(ctx, verb, ops)
+	answered = g.callAndReport(ctx, verb, ops)
+	if answered && !g.breaker.Healthy() {
+		g.probeThoseStillDown(ops)
+	}
+	return answered
 }
 
 // callAndReport is Apply, whether or not the shards are paused.
@@ -139,7 +153,7 @@ func (g *Store) callAndReport(ctx context.Context, verb store.Verb, ops []store.
 	case !answered && g.Closed(): // closing has cut the call off, which is no outage
 		SetErr(ops, ErrClosed)
 	case !answered || !g.breaker.Healthy():
-		g.report(ops, answered)
+		g.report(verb, ops, answered)
 	}
 	return answered
 }
@@ -163,11 +177,15 @@ func (g *Store) holdBack(ctx context.Context, verb store.Verb, ops []store.Op) b
 }
 
 // report tells the breaker of each shard once.
-func (g *Store) report(ops []store.Op, answered bool) {
+//
+// Only a charge shows that a shard is back, as reads and rejections are answered while writes hang.
+func (g *Store) report(verb store.Verb, ops []store.Op, answered bool) {
+	admitted := answered && verb == store.Take && !Rejects(ops)
 	var told []int
 	for i := range ops {
 		op := &ops[i]
-		if op.Err == nil && !answered {
+		charged := admitted && op.Outcome.Allowed && op.Cost > 0
+		if op.Err == nil && !charged {
 			continue
 		}
 		if shard := g.ShardOf(op); !slices.Contains(told, shard) {
@@ -182,7 +200,7 @@ func (g *Store) reportOn(shard int, op *store.Op) {
 	switch {
 	case op.Err == nil || errors.Is(op.Err, store.ErrBug):
 		g.breaker.Answered(shard)
-	case errors.Is(op.Err, store.ErrBusy): // a client can cause that
+	case errors.Is(op.Err, store.ErrBusy) && !errors.Is(op.Err, ErrStarved): // a client can cause that
 	case errors.Is(op.Err, store.ErrFull):
 		g.breaker.Refused(shard, sampleOf(op), op.Err)
 	default:

@@ -45,6 +45,7 @@ func (g *Store) LastOutage() *Outage { return g.health.past.Load() }
 // note logs a failure that somebody has to act on.
 func (h *health) note(err error) {
 	switch {
+	case errors.Is(err, ErrStarved): // changed logs that
 	case errors.Is(err, store.ErrBusy):
 		h.log.Seldom(slog.LevelWarn, "", "requests arrive faster than the store can decide them, or their keys are being moved, "+
 			"so some are counted in this process, or under deny get a 503; if that goes on, give it more capacity, or move it closer", slog.Any("error", err))
@@ -67,6 +68,8 @@ func (h *health) changed(change breaker.Change) {
 	case h.flaps == flapLines+1:
 		h.log.Warn("ratelimit: the store keeps failing and recovering; further changes are not logged for a minute", cause)
 	case h.flaps > flapLines:
+	case errors.Is(change.Cause, ErrStarved):
+		h.log.Warn("ratelimit: the store gets no connection, so requests are counted in this process, or under deny get a 503", cause)
 	case change.Condition == breaker.Down:
 		h.log.Warn("ratelimit: the store is down; requests follow onStoreFailure until it is back", cause)
 	case change.Condition == breaker.Full:

@@ -5,6 +5,7 @@ import (
 	"crypto/rand"
 	"fmt"
 	mathrand "math/rand/v2"
+	"slices"
 	"sync"
 	"time"
 
@@ -67,6 +68,17 @@ func (g *Store) Revive(op *store.Op) error {
 		return fmt.Errorf("%w: %s", store.ErrNotRun, err.Error()) // only the probe may have run
 	}
 	return nil
+}
+
+// probeThoseStillDown is for a call that was answered, but has charged nothing.
+func (g *Store) probeThoseStillDown(ops []store.Op) {
+	var probed []int
+	for i := range ops {
+		if shard := g.ShardOf(&ops[i]); g.Down(&ops[i]) && !slices.Contains(probed, shard) {
+			probed = append(probed, shard)
+			_ = g.probe(shard, ops[i]) // the breaker has been told
+		}
+	}
 }
 
 func (g *Store) probe(shard int, sample store.Op) error {

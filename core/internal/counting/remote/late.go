@@ -28,7 +28,7 @@ func GiveUp[Load any](b *batch.Batch[Load], cause error, verb store.Verb, ops []
 			if err := read(answered); err != nil {
 				return 0, err
 			}
-			if verb == store.Take && (Rejects(answered) || !answered[i].Outcome.Allowed) {
+			if verb == store.Take && (guard.Rejects(answered) || !answered[i].Outcome.Allowed) {
 				return 0, store.ErrNotRun
 			}
 			return answered[i].Outcome.Stamp, nil

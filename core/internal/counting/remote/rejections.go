@@ -60,7 +60,7 @@ func (r *Rejections) Apply(verb store.Verb, ops []store.Op, ask func() (refunded
 	refunded := ask()
 
 	err := guard.FirstErr(ops)
-	rejected := err == nil && verb == store.Take && Rejects(ops) && !Penalises(ops)
+	rejected := err == nil && verb == store.Take && guard.Rejects(ops) && !Penalises(ops)
 	switch {
 	case err != nil && !errors.Is(err, store.ErrBusy):
 		r.forgetAll() // or an answer from memory would pass for a recovery

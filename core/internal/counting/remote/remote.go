@@ -10,11 +10,6 @@ import (
 	"github.com/ratelimit/ratelimit/core/store"
 )
 
-// Rejects reports whether the answers to a Take reject it.
-func Rejects(ops []store.Op) bool {
-	return slices.ContainsFunc(ops, func(op store.Op) bool { return !op.Outcome.Allowed && !op.Shadow })
-}
-
 // Penalises reports whether a rejection has changed its counter.
 func Penalises(ops []store.Op) bool {
 	return slices.ContainsFunc(ops, func(op store.Op) bool { return op.Outcome.Write && !op.Outcome.Allowed })
