@@ -13,8 +13,12 @@ import (
 	"github.com/ratelimit/ratelimit/core/store"
 )
 
-// errInDoubt is the only failure after which a transaction may have taken effect.
-var errInDoubt = errors.New("the commit got no answer")
+var (
+	// errInDoubt is the only failure after which a transaction may have taken effect.
+	errInDoubt = errors.New("the commit got no answer")
+	// errLockIsHeld is no outage: the server is well, and others want the same counters.
+	errLockIsHeld = fmt.Errorf("%w: a lock was held for long", store.ErrBusy)
+)
 
 // PostgreSQL's error codes.
 const (
@@ -32,7 +36,10 @@ const (
 	undefinedTable        = "42P01"
 	duplicateStatement    = "42P05"
 	diskFull              = "53100"
+	tooManyClients        = "53300"
 	lockNotAvailable      = "55P03"
+	queryCanceled         = "57014"
+	deadlockDetected      = "40P01"
 	idleForTooLong        = "25P03"
 )
 
@@ -48,6 +55,23 @@ func lostStatement(err error) bool {
 	return codeOf(err) == unknownStatement || codeOf(err) == duplicateStatement
 }
 
+// endedAWait includes a cancelled query, as PostgreSQL can report a lock's timeout so.
+func endedAWait(err error) bool {
+	code := codeOf(err)
+	return code == lockNotAvailable || code == queryCanceled || code == deadlockDetected
+}
+
+func bouncerSays(err error, text string) bool {
+	return codeOf(err) == protocolViolation && strings.Contains(err.Error(), text)
+}
+
+func tooManyConnections(err error) bool {
+	return codeOf(err) == tooManyClients || bouncerSays(err, "no more connections allowed")
+}
+
+// bouncerGaveUp reports whether PgBouncer has dropped a message for which it had no connection.
+func bouncerGaveUp(err error) bool { return bouncerSays(err, "query_wait_timeout") }
+
 // refusedOnlyTLS is false where sslmode allows a second attempt without TLS, and that has failed too.
 func refusedOnlyTLS(err error) bool {
 	return strings.HasSuffix(err.Error(), "server refused TLS connection")
@@ -59,7 +83,7 @@ func refusedOnlyTLS(err error) bool {
 func rolledBack(err error) bool {
 	refusal, ok := errors.AsType[*pgconn.PgError](err)
 	if !ok || strings.HasPrefix(refusal.Code, connectionExceptions) {
-		return false
+		return bouncerGaveUp(err)
 	}
 	return cmp.Or(refusal.SeverityUnlocalized, refusal.Severity) == "ERROR" || refusal.Code == idleForTooLong
 }
@@ -70,27 +94,26 @@ func (db *database) classify(err error) error {
 		return err
 	}
 	code := codeOf(err)
-	bouncerSays := func(text string) bool { return code == protocolViolation && strings.Contains(err.Error(), text) }
 	switch {
 	case strings.Contains(err.Error(), "x509: "): // pgx checks some modes by itself, with no one type of error
 		return remote.SetupError("the server's certificate is refused; name its authority's file in the URL's sslrootcert, and use a host that it is for", err)
-	case code == invalidPassword, code == invalidAuthorization, bouncerSays("authentication failed"), bouncerSays("no such user"):
+	case code == invalidPassword, code == invalidAuthorization, bouncerSays(err, "authentication failed"), bouncerSays(err, "no such user"):
 		return remote.SetupError("the server refused the user or the password; correct them in the URL, or admit the user in pg_hba.conf", err)
-	case code == unknownDatabase, bouncerSays("no such database"):
+	case code == unknownDatabase, bouncerSays(err, "no such database"):
 		return remote.SetupError("the database does not exist; create it, or correct its name in the URL", err)
 	case code == insufficientPrivilege, code == unknownSchema:
-		return remote.SetupError(db.sql("the user lacks a right; let it create tables in the first schema of its search_path, or run pgstore's schema.sql in any schema of that path, "+
-			"GRANT USAGE on that schema, and GRANT SELECT, INSERT, UPDATE, DELETE ON ratelimit_counters, ratelimit_overrides, ratelimit_posts"), err)
+		return remote.SetupError(withPrefix("the user lacks a right; let it create tables in the first schema of its search_path, or run pgstore's schema.sql in any schema of that path, "+
+			"GRANT USAGE on that schema, and GRANT SELECT, INSERT, UPDATE, DELETE ON ratelimit_counters, ratelimit_overrides, ratelimit_posts", db.prefix), err)
 	case code == undefinedColumn:
 		return remote.SetupError("a table with this prefix is not the store's; choose another prefix", err)
 	case code == readOnly:
 		return remote.SetupError("the server is read-only; name the primary in the URL, or add target_session_attrs=read-write", err)
-	case lostStatement(err):
-		return remote.SetupError("a pooler in between loses prepared statements; set default_query_exec_mode=cache_describe", err)
-	case code == unknownParameter, bouncerSays("unsupported startup parameter"):
+	case code == unknownParameter, bouncerSays(err, "unsupported startup parameter"):
 		return remote.SetupError("the server refuses one of the URL's parameters; remove it, and to choose a schema use ALTER ROLE with SET search_path", err)
 	case code == "" && refusedOnlyTLS(err):
 		return remote.SetupError("the server has no TLS; turn that on there, or change the URL's sslmode", err)
+	case bouncerGaveUp(err):
+		return errPoolerIsFull
 	case code == diskFull:
 		return fmt.Errorf("%w: %w", store.ErrFull, err)
 	default:

@@ -9,15 +9,11 @@ import (
 	"sync"
 	"sync/atomic"
 	"testing"
-	"time"
 
-	"github.com/jackc/pgx/v5/pgxpool"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"github.com/ratelimit/ratelimit/core"
-	"github.com/ratelimit/ratelimit/core/algorithm"
-	"github.com/ratelimit/ratelimit/core/config"
 	"github.com/ratelimit/ratelimit/core/internal/testsupport/pgtest"
 	"github.com/ratelimit/ratelimit/core/internal/testsupport/redistest"
 	"github.com/ratelimit/ratelimit/core/pgstore"
@@ -138,19 +134,7 @@ func TestAnOutageRenewsNoQuota(t *testing.T) {
 	assert.Zero(t, admitted(3))
 }
 
-func TestDeadConnectionsCostNoRequest(t *testing.T) {
-	t.Parallel()
-	server := pgtest.Start(t)
-	proxy := redistest.StartProxy(t, server.Addr, 0)
-	s := start(t, pgstore.Store{URL: pgtest.URLAt(proxy.Addr), Timeout: patient}, strict("5000/hour"))
-	for range 3 {
-		assert.Equal(t, map[core.Outcome]int{core.Allowed: 1000}, parallel(1000, func(int) core.Decision { return s.take("ann") }))
-		proxy.DropConnections()
-	}
-	assert.EqualValues(t, 3000, s.used("ann", "p"))
-}
-
-// A trigger holds up the second round trip, and a lock the first.
+// A trigger holds up a transaction that then commits, and a lock one that then does not.
 func TestASlowTransactionIsChargedOnce(t *testing.T) {
 	t.Parallel()
 	for name, steps := range map[string][2]string{
@@ -180,55 +164,71 @@ func TestASlowTransactionIsChargedOnce(t *testing.T) {
 	}
 }
 
-func TestAFrozenServerKeepsNoLock(t *testing.T) {
+// The trigger fails what a full disk does: the rows that need room.
+func TestAFullDiskRenewsNoQuota(t *testing.T) {
+	t.Parallel()
+	for _, name := range bothWays {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			server, file := pgtest.Start(t), "policies: {p: {rate: 1/day, key: identity, algorithm: "+name+"}}"
+			first := start(t, on(server), file)
+			require.Equal(t, map[core.Outcome]int{core.Allowed: 100}, parallel(100, func(i int) core.Decision { return first.take(fmt.Sprint("old", i)) }))
+			connect(t, server).do(fillTheDisk)
+
+			second := start(t, on(server), file)
+			var renewed atomic.Int64
+			parallel(1000, func(i int) core.Decision {
+				if i%10 != 0 {
+					return second.take(fmt.Sprint("new", i))
+				}
+				d := second.take(fmt.Sprint("old", i/10))
+				if d.Allowed() {
+					renewed.Add(1)
+				}
+				return d
+			})
+			assert.Zero(t, renewed.Load())
+			assert.Equal(t, 1, second.log.Count("give it more room"))
+			connect(t, server).do(emptyTheDisk) // so that closing has no backlog to wait for
+		})
+	}
+}
+
+// CREATE INDEX holds this lock, under which reads and rejections are answered.
+func TestReadsDoNotEndAnOutageOfWrites(t *testing.T) {
 	t.Parallel()
 	server := pgtest.Start(t)
-	if value[int](connect(t, server), "SELECT current_setting('server_version_num')::int") < 90600 {
-		t.Skip("this PostgreSQL cannot end an idle transaction")
-	}
-	frozen, thaw := make(chan struct{}), make(chan struct{})
-	freezeOnce := sync.OnceFunc(func() {
-		close(frozen)
-		<-thaw
-	})
-	freezing := *algorithm.FixedWindow
-	freezing.Name = "freezing"
-	freezing.Step = func(r *algorithm.Rule, s algorithm.State, now, cost int64) algorithm.Outcome {
-		freezeOnce()
-		return algorithm.FixedWindow.Step(r, s, now, cost)
-	}
-	s := start(t, pgstore.Store{URL: server.URL(), Timeout: 2 * time.Second}, "policies: {p: {rate: 5/hour, key: identity, algorithm: freezing}}", config.WithAlgorithm(&freezing))
-	var stuck sync.WaitGroup
-	stuck.Go(func() { s.take("ann") })
-	<-frozen
-	assert.Equal(t, core.Allowed, start(t, on(server), strict("5/hour")).take("ann").Outcome)
-	close(thaw)
-	stuck.Wait()
-}
-
-// Without spare places in the pool, it would take pgx's 15 s to get a new connection.
-func TestSilentConnectionsAreReplaced(t *testing.T) {
-	t.Parallel()
-	proxy := redistest.StartProxy(t, pgtest.Start(t).Addr, 2*time.Millisecond)
-	s := start(t, pgstore.Store{URL: pgtest.URLAt(proxy.Addr)}, "policies: {p: {rate: 9999/hour, key: identity}}")
-	redistest.Await(t, "four connections", func() bool {
-		parallel(1000, func(i int) core.Decision { return s.take(fmt.Sprint(i)) })
-		return proxy.Connections() >= 4
-	})
-	proxy.Silence()
-	assert.Eventually(t, func() bool { return s.used("ann", "p") == 0 }, 14*time.Second, 50*time.Millisecond)
-}
-
-func TestAPoolThatIsUsedUpLetsNobodyPassUncounted(t *testing.T) {
-	t.Parallel()
-	pool, err := pgxpool.New(t.Context(), pgtest.Start(t).URL()+"&pool_max_conns=1")
-	require.NoError(t, err)
-	defer pool.Close()
-	s := start(t, pgstore.Store{Pool: pool, Timeout: 500 * time.Millisecond}, "{onStoreFailure: allow, policies: {p: {rate: 1/hour, key: identity}}}")
+	s, db := start(t, pgstore.Store{URL: server.URL()}, "policies: {p: {rate: 1/hour, key: identity, algorithm: token-bucket}}"), connect(t, server)
 	redistest.Await(t, "the tables", func() bool { return s.Ping(t.Context()) == nil })
-	held, err := pool.Acquire(t.Context())
-	require.NoError(t, err)
-	assert.Equal(t, []core.Outcome{core.Allowed, core.Rejected}, []core.Outcome{s.take("ann").Outcome, s.take("ann").Outcome})
-	held.Release()
-	require.NoError(t, s.Close())
+	require.False(t, isLocal(s.take("blocked")))
+
+	db.do("BEGIN; LOCK ratelimit_counters IN SHARE MODE")
+	for i := range 30 {
+		assert.True(t, isLocal(s.take(fmt.Sprint(i))))
+		assert.Equal(t, core.Rejected, s.take("blocked").Outcome)
+	}
+	assert.Equal(t, 1, s.log.Count("the store is down"))
+	assert.Equal(t, 1, s.log.Count("such as CREATE INDEX"))
+	assert.Zero(t, s.log.Count("the store is back"))
+
+	db.do("COMMIT")
+	redistest.Await(t, "the end", func() bool { return s.log.Count("the store is back") == 1 })
+}
+
+// Odyssey says so when it has lost the server, which may have committed.
+func TestAPoolersErrorAtTheCommitIsChargedOnce(t *testing.T) {
+	t.Parallel()
+	server := pgtest.Start(t)
+	proxy := redistest.StartProxy(t, server.Addr, 0)
+	s := start(t, pgstore.Store{URL: pgtest.URLAt(proxy.Addr)}, byDefault)
+	redistest.Await(t, "the tables", func() bool { return s.Ping(t.Context()) == nil })
+
+	// The shortcut's reply starts with the description of its four columns, which becomes an error.
+	proxy.Reword("T\x00\x00\x00e\x00\x04nth\x00\x00\x00\x00\x00\x00\x00\x00\x00\x00", "E\x00\x00\x00eSERROR\x00C08006\x00\x00")
+	assert.True(t, isLocal(s.take("ann")))
+	assert.Contains(t, s.log.String(), "08006")
+	proxy.Reword("", "")
+	redistest.Await(t, "the end", func() bool { return s.log.Count("the store is back") == 1 })
+	require.NoError(t, s.Close()) // which delivers any backlog
+	assert.EqualValues(t, 1, start(t, on(server), strict("10/hour")).used("ann", "p"))
 }

@@ -78,6 +78,20 @@ func (s service) used(id, policy string) int64 {
 	return quotas[0].Used
 }
 
+func isLocal(d core.Decision) bool {
+	return slices.ContainsFunc(slices.Collect(d.Quotas()), func(q core.Quota) bool { return q.Local })
+}
+
+// bothWays is an algorithm that has the shortcut, and one that goes the long way.
+var bothWays = []string{"fixed-window", "token-bucket"}
+
+const (
+	fillTheDisk = `
+CREATE OR REPLACE FUNCTION refuse() RETURNS trigger AS $$BEGIN RAISE disk_full; END$$ LANGUAGE plpgsql;
+CREATE TRIGGER refuse AFTER INSERT ON ratelimit_counters FOR EACH ROW EXECUTE PROCEDURE refuse()`
+	emptyTheDisk = "DROP TRIGGER refuse ON ratelimit_counters"
+)
+
 var parallel = crowd.Outcomes
 
 // session is a connection for the test's own statements.
@@ -86,8 +100,10 @@ type session struct {
 	t *testing.T
 }
 
-func connect(t *testing.T, server *pgtest.Server) session {
-	conn, err := pgx.Connect(t.Context(), server.URL())
+func connect(t *testing.T, server *pgtest.Server) session { return connectTo(t, server.URL()) }
+
+func connectTo(t *testing.T, url string) session {
+	conn, err := pgx.Connect(t.Context(), url)
 	require.NoError(t, err)
 	t.Cleanup(func() { _ = conn.Close(context.Background()) }) // its server may have been killed
 	return session{conn, t}
@@ -103,4 +119,9 @@ func value[T any](s session, sql string) (result T) {
 	s.t.Helper()
 	require.NoError(s.t, s.QueryRow(s.t.Context(), sql).Scan(&result), sql)
 	return result
+}
+
+// asApp changes the superuser's URL to that of the user app.
+func asApp(url string) string {
+	return strings.Replace(url, "postgres:"+pgtest.Password, "app:"+pgtest.Password, 1)
 }

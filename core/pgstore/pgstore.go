@@ -1,13 +1,13 @@
 // Package pgstore keeps counters in PostgreSQL, so that many servers enforce one exact
 // limit, and an admitted request outlasts a crash of the database.
 //
-// Requests that arrive together share one transaction of two round trips (transaction.go).
-// The algorithms run in Go. The tables are created at first use, from [Store.Schema].
+// Requests that arrive together share a transaction (counters.go). For fixed windows that is one
+// round trip (shortcut.go), and otherwise two (longway.go). Servers that want the same counter take
+// turns (turns.go). The algorithms run in Go. The tables are created at first use, from [Store.Schema].
 package pgstore
 
 import (
 	"cmp"
-	"context"
 	"errors"
 	"fmt"
 	"maps"
@@ -19,8 +19,6 @@ import (
 	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/ratelimit/ratelimit/core/algorithm"
-	"github.com/ratelimit/ratelimit/core/internal/counting/batch"
-	"github.com/ratelimit/ratelimit/core/internal/counting/guard"
 	"github.com/ratelimit/ratelimit/core/internal/counting/remote"
 	"github.com/ratelimit/ratelimit/core/internal/deciding/rate"
 	"github.com/ratelimit/ratelimit/core/internal/support/spell"
@@ -103,46 +101,5 @@ func (s Store) Open(env store.Env) (store.Counters, error) {
 	if err != nil {
 		return nil, err
 	}
-	c := &counters{database: db, env: env, rejections: remote.NewRejections(env.Now)}
-	c.batcher = batch.Batcher[load]{Send: c.send, Timeout: db.timeout, MaxSize: maxBatchSize, SmallBelow: smallBatchSize, MaxFlights: maxFlights}
-	return c, nil
-}
-
-type counters struct {
-	*database
-	env        store.Env
-	rejections *remote.Rejections
-	batcher    batch.Batcher[load]
-}
-
-func (c *counters) Apply(_ context.Context, verb store.Verb, ops []store.Op) error {
-	c.rejections.Apply(verb, ops, func() (refunded bool) {
-		c.ask(newRequest(verb, ops), ops)
-		return false // a stage is always one transaction
-	})
-	return nil // each op that failed has its Err
-}
-
-// ask gives each op its answer or its Err.
-func (c *counters) ask(req *request, ops []store.Op) {
-	b, err := c.batcher.Add(len(ops), func(l *load) { l.requests = append(l.requests, req) })
-	if err != nil {
-		guard.SetErr(ops, guard.NotRun(err))
-		return
-	}
-	read := func(ops []store.Op) error { return cmp.Or(b.Load.err, req.read(ops)) }
-	if err := b.Wait(); err != nil {
-		remote.GiveUp(b, err, req.verb, ops, read)
-		return
-	}
-	guard.SetErr(ops, read(ops))
-}
-
-// Timeout implements store.Timed.
-func (c *counters) Timeout() time.Duration { return c.timeout }
-
-func (c *counters) Close() error {
-	c.batcher.Close()
-	c.close()
-	return nil
+	return newCounters(db, env), nil
 }

@@ -5,16 +5,12 @@ import (
 	"encoding/binary"
 	"fmt"
 	"slices"
+	"sync/atomic"
 
 	"github.com/ratelimit/ratelimit/core/algorithm"
 	"github.com/ratelimit/ratelimit/core/internal/support/protect"
 	"github.com/ratelimit/ratelimit/core/store"
 )
-
-// stripes is the number of locks that all counters share. A row's own lock would be a write, and
-// would miss a row that does not exist yet. A lock for each key could fill PostgreSQL's table
-// of locks, which by default has room for 6,400, and which the application needs too.
-const stripes = 2048
 
 // key is the start of the client's SHA-256, and the counter. This is the stored format.
 type key [16 + 8]byte
@@ -30,17 +26,36 @@ func keyOf(op *store.Op) (k key) {
 // stored format.
 func (k *key) stripe() int32 { return int32(binary.BigEndian.Uint16(k[:]) % stripes) }
 
-// request is a copy of one call, as its batch may outlast the caller's wait.
+// request is ops that are applied in one step. It is a copy, as its batch may outlast the caller's wait.
 type request struct {
 	verb store.Verb
 	keys []key
 	ops  []store.Op
-	// bug is an algorithm's panic, which fails no other request.
-	bug error
+	// asked is the caller's own ops, which only the caller may touch.
+	asked []store.Op
+
+	// settled says that the ops have their answers, or else that err is final.
+	settled bool
+	err     error
+	// abandoned says that the caller has stopped waiting.
+	abandoned atomic.Bool
+}
+
+// requestsFor makes one for each op where the ops do not depend on each other. A counter that
+// others want then holds up no other.
+func requestsFor(verb store.Verb, ops []store.Op) []*request {
+	if verb == store.Take || verb == store.Peek {
+		return []*request{newRequest(verb, ops)}
+	}
+	requests := make([]*request, len(ops))
+	for i := range ops {
+		requests[i] = newRequest(verb, ops[i:i+1])
+	}
+	return requests
 }
 
 func newRequest(verb store.Verb, ops []store.Op) *request {
-	req := &request{verb: verb, keys: make([]key, len(ops)), ops: slices.Clone(ops)}
+	req := &request{verb: verb, keys: make([]key, len(ops)), ops: slices.Clone(ops), asked: ops}
 	rules := make([]algorithm.Rule, len(ops))
 	for i := range ops {
 		req.keys[i] = keyOf(&ops[i])
@@ -50,33 +65,64 @@ func newRequest(verb store.Verb, ops []store.Op) *request {
 	return req
 }
 
-// compute answers the request, and changes the rows in memory.
-func (req *request) compute(rows map[key]*row, now int64) {
+// pending returns the requests that still need an answer.
+func pending(requests []*request) []*request {
+	return slices.DeleteFunc(slices.Clone(requests), func(req *request) bool { return req.settled || req.abandoned.Load() })
+}
+
+func stripesOf(requests []*request) (numbers []int32) {
+	for _, req := range requests {
+		for i := range req.keys {
+			numbers = append(numbers, req.keys[i].stripe())
+		}
+	}
+	return numbers
+}
+
+// compute answers the request from the rows, and reports whether that would change any.
+// An algorithm's panic fails no other request.
+func (req *request) compute(v *view) (writes bool) {
 	for i := range req.ops {
 		op := &req.ops[i]
-		op.Loaded = rows[req.keys[i]].load(op.Rule.Algorithm)
+		op.Loaded = v.row(req.keys[i]).load(op.Rule.Algorithm)
 	}
 	err := protect.Call(func() error {
-		store.Compute(req.verb, req.ops, now)
+		store.Compute(req.verb, req.ops, v.now)
 		return nil
 	})
 	if err != nil {
-		req.bug = fmt.Errorf("%w in an algorithm: %w", store.ErrBug, err)
+		req.err = fmt.Errorf("%w in an algorithm: %w", store.ErrBug, err)
+		return false
+	}
+	req.err = nil
+	return req.writes()
+}
+
+func (req *request) writes() bool {
+	return slices.ContainsFunc(req.ops, func(op store.Op) bool { return op.Outcome.Write })
+}
+
+// apply is compute, and changes the rows in memory.
+func (req *request) apply(v *view) {
+	if !req.compute(v) {
 		return
 	}
 	for i := range req.ops {
 		if out := &req.ops[i].Outcome; out.Write {
-			rows[req.keys[i]].set(out.State, out.Expires-now)
+			v.row(req.keys[i]).set(out.State, out.Expires-v.now)
 		}
 	}
 }
 
-// read copies the answers into the caller's ops.
+// read copies the answers into ops.
 func (req *request) read(ops []store.Op) error {
+	if !req.settled {
+		return store.ErrNotRun
+	}
 	for i := range ops {
 		ops[i].Outcome = req.ops[i].Outcome
 		ops[i].Outcome.State.Log = nil // or a remembered rejection would keep it
 		ops[i].Now = req.ops[i].Now
 	}
-	return req.bug
+	return req.err
 }

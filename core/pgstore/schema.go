@@ -4,8 +4,6 @@ import (
 	"context"
 	_ "embed"
 	"strings"
-
-	"github.com/jackc/pgx/v5"
 )
 
 //go:embed schema.sql
@@ -22,10 +20,7 @@ func (s Store) Schema() string { return withPrefix(schemaSQL, s.prefix()) }
 func withPrefix(sql, prefix string) string { return strings.ReplaceAll(sql, "ratelimit_", prefix+"_") }
 
 // createTables holds a lock, as IF NOT EXISTS fails when two servers run it at once.
-func (db *database) createTables(ctx context.Context, conn *pgx.Conn) error {
-	if err := conn.SendBatch(ctx, db.begin(schemaLock)).Close(); err != nil {
-		return err
-	}
-	_, err := conn.Exec(ctx, db.sql(schemaSQL)+"COMMIT") // without arguments it may have many statements
+func (db *database) createTables(ctx context.Context, s *session) error {
+	_, err := s.send(ctx, s.begin(db.lock(schemaLock), query(schemaSQL))...)
 	return err
 }

@@ -43,7 +43,7 @@ func TestSetupErrorsNameTheFix(t *testing.T) {
 	changed := func(url, old, text string) pgstore.Store {
 		return pgstore.Store{URL: strings.Replace(url, old, text, 1), Timeout: patient}
 	}
-	asApp := changed(server.URL(), "postgres:"+pgtest.Password, "app:"+pgtest.Password)
+	app := pgstore.Store{URL: asApp(server.URL()), Timeout: patient}
 	fails := func(s pgstore.Store, fix string) {
 		t.Helper()
 		err := start(t, s, strict("2/hour")).Ping(t.Context())
@@ -58,21 +58,21 @@ func TestSetupErrorsNameTheFix(t *testing.T) {
 	fails(changed(server.URL(), "=disable", "=require"), "change the URL's sslmode")
 	fails(changed(server.URL(), "?", "?schema=public&"), "ALTER ROLE")
 	fails(changed(bouncer, "?", "?search_path=public&"), "ALTER ROLE")
-	fails(asApp, "let it create tables")
+	fails(app, "let it create tables")
 	fails(changed(server.URL(), "?", "?search_path=missing&"), "search_path")
 	fails(pgstore.Store{URL: server.URL(), Prefix: "taken", Timeout: patient}, "choose another prefix")
 
-	db.do(asApp.Schema())
-	fails(asApp, "GRANT SELECT, INSERT, UPDATE, DELETE ON ratelimit_counters, ratelimit_overrides, ratelimit_posts")
+	db.do(app.Schema())
+	fails(app, "GRANT SELECT, INSERT, UPDATE, DELETE ON ratelimit_counters, ratelimit_overrides, ratelimit_posts")
 	fails(changed(server.URL(), "?", "?default_transaction_read_only=on&"), "name the primary")
 
 	db.do("GRANT SELECT, INSERT, UPDATE ON ratelimit_counters, ratelimit_overrides, ratelimit_posts TO app")
-	cannotDelete := start(t, asApp, strict("2/hour"))
+	cannotDelete := start(t, app, strict("2/hour"))
 	cannotDelete.take("bob")
 	redistest.Await(t, "the sweep's error", func() bool { return cannotDelete.log.Count("their table grows") > 0 })
 
 	db.do("GRANT DELETE ON ratelimit_counters, ratelimit_overrides, ratelimit_posts TO app")
-	s := start(t, asApp, strict("2/hour"))
+	s := start(t, app, strict("2/hour"))
 	assert.NoError(t, s.Ping(t.Context()), "it needs no right to change the schema")
 	assert.True(t, s.take("ann").Allowed())
 }
@@ -81,15 +81,15 @@ func TestTablesLaterInTheSearchPath(t *testing.T) {
 	t.Parallel()
 	server := pgtest.Start(t)
 	db := connect(t, server)
-	asApp := pgstore.Store{URL: strings.Replace(server.URL(), "postgres:"+pgtest.Password, "app:"+pgtest.Password, 1), Timeout: patient}
+	app := pgstore.Store{URL: asApp(server.URL()), Timeout: patient}
 	db.do("CREATE USER app PASSWORD '" + pgtest.Password + "'; ALTER ROLE app SET search_path = public, limits")
 	db.do("REVOKE CREATE ON SCHEMA public FROM public; CREATE SCHEMA limits; SET search_path = limits")
-	db.do(asApp.Schema())
+	db.do(app.Schema())
 	db.do("GRANT SELECT, INSERT, UPDATE, DELETE ON ALL TABLES IN SCHEMA limits TO app")
-	assert.ErrorContains(t, start(t, asApp, strict("2/hour")).Ping(t.Context()), "GRANT USAGE")
+	assert.ErrorContains(t, start(t, app, strict("2/hour")).Ping(t.Context()), "GRANT USAGE")
 
 	db.do("GRANT USAGE ON SCHEMA limits TO app")
-	assert.True(t, start(t, asApp, strict("2/hour")).take("ann").Allowed())
+	assert.True(t, start(t, app, strict("2/hour")).take("ann").Allowed())
 	assert.Equal(t, 1, value[int](db, "SELECT count(*) FROM limits.ratelimit_counters"))
 }
 
@@ -109,9 +109,9 @@ func TestLostTablesAreAnError(t *testing.T) {
 func TestAnAbsentStandbyHoldsUpNoCommit(t *testing.T) {
 	t.Parallel()
 	server := pgtest.Start(t, "synchronous_commit = off", "synchronous_standby_names = 'absent'")
-	s := start(t, on(server), strict("2/hour"))
-	assert.True(t, s.take("ann").Allowed())
-	assert.EqualValues(t, 1, s.used("ann", "p"))
+	s := start(t, pgstore.Store{URL: server.URL()}, strict("1/hour"))
+	redistest.Await(t, "the tables", func() bool { return s.Ping(t.Context()) == nil })
+	assert.Equal(t, []core.Outcome{core.Allowed, core.Rejected}, []core.Outcome{s.take("ann").Outcome, s.take("ann").Outcome})
 }
 
 func TestAPolicyFile(t *testing.T) {

@@ -1,13 +1,9 @@
 package pgstore
 
 import (
-	"context"
 	"errors"
 	"log/slog"
 	"time"
-
-	"github.com/jackc/pgx/v5"
-	"github.com/jackc/pgx/v5/pgconn"
 
 	"github.com/ratelimit/ratelimit/core/store"
 )
@@ -21,7 +17,8 @@ const (
 const (
 	sweepCountersSQL = `
 DELETE FROM ratelimit_counters WHERE key = ANY(ARRAY(
-    SELECT key FROM ratelimit_counters WHERE expires < now() ORDER BY expires LIMIT $1 FOR UPDATE SKIP LOCKED))`
+    SELECT key FROM ratelimit_counters WHERE expires < now() ORDER BY expires LIMIT $1::int FOR UPDATE SKIP LOCKED))
+RETURNING true`
 	sweepPostsSQL = `
 DELETE FROM ratelimit_posts WHERE (board, name) IN (
     SELECT board, name FROM ratelimit_posts WHERE expires < now() FOR UPDATE SKIP LOCKED)`
@@ -41,27 +38,15 @@ func (db *database) sweep() {
 		for more := true; more; {
 			more = db.sweepCounters()
 		}
-		_ = db.aside(db.closing, func(ctx context.Context, conn *pgx.Conn) error {
-			b := db.begin(overridesLock)
-			b.Queue(db.sql(sweepOverridesSQL))
-			b.Queue(db.sql(sweepPostsSQL))
-			return commit(ctx, conn, b)
-		})
+		_, _ = db.writeAside(db.closing, db.lock(overridesLock), query(sweepOverridesSQL), query(sweepPostsSQL))
 	}
 }
 
 // sweepCounters deletes one batch, and reports whether there may be more.
 func (db *database) sweepCounters() (more bool) {
-	err := db.aside(db.closing, func(ctx context.Context, conn *pgx.Conn) error {
-		b := db.begin()
-		b.Queue(db.sql(sweepCountersSQL), sweepSize).Exec(func(done pgconn.CommandTag) error {
-			more = done.RowsAffected() == sweepSize
-			return nil
-		})
-		return commit(ctx, conn, b)
-	})
+	deleted, err := db.writeAside(db.closing, query(sweepCountersSQL, number(sweepSize)))
 	if errors.Is(err, store.ErrSetup) { // requests may not notice, as few of them delete
 		db.log.Seldom(slog.LevelError, "", "expired counters cannot be deleted, so their table grows", slog.Any("error", err))
 	}
-	return err == nil && more
+	return len(deleted) == sweepSize
 }

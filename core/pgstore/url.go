@@ -10,8 +10,15 @@ import (
 	"github.com/jackc/pgx/v5/pgxpool"
 )
 
-// connectTimeout replaces pgx's two minutes, for which a lost attempt would keep its place in the pool.
-const connectTimeout = 5 * time.Second
+const (
+	// poolSize has spare places, as pgx keeps that of a silent connection for 15 s after giving it up.
+	poolSize = 4 * maxConnections
+	// connectTimeout replaces pgx's two minutes, for which a lost attempt would keep its place in the pool.
+	connectTimeout = 5 * time.Second
+	// A connection that has been idle for spareAfter is closed at the next look, as the application
+	// may need its place. The pool lends the one used last, so reading the overrides keeps only one open.
+	spareAfter, lookEvery = 2 * time.Second, 3 * time.Second
+)
 
 // validStart is that of a URL, or of keywords and values. pgx takes any other text with an = in it
 // for an unknown keyword, and sends that, password and all, to its default host.
@@ -35,6 +42,8 @@ func poolConfig(url string) (*pgxpool.Config, error) {
 	cfg.MaxConns = poolSize
 	cfg.MinConns = 0
 	cfg.MinIdleConns = 0
+	cfg.MaxConnIdleTime = spareAfter
+	cfg.HealthCheckPeriod = lookEvery
 	cfg.ConnConfig.ConnectTimeout = cmp.Or(cfg.ConnConfig.ConnectTimeout, connectTimeout)
 	return cfg, nil
 }

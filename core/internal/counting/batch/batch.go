@@ -34,6 +34,8 @@ type Batch[Load any] struct {
 	answersAtLaunch int
 	writtenAt       atomic.Pointer[time.Time]
 	givenUp         atomic.Bool
+	// heard is set by the sender, and cleared by the watchdog.
+	heard atomic.Bool
 
 	// ticks are the watchdog's. They count from the launch, and start again when
 	// it first sees that the batch has been written.
@@ -43,8 +45,6 @@ type Batch[Load any] struct {
 	// done is closed when the requests stop waiting, and err says why they had to.
 	done chan struct{}
 	err  error
-	// resumed counts the requests that have run again since their wait.
-	resumed atomic.Int64
 	// landed is closed when Send returns. Only a batch that is given up in flight has one.
 	landed chan struct{}
 }
@@ -57,6 +57,10 @@ func (b *Batch[Load]) Writing() bool {
 	return !b.GivenUp()
 }
 
+// Heard is for a sender whom the server has told to try again. That is no silence, so the
+// timeout starts anew.
+func (b *Batch[Load]) Heard() { b.heard.Store(true) }
+
 // Opened returns when the batch got its first request.
 func (b *Batch[Load]) Opened() time.Time { return b.opened }
 
@@ -66,14 +70,12 @@ func (b *Batch[Load]) GivenUp() bool { return b.givenUp.Load() }
 // Wait returns nil once the batch has been sent and its Load may be read.
 func (b *Batch[Load]) Wait() error {
 	<-b.done
-	b.resumed.Add(1)
 	return b.err
 }
 
 // WaitSince is Wait for a request that has been waiting for other batches since
 // some time, which counts towards its limit.
 func (b *Batch[Load]) WaitSince(began time.Time, timeout time.Duration) error {
-	defer b.resumed.Add(1)
 	limit := time.NewTimer(time.Until(began.Add(timeoutsPerRequest * timeout)))
 	defer limit.Stop()
 	select {
@@ -83,8 +85,6 @@ func (b *Batch[Load]) WaitSince(began time.Time, timeout time.Duration) error {
 		return busy(timeout)
 	}
 }
-
-func (b *Batch[Load]) allResumed() bool { return b.resumed.Load() >= int64(b.requests) }
 
 // NeverWritten reports whether the batch was given up before it went out. It then never will.
 func (b *Batch[Load]) NeverWritten() bool { return b.GivenUp() && b.writtenAt.Load() == nil }

@@ -1,7 +1,7 @@
 package batch_test
 
 import (
-	"runtime"
+	"fmt"
 	"sync"
 	"testing"
 	"testing/synctest"
@@ -122,74 +122,49 @@ func TestARequestToAFarServerWaitsOnlyForItsOwnTrip(t *testing.T) {
 	})
 }
 
-func TestASmallBatchWaitsForTheOneInFlight(t *testing.T) {
-	const trip = 200 * time.Microsecond
-	join := func(t *testing.T, q *batch.Batcher[time.Duration], takes time.Duration) {
-		b, err := q.Add(1, func(load *time.Duration) { *load = takes })
-		require.NoError(t, err)
-		go b.Wait() //nolint:errcheck // some are meant to be given up
-		synctest.Wait()
-	}
-	// besideAFlight returns a batcher that has just sent one request to a near server.
-	besideAFlight := func(t *testing.T, flightTakes time.Duration) *batch.Batcher[time.Duration] {
-		q := &batch.Batcher[time.Duration]{Timeout: timeout, MaxSize: 10, SmallBelow: 3, Send: func(b *batch.Batch[time.Duration]) bool {
-			b.Writing()
-			time.Sleep(max(b.Load, trip))
+func TestAServerThatSaysToTryAgainIsBusyAndNotSilent(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		q := &batch.Batcher[int]{Timeout: timeout, MaxSize: 10, Send: func(b *batch.Batch[int]) bool {
+			for b.Writing() {
+				time.Sleep(timeout / 2)
+				b.Heard()
+			}
 			return true
 		}}
-		t.Cleanup(func() { q.Close(); time.Sleep(flightTakes + timeout) })
-		join(t, q, flightTakes)
-		return q
-	}
-	waitOf := func(t *testing.T, q *batch.Batcher[time.Duration], size int) time.Duration {
-		began := time.Now()
-		b, err := q.Add(size, func(*time.Duration) {})
-		require.NoError(t, err)
-		require.NoError(t, b.Wait())
-		return time.Since(began)
-	}
+		defer q.Close()
+		took, err := ask(q)
+		require.ErrorIs(t, err, store.ErrBusy)
+		assert.InDelta(t, 4*timeout, took, float64(timeout/5))
+		time.Sleep(timeout)
+	})
+}
 
+func TestAStarvedBatchGetsAllOfARequestsTime(t *testing.T) {
+	noConnection := fmt.Errorf("%w: no connection is free", store.ErrBusy)
+	starved := func(t *testing.T, waits time.Duration) (time.Duration, error) {
+		q := server(t, 0, waits)
+		q.Starved = func(bool) error { return noConnection }
+		return ask(q)
+	}
 	synctest.Test(t, func(t *testing.T) {
-		assert.Equal(t, 2*trip, waitOf(t, besideAFlight(t, trip), 2))
-		assert.Equal(t, trip, waitOf(t, besideAFlight(t, trip), 3), "a large one leaves at once")
-		assert.Equal(t, timeout/10+trip, waitOf(t, besideAFlight(t, time.Hour), 1), "the watchdog sends it past one that is stuck")
+		_, err := starved(t, 3*timeout)
+		require.NoError(t, err)
 
-		q := besideAFlight(t, time.Hour)
-		join(t, q, 0)
-		time.Sleep(2 * time.Millisecond)
-		assert.Equal(t, trip, waitOf(t, q, 1), "and so does a later request")
+		took, err := starved(t, time.Hour)
+		require.ErrorIs(t, err, noConnection)
+		assert.InDelta(t, 4*timeout, took, float64(timeout/5))
 	})
 }
 
-// afterALanding returns a batcher, and its first batch, which has landed but whose caller has not run.
-func afterALanding(t *testing.T) (*batch.Batcher[int], *batch.Batch[int]) {
-	q := &batch.Batcher[int]{Timeout: time.Minute, MaxSize: 10, SmallBelow: 10, Send: func(*batch.Batch[int]) bool { return true }}
-	t.Cleanup(q.Close)
-	first, err := q.Add(1, func(*int) {})
-	require.NoError(t, err)
-	require.NoError(t, first.AwaitLanding(t.Context()))
-	return q, first
-}
-
-func TestASmallBatchWaitsForTheCallersOfTheLast(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) { // its clock stands still, so the gathering has no end in time
-		q, first := afterALanding(t)
-		second, err := q.Add(1, func(n *int) { *n++ })
+func TestMaxFlightsHoldsForANearServerToo(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		const trip = 100 * time.Microsecond
+		q := server(t, 0, trip)
+		q.MaxFlights = 1
+		_, err := q.Add(10, func(*int) {})
 		require.NoError(t, err)
-		for range 10_000 {
-			runtime.Gosched()
-		}
-		_, err = q.Add(1, func(n *int) { *n++ })
+		took, err := ask(q)
 		require.NoError(t, err)
-
-		require.NoError(t, first.Wait())
-		require.NoError(t, second.Wait())
-		assert.Equal(t, 2, second.Load)
+		assert.Equal(t, 2*trip, took)
 	})
-}
-
-func TestACallerThatNeverRunsHoldsUpNoBatch(t *testing.T) {
-	q, _ := afterALanding(t)
-	_, err := ask(q)
-	require.NoError(t, err)
 }

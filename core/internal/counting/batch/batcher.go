@@ -19,10 +19,6 @@ const (
 	flightsIfNear = 2
 	flightsIfFar  = 16
 	farFrom       = 500 * time.Microsecond
-
-	// stuckFrom is the wait after which a small batch no longer waits for the one in flight. The
-	// next request or the watchdog's next tick then sends it.
-	stuckFrom = 4 * farFrom
 )
 
 // Batcher serves one server. Set its exported fields before the first Add.
@@ -35,9 +31,10 @@ type Batcher[Load any] struct {
 	MaxSize int
 	// MaxFlights, if it is not zero, bounds the batches in flight, however far the server is.
 	MaxFlights int
-	// SmallBelow is for a near server on which a batch costs much, whatever its size. A smaller
-	// one waits for the batch in flight, and then for that one's callers ("PostgreSQL" in examples/bench).
-	SmallBelow int
+	// Starved, if it is not nil, is asked about a batch that is overdue. It returns an error if
+	// that may be waiting for a connection which others use. The batch then gets all of a
+	// request's time, and fails with that error.
+	Starved func(written bool) error
 
 	mu     sync.Mutex
 	closed bool
@@ -47,8 +44,6 @@ type Batcher[Load any] struct {
 	waiting int
 	// gathering is launched, but takes requests until its worker starts. It may be nil.
 	gathering *Batch[Load]
-	// lastLanded is the batch whose callers a small one waits for. It is nil until one has landed.
-	lastLanded *Batch[Load]
 
 	// idle has the inbox of each worker that has nothing to send.
 	idle    []chan *Batch[Load]
@@ -91,8 +86,6 @@ func (q *Batcher[Load]) Add(size int, fill func(*Load)) (*Batch[Load], error) {
 
 func (q *Batcher[Load]) hasRoom(b *Batch[Load], size int) bool { return b.size+size <= q.MaxSize }
 
-func (q *Batcher[Load]) isSmall(b *Batch[Load]) bool { return b.size < q.SmallBelow }
-
 // lastWithRoom returns the queue's last batch, which it opens if need be.
 func (q *Batcher[Load]) lastWithRoom(size int) *Batch[Load] {
 	if n := len(q.queue); n == 0 || !q.hasRoom(q.queue[n-1], size) {
@@ -104,18 +97,13 @@ func (q *Batcher[Load]) lastWithRoom(size int) *Batch[Load] {
 // underWay returns the number of batches that are queued or in flight.
 func (q *Batcher[Load]) underWay() int { return len(q.queue) + len(q.flying) }
 
-// mayLeave reports whether the queue's first batch may join those in flight.
-func (q *Batcher[Load]) mayLeave(b *Batch[Load]) bool {
-	switch {
-	case len(q.flying) == 0:
-		return true
-	case q.trip > farFrom:
-		return len(q.flying) < cmp.Or(q.MaxFlights, flightsIfFar)
-	case q.isSmall(b) && time.Since(b.opened) < stuckFrom:
-		return false
-	default:
-		return len(q.flying) < flightsIfNear
+// mayLeave reports whether another batch may join those in flight.
+func (q *Batcher[Load]) mayLeave() bool {
+	flights := flightsIfNear
+	if q.trip > farFrom {
+		flights = flightsIfFar
 	}
+	return len(q.flying) < min(flights, cmp.Or(q.MaxFlights, flights))
 }
 
 // takeOff moves the queue's first batch to those in flight.
@@ -131,8 +119,7 @@ func (q *Batcher[Load]) takeOff() *Batch[Load] {
 // land wakes the requests of a batch whose Send has returned.
 func (q *Batcher[Load]) land(b *Batch[Load], answered bool) {
 	if answered {
-		q.stalled = false
-		q.answers++
+		q.noteAnswer()
 	}
 	if b.GivenUp() {
 		close(b.landed)
@@ -140,10 +127,14 @@ func (q *Batcher[Load]) land(b *Batch[Load], answered bool) {
 	}
 	q.flying = slices.DeleteFunc(q.flying, func(other *Batch[Load]) bool { return other == b })
 	close(b.done)
-	q.lastLanded = b
 	if answered {
 		q.measureTrip(b)
 	}
+}
+
+func (q *Batcher[Load]) noteAnswer() {
+	q.stalled = false
+	q.answers++
 }
 
 // measureTrip learns how far away the server is. It prefers batches of one request,

@@ -85,13 +85,23 @@ func (q *Batcher[Load]) overdue(b *Batch[Load], cutoff time.Time) error {
 		b.seenWritten = true
 		b.ticks = 0
 	}
+	if b.heard.Swap(false) {
+		q.noteAnswer()
+		b.ticks = 0
+	}
 	b.ticks++
 	timedOut := b.ticks > ticksPerTimeout
+	var starved error
+	if timedOut && q.Starved != nil {
+		starved = q.Starved(written)
+	}
 	switch {
-	case timedOut && (written || q.stalled):
+	case timedOut && starved == nil && (written || q.stalled):
 		return q.silence()
 	case !b.opened.Before(cutoff):
 		return nil
+	case starved != nil && q.silentSince(b):
+		return starved
 	case timedOut && q.silentSince(b):
 		return fmt.Errorf("no connection was ready within %v", timeoutsPerRequest*q.Timeout)
 	default:

@@ -1,22 +1,17 @@
 package batch
 
-import (
-	"runtime"
-	"time"
-)
+import "runtime"
 
 const (
 	// maxWorkers bounds those that are sending, or still wait for a reply that was given up.
 	maxWorkers = 2 * flightsIfFar
 	// maxIdle workers stay, as a new goroutine has to grow its stack first.
 	maxIdle = flightsIfNear
-	// maxGathering ends the gathering in a busy process, where a woken caller may wait long for a core.
-	maxGathering = 100 * time.Microsecond
 )
 
 // launch hands the queue's batches to workers, as far as they may leave.
 func (q *Batcher[Load]) launch() {
-	for len(q.queue) > 0 && q.mayLeave(q.queue[0]) && q.hasWorker() {
+	for len(q.queue) > 0 && q.mayLeave() && q.hasWorker() {
 		b := q.takeOff()
 		if len(q.queue) == 0 { // or new requests would overtake those in it
 			q.gathering = b
@@ -66,21 +61,7 @@ func (q *Batcher[Load]) gather(b *Batch[Load]) {
 	runtime.Gosched()
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	if q.isSmall(b) && q.lastLanded != nil {
-		q.yieldTo(q.lastLanded)
-	}
 	if q.gathering == b {
 		q.gathering = nil
-	}
-}
-
-// yieldTo waits until the callers of a landed batch have run again, as they may have more to ask.
-// One yield is not enough, since an idle core resumes the worker at once. It unlocks q.mu meanwhile.
-func (q *Batcher[Load]) yieldTo(landed *Batch[Load]) {
-	q.mu.Unlock()
-	defer q.mu.Lock()
-	began := time.Now()
-	for !landed.allResumed() && time.Since(began) < maxGathering {
-		runtime.Gosched()
 	}
 }

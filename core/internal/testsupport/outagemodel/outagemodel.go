@@ -62,9 +62,18 @@ type server struct {
 
 // Run plays one seed. Without faults of the store's own, it troubles the servers' links.
 func Run(t *testing.T, s store.Store, seed uint64, faults ...Fault) {
+	run(t, s, openOnce(t, s), seed, faults)
+}
+
+// RunApart is Run with connections and batches of its own for each server, as in a real fleet.
+func RunApart(t *testing.T, s store.Store, seed uint64, faults ...Fault) {
+	open := func(env store.Env) (store.Counters, error) { return openOnce(t, s)(env) }
+	run(t, s, open, seed, faults)
+}
+
+func run(t *testing.T, s store.Store, open func(store.Env) (store.Counters, error), seed uint64, faults []Fault) {
 	w := &world{Rand: rand.New(rand.NewPCG(seed, 7)), t: t, faults: faults}
 	w.clock = clockwork.NewFakeClockAt(time.Date(2030, time.January, 1, 0, 0, 0, 0, time.UTC))
-	open := openOnce(t, s)
 	for i := range w.servers {
 		w.servers[i] = w.startServer(s, open, "")
 	}

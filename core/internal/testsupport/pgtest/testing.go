@@ -40,7 +40,7 @@ max_client_conn = 1000
 `
 
 // StartBouncer runs PgBouncer in transaction mode in front of a server, and returns its address.
-func StartBouncer(t testing.TB, s *Server) string {
+func StartBouncer(t testing.TB, s *Server, config ...string) string {
 	t.Helper()
 	if _, err := exec.LookPath("pgbouncer"); err != nil && os.Getenv("CI") == "" {
 		t.Skip("pgbouncer is missing; make test installs it")
@@ -48,7 +48,7 @@ func StartBouncer(t testing.TB, s *Server) string {
 	port := redistest.FreePort(t)
 	_, serverPort, _ := strings.Cut(s.Addr, ":")
 	dir, err := directoryWith(map[string]string{
-		"pgbouncer.ini": fmt.Sprintf(bouncerConfig, serverPort, port),
+		"pgbouncer.ini": fmt.Sprintf(bouncerConfig, serverPort, port) + strings.Join(config, "\n"),
 		"users":         fmt.Sprintf("%q %q\n", "postgres", Password),
 	})
 	require.NoError(t, err)

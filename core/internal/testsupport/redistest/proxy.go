@@ -1,7 +1,9 @@
 package redistest
 
 import (
+	"bytes"
 	"io"
+	"math"
 	"net"
 	"slices"
 	"strings"
@@ -25,6 +27,9 @@ type Proxy struct {
 	silentUpTo atomic.Int64
 	open       sync.Map // of net.Conn
 	rewording  atomic.Pointer[strings.Replacer]
+	tap        atomic.Pointer[func(string)]
+	cutAt      atomic.Pointer[string]
+	wasCut     atomic.Bool
 }
 
 // StartProxy passes connections on to addr until the test ends.
@@ -62,6 +67,13 @@ func (p *Proxy) Refuse(refuse bool) {
 // Silence loses, for good, all that is sent on the connections that are open. New ones work.
 func (p *Proxy) Silence() { p.silentUpTo.Store(p.accepted.Load()) }
 
+// SilenceAt has the link go silent for good in the middle of the next piece that has a text.
+// What comes before the text still arrives, and neither end learns that the other has hung up.
+func (p *Proxy) SilenceAt(text string) { p.cutAt.Store(&text) }
+
+// Tap shows each piece that passes, in either direction.
+func (p *Proxy) Tap(see func(piece string)) { p.tap.Store(&see) }
+
 // Reword replaces a text in all that passes, to have the server speak as another kind does.
 // It pads the new one with spaces, so that all lengths stay right.
 func (p *Proxy) Reword(old, with string) {
@@ -90,6 +102,8 @@ func (p *Proxy) relay(client net.Conn, addr string, number int64) {
 	if err != nil {
 		return
 	}
+	p.open.Store(server, true)
+	defer p.open.Delete(server)
 	go p.carry(server, client, number, new(atomic.Bool))
 	p.carry(client, server, number, &p.lose)
 }
@@ -111,7 +125,10 @@ func (p *Proxy) carry(to io.WriteCloser, from io.Reader, number int64, lose *ato
 			if number <= p.silentUpTo.Load() {
 				continue
 			}
-			data := slices.Clone(buffer[:n])
+			data := p.cut(slices.Clone(buffer[:n]))
+			if see := p.tap.Load(); see != nil {
+				(*see)(string(data))
+			}
 			if rewording := p.rewording.Load(); rewording != nil {
 				data = []byte(rewording.Replace(string(data)))
 			}
@@ -122,5 +139,21 @@ func (p *Proxy) carry(to io.WriteCloser, from io.Reader, number int64, lose *ato
 		time.Sleep(time.Until(next.due))
 		_, _ = to.Write(next.data) // a closed connection ends the other direction's reading
 	}
-	_ = to.Close()
+	if !p.wasCut.Load() {
+		_ = to.Close()
+	}
+}
+
+// cut returns as much of a piece as gets through.
+func (p *Proxy) cut(piece []byte) []byte {
+	text := p.cutAt.Load()
+	if text == nil {
+		return piece
+	}
+	before, _, found := bytes.Cut(piece, []byte(*text))
+	if found {
+		p.wasCut.Store(true)
+		p.silentUpTo.Store(math.MaxInt64)
+	}
+	return before
 }

@@ -1,0 +1,163 @@
+package pgstore_test
+
+import (
+	"fmt"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/ratelimit/ratelimit/core"
+	"github.com/ratelimit/ratelimit/core/algorithm"
+	"github.com/ratelimit/ratelimit/core/config"
+	"github.com/ratelimit/ratelimit/core/internal/testsupport/pgtest"
+	"github.com/ratelimit/ratelimit/core/internal/testsupport/redistest"
+	"github.com/ratelimit/ratelimit/core/pgstore"
+)
+
+func TestRoundTrips(t *testing.T) {
+	t.Parallel()
+	proxy := redistest.StartProxy(t, pgtest.Start(t).Addr, 0)
+	s := start(t, pgstore.Store{URL: pgtest.URLAt(proxy.Addr), Timeout: patient}, `
+onStoreFailure: deny
+policies:
+  plain: {rate: 1/hour, key: identity}
+  monthly: {rate: 9/month, align: true, key: global}
+  soft: {rate: 1/day, align: true, soft: true, key: identity}
+  shadow: {rate: 1/hour, shadow: true, key: global}
+  bucket: {rate: 1/hour, algorithm: token-bucket, key: identity}`)
+	require.NoError(t, s.Ping(t.Context()))
+
+	var trips, locking atomic.Int64
+	proxy.Tap(func(piece string) {
+		trips.Add(int64(strings.Count(piece, "LOCK TABLE ratelimit_counters")))
+		locking.Add(int64(strings.Count(piece, "ROW EXCLUSIVE")))
+	})
+	fixed := []string{"plain", "monthly", "soft", "shadow"}
+	for _, step := range []struct {
+		id             string
+		policies       []string
+		outcome        core.Outcome
+		trips, locking int64
+	}{
+		{"ann", fixed, core.Allowed, 1, 1},
+		{"bob", fixed, core.Allowed, 1, 1},
+		{"bob", fixed[1:], core.Allowed, 1, 1},
+		{"ann", fixed, core.Rejected, 1, 1},
+		{"ann", []string{"bucket"}, core.Allowed, 2, 1},
+		{"ann", []string{"bucket"}, core.Rejected, 1, 0},
+	} {
+		d, err := s.Take(t.Context(), user(step.id), step.policies...)
+		require.NoError(t, err)
+		assert.Equal(t, step.outcome, d.Outcome, step)
+		assert.Equal(t, []int64{step.trips, step.locking}, []int64{trips.Swap(0), locking.Swap(0)}, step)
+	}
+}
+
+// The stripes of all counters, and the turn of none.
+const everyStripe = "SELECT count(pg_advisory_lock(x'e109acee'::int, n)) FROM generate_series(0, 2047) n"
+
+func TestALockThatIsHeldIsNoOutage(t *testing.T) {
+	t.Parallel()
+	for _, name := range bothWays {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			server := pgtest.Start(t)
+			s := start(t, pgstore.Store{URL: server.URL()}, "{onStoreFailure: allow, policies: {p: {rate: 2/day, key: identity, algorithm: "+name+"}}}")
+			redistest.Await(t, "the tables", func() bool { return s.Ping(t.Context()) == nil })
+			db := connect(t, server)
+
+			db.do(everyStripe)
+			var waiting sync.WaitGroup
+			waiting.Go(func() { assert.False(t, isLocal(s.take("ann")), "it waits for longer than a timeout") })
+			time.Sleep(1500 * time.Millisecond)
+			db.do("SELECT pg_advisory_unlock_all()")
+			waiting.Wait()
+
+			db.do(everyStripe)
+			assert.Equal(t, map[core.Outcome]int{core.Allowed: 1, core.Rejected: 9}, parallel(10, func(int) core.Decision { return s.take("ann") }))
+			assert.Zero(t, s.log.Count("the store is down"))
+			db.do("SELECT pg_advisory_unlock_all()")
+			redistest.Await(t, "the backlog", func() bool { return s.used("ann", "p") == 2 })
+		})
+	}
+}
+
+func TestAMessageThatIsCutOffTakesNoLock(t *testing.T) {
+	t.Parallel()
+	server := pgtest.Start(t)
+	proxy := redistest.StartProxy(t, server.Addr, 0)
+	s := start(t, pgstore.Store{URL: pgtest.URLAt(proxy.Addr)}, byDefault)
+	redistest.Await(t, "the tables", func() bool { return s.Ping(t.Context()) == nil })
+
+	proxy.SilenceAt("}}$$") // the end of the shortcut's terms, which come after its locks
+	assert.True(t, isLocal(s.take("ann")))
+	assert.Zero(t, value[int](connect(t, server), "SELECT count(*) FROM pg_locks WHERE locktype = 'advisory'"))
+}
+
+// The algorithm has a rival write first, so that the server loses a race, and then takes its turn.
+func TestASilentServerLosesItsTurn(t *testing.T) {
+	t.Parallel()
+	server := pgtest.Start(t)
+	db := connect(t, server)
+	if value[int](db, "SELECT current_setting('server_version_num')::int") < 90600 {
+		t.Skip("this PostgreSQL cannot end an idle transaction")
+	}
+	const file = "policies: {p: {rate: 5/hour, key: identity, algorithm: custom}}"
+	plain := *algorithm.FixedWindow
+	plain.Name = "custom"
+	rival := start(t, pgstore.Store{URL: server.URL()}, file, config.WithAlgorithm(&plain))
+	redistest.Await(t, "the tables", func() bool { return rival.Ping(t.Context()) == nil })
+
+	losing := plain
+	var once sync.Once
+	losing.Step = func(r *algorithm.Rule, s algorithm.State, now, cost int64) algorithm.Outcome {
+		once.Do(func() { rival.take("ann") })
+		return plain.Step(r, s, now, cost)
+	}
+	proxy := redistest.StartProxy(t, server.Addr, 0)
+	proxy.SilenceAt("COMMIT;")
+	s := start(t, pgstore.Store{URL: pgtest.URLAt(proxy.Addr), Timeout: 2 * time.Second}, file, config.WithAlgorithm(&losing))
+	var stuck sync.WaitGroup
+	defer stuck.Wait()
+	stuck.Go(func() { s.take("ann") })
+	redistest.Await(t, "its turn", func() bool {
+		return value[bool](db, "SELECT count(*) > 0 FROM pg_locks WHERE locktype = 'advisory' AND mode = 'ExclusiveLock' AND objid::bigint BETWEEN 2048 AND 2147483647")
+	})
+
+	assert.False(t, isLocal(rival.take("bob")))
+	assert.False(t, isLocal(rival.take("ann")))
+	assert.EqualValues(t, 2, rival.used("ann", "p"))
+	assert.Empty(t, rival.log.String())
+}
+
+// The release before turns held a counter's stripe from reading it until it had written it.
+func TestBesideAServerOfTheLastRelease(t *testing.T) {
+	t.Parallel()
+	server := pgtest.Start(t)
+	s := start(t, on(server), "{onStoreFailure: deny, policies: {p: {rate: 9999/hour, key: identity}, bucket: {rate: 9999/hour, key: global, algorithm: token-bucket}}}")
+	require.True(t, s.take("ann").Allowed())
+	old := connect(t, server)
+	key := value[string](old, "SELECT encode(key, 'hex') FROM ratelimit_counters")
+	var writing sync.WaitGroup
+	writing.Go(func() {
+		for range 200 {
+			old.do("BEGIN; SELECT pg_advisory_xact_lock(x'e109acee'::int, x'" + key[:4] + "'::int % 2048)")
+			used := value[int64](old, `SELECT ('x' || encode(substr(state, 9), 'hex'))::bit(64)::bigint FROM ratelimit_counters WHERE key = '\x`+key+`'`)
+			old.do(fmt.Sprintf(`UPDATE ratelimit_counters SET state = overlay(state PLACING int8send(%d) FROM 9) WHERE key = '\x%s'; COMMIT`, used+1, key))
+		}
+	})
+	counts := parallel(400, func(i int) core.Decision {
+		time.Sleep(time.Duration(i) * time.Millisecond)
+		d, err := s.Take(t.Context(), user("ann"), []string{"p", "bucket"}[:1+i%2]...)
+		assert.NoError(t, err)
+		return d
+	})
+	writing.Wait()
+	assert.Equal(t, map[core.Outcome]int{core.Allowed: 400}, counts)
+	assert.EqualValues(t, 601, s.used("ann", "p"))
+}
