@@ -101,7 +101,7 @@ func (s *redisServer) sections() (sections []section) {
 	return append(sections,
 		section{"Redis 4 ms away, 16 callers at random moments", func() {
 			s.moveAway(4 * time.Millisecond)
-			medianWaits(clients, plain, s.ulule(limit, false, 1))
+			medianWaits(clients, 1.1, plain, s.ulule(limit, false, 1))
 		}},
 		section{"Redis 4 ms away, 20 busy clients, prefetch", func() {
 			s.moveAway(4 * time.Millisecond)
@@ -158,7 +158,7 @@ func scriptTime(nodes []*redis.Client, c contender, r race) {
 }
 
 // medianWaits has callers that pause for up to two round trips between requests.
-func medianWaits(clients []string, contenders ...contender) {
+func medianWaits(clients []string, target float64, contenders ...contender) {
 	deciders := []decider{contenders[0].start(), contenders[1].start()}
 	var ratios []float64
 	var waits [2][]float64
@@ -186,5 +186,5 @@ func medianWaits(clients []string, contenders ...contender) {
 	for i, c := range contenders {
 		fmt.Printf("  %-22s median wait %.2f ms\n", c.name, median(waits[i]))
 	}
-	fmt.Printf("  target at most 1.10 times as long: %s with %.2f\n", verdict(median(ratios) <= 1.1), median(ratios))
+	fmt.Printf("  target at most %.2f times as long: %s with %.2f\n", target, verdict(median(ratios) <= target), median(ratios))
 }
