@@ -30,9 +30,9 @@ test-slow: servers
 	go test -count=1 -race -vet=off -tags slow -parallel 200 -run "^($$(grep -rl '^//go:build slow' --include='*_test.go' . | xargs sed -n 's/^func \(Test[A-Za-z0-9]*\).*/\1/p' | paste -sd'|'))$$" \
 		$$(grep -rl '^//go:build slow' --include='*_test.go' . | xargs dirname | sort -u)
 
-## test-scale: a million clients in an outage and in PostgreSQL, and 100,000 slots; one at a time, and without the race detector
+## test-scale: a million clients in an outage and in PostgreSQL, 100,000 slots, and fleets; one at a time, and without the race detector
 test-scale: servers
-	go test -count=1 -vet=off -tags scale -p 1 -run 'TestAMillion|TestAHundredThousandSlots' ./core/redisstore ./core/pgstore
+	go test -count=1 -vet=off -tags scale -p 1 -run 'TestAMillion|TestAHundredThousandSlots|Fleet' ./core/redisstore ./core/pgstore
 
 ## test-footprint: the tests of allocations and heap, which need a second build without the race detector
 test-footprint:

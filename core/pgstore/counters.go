@@ -12,13 +12,8 @@ import (
 	"github.com/ratelimit/ratelimit/core/store"
 )
 
-const (
-	// maxBatchSize is the ops in one transaction.
-	maxBatchSize = 256
-	// maxFlights is a lane's transactions at a time. With one, a request waits for another's trip.
-	// With more, the batches are small, and cost the database more ("PostgreSQL" in examples/bench).
-	maxFlights = 2
-)
+// maxBatchSize is the ops in one transaction.
+const maxBatchSize = 256
 
 var errGivenUp = errors.New("nobody waits for the transaction any more")
 
@@ -43,10 +38,10 @@ type way func(context.Context, *session, []*request) error
 func newCounters(db *database, env store.Env) *counters {
 	c := &counters{database: db, env: env, rejections: remote.NewRejections(env.Now)}
 	newLane := func(send func(*trip) bool, timeout time.Duration, flights int) lane {
-		return lane{Send: send, Timeout: timeout, MaxSize: maxBatchSize, MaxFlights: flights, Starved: db.connections.starved}
+		return lane{Send: send, Timeout: timeout, MaxSize: maxBatchSize, MaxFlights: flights, Costly: true, Starved: db.connections.starved}
 	}
-	c.shortcut = newLane(c.sendShortcut, db.timeout, maxFlights)
-	c.longWay = newLane(c.sendLongWay, db.timeout, maxFlights)
+	c.shortcut = newLane(c.sendShortcut, db.timeout, counterConnections)
+	c.longWay = newLane(c.sendLongWay, db.timeout, counterConnections)
 	// One flight leaves the other connections to the requests that need not wait.
 	c.inTurn = newLane(c.sendInTurn, 2*timeoutsPerTurn*db.timeout, 1)
 	return c

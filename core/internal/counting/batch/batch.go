@@ -41,6 +41,8 @@ type Batch[Load any] struct {
 	// it first sees that the batch has been written.
 	ticks       int
 	seenWritten bool
+	// watched says that it has been in flight at a tick.
+	watched bool
 
 	// done is closed when the requests stop waiting, and err says why they had to.
 	done chan struct{}

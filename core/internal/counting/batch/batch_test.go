@@ -168,3 +168,30 @@ func TestMaxFlightsHoldsForANearServerToo(t *testing.T) {
 		assert.Equal(t, 2*trip, took)
 	})
 }
+
+func TestACostlyBatchWaitsWhileALargerOneIsInFlight(t *testing.T) {
+	const trip = 4 * time.Millisecond
+	// waitBeside has a request of some size follow one of size 3, which takes some time.
+	waitBeside := func(t *testing.T, flightTakes time.Duration, size int) time.Duration {
+		q := &batch.Batcher[time.Duration]{Timeout: timeout, MaxSize: 10, Costly: true, Send: func(b *batch.Batch[time.Duration]) bool {
+			b.Writing()
+			time.Sleep(max(b.Load, trip))
+			return true
+		}}
+		t.Cleanup(func() { q.Close(); time.Sleep(flightTakes + timeout) })
+		_, err := q.Add(3, func(load *time.Duration) { *load = flightTakes })
+		require.NoError(t, err)
+		synctest.Wait()
+
+		began := time.Now()
+		b, err := q.Add(size, func(*time.Duration) {})
+		require.NoError(t, err)
+		require.NoError(t, b.Wait())
+		return time.Since(began)
+	}
+	synctest.Test(t, func(t *testing.T) {
+		assert.Equal(t, 2*trip, waitBeside(t, trip, 2))
+		assert.Equal(t, trip, waitBeside(t, trip, 3), "one as large leaves at once")
+		assert.Equal(t, timeout/10+trip, waitBeside(t, time.Hour, 1), "the watchdog sends it past one that is stuck")
+	})
+}

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/ratelimit/ratelimit/core/store"
@@ -31,6 +32,9 @@ type Batcher[Load any] struct {
 	MaxSize int
 	// MaxFlights, if it is not zero, bounds the batches in flight, however far the server is.
 	MaxFlights int
+	// Costly is for a server on which a batch costs much, whatever its size. One then leaves only
+	// if no larger one is in flight, or once the watchdog has seen that ("PostgreSQL" in examples/bench).
+	Costly bool
 	// Starved, if it is not nil, is asked about a batch that is overdue. It returns an error if
 	// that may be waiting for a connection which others use. The batch then gets all of a
 	// request's time, and fails with that error.
@@ -44,6 +48,8 @@ type Batcher[Load any] struct {
 	waiting int
 	// gathering is launched, but takes requests until its worker starts. It may be nil.
 	gathering *Batch[Load]
+	// lone says that the latest batch to land had one request, and no other was under way.
+	lone atomic.Bool
 
 	// idle has the inbox of each worker that has nothing to send.
 	idle    []chan *Batch[Load]
@@ -97,8 +103,12 @@ func (q *Batcher[Load]) lastWithRoom(size int) *Batch[Load] {
 // underWay returns the number of batches that are queued or in flight.
 func (q *Batcher[Load]) underWay() int { return len(q.queue) + len(q.flying) }
 
-// mayLeave reports whether another batch may join those in flight.
-func (q *Batcher[Load]) mayLeave() bool {
+// mayLeave reports whether the queue's first batch may join those in flight.
+func (q *Batcher[Load]) mayLeave(b *Batch[Load]) bool {
+	isLarger := func(other *Batch[Load]) bool { return other.size > b.size && !other.watched }
+	if q.Costly && slices.ContainsFunc(q.flying, isLarger) {
+		return false
+	}
 	flights := flightsIfNear
 	if q.trip > farFrom {
 		flights = flightsIfFar
@@ -127,6 +137,7 @@ func (q *Batcher[Load]) land(b *Batch[Load], answered bool) {
 	}
 	q.flying = slices.DeleteFunc(q.flying, func(other *Batch[Load]) bool { return other == b })
 	close(b.done)
+	q.lone.Store(b.requests == 1 && q.underWay() == 0)
 	if answered {
 		q.measureTrip(b)
 	}

@@ -90,6 +90,7 @@ func (q *Batcher[Load]) overdue(b *Batch[Load], cutoff time.Time) error {
 		b.ticks = 0
 	}
 	b.ticks++
+	b.watched = true
 	timedOut := b.ticks > ticksPerTimeout
 	var starved error
 	if timedOut && q.Starved != nil {

@@ -11,7 +11,7 @@ const (
 
 // launch hands the queue's batches to workers, as far as they may leave.
 func (q *Batcher[Load]) launch() {
-	for len(q.queue) > 0 && q.mayLeave() && q.hasWorker() {
+	for len(q.queue) > 0 && q.mayLeave(q.queue[0]) && q.hasWorker() {
 		b := q.takeOff()
 		if len(q.queue) == 0 { // or new requests would overtake those in it
 			q.gathering = b
@@ -56,9 +56,12 @@ func (q *Batcher[Load]) work(b *Batch[Load]) {
 }
 
 // gather lets the requests that are ready to run join a batch. Under load, sending
-// costs more than all else that a request does ("Redis" in examples/bench).
+// costs more than all else that a request does ("Redis" in examples/bench). A lone caller
+// has nobody to wait for, and yielding would only wake another thread.
 func (q *Batcher[Load]) gather(b *Batch[Load]) {
-	runtime.Gosched()
+	if !q.lone.Load() {
+		runtime.Gosched()
+	}
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	if q.gathering == b {
