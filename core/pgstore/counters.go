@@ -106,7 +106,7 @@ func (c *counters) sendLongWay(t *trip) (answered bool) { return c.send(t, t.Loa
 func (c *counters) sendInTurn(t *trip) (answered bool) {
 	lacksShortcut := func(req *request) bool { return !req.hasShortcut() }
 	answered = c.send(t, slices.DeleteFunc(slices.Clone(t.Load), lacksShortcut), c.takeShortcutInTurn)
-	for len(pending(t.Load)) > 0 {
+	for slices.ContainsFunc(t.Load, (*request).isPending) {
 		answered = c.send(t, t.Load, c.goLongWayInTurn)
 	}
 	return answered
@@ -115,8 +115,7 @@ func (c *counters) sendInTurn(t *trip) (answered bool) {
 // send tries those requests that still need an answer, and reports whether the server gave one.
 // If it fails, it settles them with the error.
 func (c *counters) send(t *trip, requests []*request, w way) (answered bool) {
-	requests = pending(requests)
-	if len(requests) == 0 {
+	if !slices.ContainsFunc(requests, (*request).isPending) {
 		return false
 	}
 	err := c.forCounters(func(ctx context.Context, s *session) error {

@@ -65,9 +65,11 @@ func newRequest(verb store.Verb, ops []store.Op) *request {
 	return req
 }
 
-// pending returns the requests that still need an answer.
+// isPending reports whether the request still needs an answer.
+func (req *request) isPending() bool { return !req.settled && !req.abandoned.Load() }
+
 func pending(requests []*request) []*request {
-	return slices.DeleteFunc(slices.Clone(requests), func(req *request) bool { return req.settled || req.abandoned.Load() })
+	return slices.DeleteFunc(slices.Clone(requests), func(req *request) bool { return !req.isPending() })
 }
 
 func stripesOf(requests []*request) (numbers []int32) {

@@ -1,8 +1,8 @@
 package pgstore
 
 import (
+	"cmp"
 	"context"
-	"crypto/sha256"
 	"errors"
 	"fmt"
 	"slices"
@@ -24,14 +24,6 @@ type session struct {
 	// preamble starts each transaction, unless the store has the backend to itself.
 	preamble []statement
 }
-
-// statement is SQL that names the tables by the default prefix, with up to nine arguments.
-type statement struct {
-	sql  string
-	args []literal
-}
-
-func query(sql string, args ...literal) statement { return statement{sql, args} }
 
 // sessionOf returns nil for a connection that is new to the store.
 func sessionOf(conn *pgconn.PgConn, prefix string) *session {
@@ -80,26 +72,23 @@ func (s *session) commit(ctx context.Context, statements ...statement) ([]tuple,
 // send makes one round trip, and returns the tuples of the last statement that is not the COMMIT.
 func (s *session) send(ctx context.Context, statements ...statement) ([]tuple, error) {
 	commands := s.commandsFor(statements)
-	var message strings.Builder
-	for _, c := range commands {
-		message.WriteString(c.text)
-		message.WriteString(";\n")
-	}
-	results, err := s.conn.Exec(ctx, message.String()).ReadAll()
-	results = slices.DeleteFunc(results, func(r *pgconn.Result) bool { return r.Err != nil })
-
+	replies := s.conn.Exec(ctx, join(commands))
 	var tuples []tuple
-	for i, c := range commands {
+	for _, c := range commands {
+		if !replies.NextResult() {
+			return nil, s.failedAt(c, replies.Close())
+		}
+		found, err := readTuples(replies.ResultReader())
 		switch {
-		case i >= len(results):
-			return nil, s.failedAt(c, err)
+		case err != nil:
+			return nil, s.failedAt(c, cmp.Or(replies.Close(), err))
 		case c.prepares != "":
 			s.prepared[c.sql] = c.prepares // which a rollback does not undo
 		case c.sql != commitSQL:
-			tuples = results[i].Rows
+			tuples = found
 		}
 	}
-	return tuples, err
+	return tuples, replies.Close()
 }
 
 // failedAt draws the conclusions from a command's error.
@@ -117,54 +106,6 @@ func (s *session) failedAt(c command, err error) error {
 	default:
 		return err
 	}
-}
-
-// command is a part of a message that gets one result.
-type command struct {
-	text string
-	// sql is its statement's.
-	sql string
-	// prepares is the name that it gives the statement, if it does.
-	prepares string
-}
-
-// commandsFor prepares the statements with arguments where it can, as planning costs more than running.
-func (s *session) commandsFor(statements []statement) []command {
-	commands := make([]command, 0, len(statements))
-	for _, st := range statements {
-		if s.prepared == nil || len(st.args) == 0 {
-			commands = append(commands, command{text: st.inline(s.prefix), sql: st.sql})
-			continue
-		}
-		name, known := s.prepared[st.sql]
-		if !known {
-			sql := withPrefix(st.sql, s.prefix)
-			name = fmt.Sprintf("ratelimit_%.12x", sha256.Sum256([]byte(s.prefix+sql)))
-			commands = append(commands, command{text: "PREPARE " + name + " AS " + sql, sql: st.sql, prepares: name})
-		}
-		commands = append(commands, command{text: st.execute(name), sql: st.sql})
-	}
-	return commands
-}
-
-func (st statement) inline(prefix string) string {
-	sql := withPrefix(st.sql, prefix)
-	if len(st.args) == 0 {
-		return sql
-	}
-	var pairs []string
-	for i, arg := range st.args {
-		pairs = append(pairs, fmt.Sprint("$", i+1), string(arg))
-	}
-	return strings.NewReplacer(pairs...).Replace(sql)
-}
-
-func (st statement) execute(name string) string {
-	args := make([]string, len(st.args))
-	for i, arg := range st.args {
-		args[i] = string(arg)
-	}
-	return "EXECUTE " + name + "(" + strings.Join(args, ", ") + ")"
 }
 
 // rollBack ends a transaction that is still open. If that fails, the pool closes the connection.

@@ -2,7 +2,6 @@ package pgstore
 
 import (
 	"context"
-	"math"
 	"slices"
 
 	"github.com/ratelimit/ratelimit/core/algorithm"
@@ -109,6 +108,17 @@ type demand struct {
 	window window
 }
 
+// newShortcutArgs has room for requests of one op each, which most are.
+func newShortcutArgs(requests int) *shortcutArgs {
+	const keySize, termsSize = 52, 96
+	return &shortcutArgs{
+		keys:    make(array, 0, requests*keySize),
+		terms:   matrix{make(array, 0, requests*termsSize)},
+		sent:    make([]sentOp, 0, requests),
+		demands: make(map[key]demand, requests),
+	}
+}
+
 // add lists a request. An op is charged if it fits even after all earlier ones, whatever becomes
 // of those. A shadow's is skipped if it does not even fit alone. Between the two it is refused.
 func (a *shortcutArgs) add(nth int, req *request, now int64) {
@@ -126,7 +136,7 @@ func (a *shortcutArgs) add(nth int, req *request, now int64) {
 		if op.Rule.Soft {
 			limit = mostUsed
 		}
-		skipAbove := int64(math.MaxInt64)
+		skipAbove := int64(mostUsed)
 		if op.Shadow && !op.Rule.Soft {
 			skipAbove = limit - op.Cost
 		}
@@ -155,11 +165,11 @@ func (c *counters) takeShortcut(ctx context.Context, s *session, requests []*req
 // takeShortcutAfter runs some statements before it locks the counters.
 func (c *counters) takeShortcutAfter(ctx context.Context, s *session, requests []*request, first ...statement) error {
 	now := c.env.Now()
-	args := shortcutArgs{demands: make(map[key]demand, len(requests))}
+	args := newShortcutArgs(len(requests))
 	for nth, req := range requests {
 		args.add(nth, req, now)
 	}
-	statements := slices.Concat(s.begin(query(toWrite)), first, []statement{c.lock(stripesOf(requests)...), c.charging(&args, now)})
+	statements := slices.Concat(s.begin(query(toWrite)), first, []statement{c.lock(stripesOf(requests)...), c.charging(args, now)})
 	tuples, err := s.commit(ctx, statements...)
 	if err != nil {
 		return err
