@@ -12,7 +12,8 @@ import (
 	"github.com/ratelimit/ratelimit/core/store"
 )
 
-// maxBatchSize is the ops in one transaction.
+// maxBatchSize is the ops in one transaction. The reply to so many charges fits a socket's buffer,
+// so the database gets to its commit even if the client has gone.
 const maxBatchSize = 256
 
 var errGivenUp = errors.New("nobody waits for the transaction any more")

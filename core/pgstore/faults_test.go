@@ -6,6 +6,7 @@ import (
 	"io"
 	"os"
 	"os/exec"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -231,4 +232,28 @@ func TestAPoolersErrorAtTheCommitIsChargedOnce(t *testing.T) {
 	redistest.Await(t, "the end", func() bool { return s.log.Count("the store is back") == 1 })
 	require.NoError(t, s.Close()) // which delivers any backlog
 	assert.EqualValues(t, 1, start(t, on(server), strict("10/hour")).used("ann", "p"))
+}
+
+func TestALostReplyIsChargedOnce(t *testing.T) {
+	t.Parallel()
+	for _, name := range bothWays {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			server, file := pgtest.Start(t), "policies: {p: {rate: 10/day, key: identity, algorithm: "+name+"}}"
+			proxy := redistest.StartProxy(t, server.Addr, 0)
+			s := start(t, pgstore.Store{URL: pgtest.URLAt(proxy.Addr)}, file)
+			redistest.Await(t, "the tables", func() bool { return s.Ping(t.Context()) == nil })
+
+			loseOne := sync.OnceFunc(proxy.LoseNextReply)
+			proxy.Tap(func(piece string) {
+				if strings.Contains(piece, "ROW EXCLUSIVE") {
+					loseOne()
+				}
+			})
+			assert.True(t, isLocal(s.take("ann")))
+			redistest.Await(t, "the end", func() bool { return s.log.Count("the store is back") == 1 })
+			require.NoError(t, s.Close()) // which delivers any backlog
+			assert.EqualValues(t, 1, start(t, on(server), file).used("ann", "p"))
+		})
+	}
 }

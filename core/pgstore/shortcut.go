@@ -16,7 +16,8 @@ import (
 // other requests.
 //
 // Its arguments are the ops' keys, their terms (see shortcutArgs), the class of the locks,
-// Config.Clock's time or NULL, and the grace. OFFSET 0 has a step computed only once.
+// Config.Clock's time or NULL, and the grace. OFFSET 0 keeps the planner from copying a
+// subquery's expressions to each place that uses them. The expiry is rounded as in expiryOf.
 const shortcutSQL = `
 WITH op AS (
     SELECT nth, key, state, clock, now, request, used,
