@@ -38,10 +38,12 @@ type connections struct {
 	// places has one for each connection that is lent or being opened, or was just refused.
 	places semaphore
 	lent   atomic.Int32
-	// pooled says that the latest connection is not known to be direct.
-	pooled atomic.Bool
-	// serverIsFull says that the server has refused a connection, and the store has had none since.
-	serverIsFull atomic.Bool
+	// waiting counts those who want one.
+	waiting atomic.Int32
+	// mayBePooled says that the latest connection is not known to be direct.
+	mayBePooled atomic.Bool
+	// foundFull is when the server last said that it has too many connections. It may be nil.
+	foundFull atomic.Pointer[time.Time]
 }
 
 func openConnections(s Store, log *logbook.Log) (*connections, error) {
@@ -69,44 +71,52 @@ func (c *connections) close() {
 
 // acquire waits for a connection that works, if a new one cannot be had.
 func (c *connections) acquire(ctx context.Context) (*connection, error) {
+	c.waiting.Add(1)
+	defer c.waiting.Add(-1)
 	for {
 		if err := c.places.acquire(ctx); err != nil {
 			return nil, err
 		}
-		pooled, err := c.pool.Acquire(ctx)
+		conn, err := c.pool.Acquire(ctx)
 		if err == nil {
 			c.lent.Add(1)
-			c.serverIsFull.Store(false)
-			return &connection{Conn: pooled, from: c}, nil
+			return &connection{Conn: conn, from: c}, nil
 		}
 		full := tooManyConnections(err)
-		c.serverIsFull.Store(full)
+		if full {
+			c.foundFull.Store(new(time.Now()))
+		}
 		hasOtherHosts := !full && c.hosts.forget()
-		switch {
-		case ctx.Err() != nil:
-		case hasOtherHosts:
+		hasOneThatWorks := c.lent.Load() > 0 || c.pool.Stat().IdleConns() > 0
+		switch inTime := ctx.Err() == nil; {
+		case inTime && hasOtherHosts:
 			c.places.release()
-			continue
-		case full || c.lent.Load() > 0 || c.pool.Stat().IdleConns() > 0:
+		case inTime && (full || hasOneThatWorks):
 			c.log.Seldom(slog.LevelWarn, "", "the store cannot open another connection, so it makes do with those that it has", slog.Any("error", err))
 			time.AfterFunc(refusalPause, c.places.release)
-			continue
+		default:
+			c.places.release()
+			return nil, err
 		}
-		c.places.release()
-		return nil, err
 	}
 }
 
-// starved returns an error if work that is overdue may only be waiting for a connection. Once
-// it is written, it can still wait for one of a pooler's, which looks just like a silent server.
-func (c *connections) starved(written bool) error {
-	pool := c.pool.Stat()
-	switch {
-	case c.pooled.Load():
-		return errPoolerIsFull
-	case written:
+// starved returns an error if work that is overdue may only be waiting for a connection. The
+// wait for one of a pooler's cannot be told from a silent server.
+func (c *connections) starved() error {
+	if c.waiting.Load() == 0 && !c.mayBePooled.Load() {
 		return nil
-	case c.serverIsFull.Load():
+	}
+	return c.shortage()
+}
+
+// shortage returns why connections are hard to get, or nil.
+func (c *connections) shortage() error {
+	foundFull, pool := c.foundFull.Load(), c.pool.Stat()
+	switch {
+	case c.mayBePooled.Load():
+		return errPoolerIsFull
+	case foundFull != nil && time.Since(*foundFull) < 2*refusalPause:
 		return errServerIsFull
 	case !c.ownsPool && pool.AcquiredConns() >= pool.MaxConns():
 		return errPoolIsFull
@@ -123,18 +133,25 @@ type connection struct {
 
 // session first makes sure that the server has not hung up, since a write that gets no answer
 // cannot be repeated.
-func (c *connection) session(ctx context.Context) (s *session, err error) {
+func (c *connection) session(ctx context.Context) (*session, error) {
 	conn := c.Conn.Conn().PgConn()
-	s = sessionOf(conn, c.from.store.prefix())
-	c.from.pooled.Store(s == nil || !s.direct)
-	switch {
-	case s == nil:
-		s, err = newSession(ctx, conn, c.from.store)
-		if ctx.Err() == nil {
-			c.from.pooled.Store(err == nil && !s.direct)
-		}
-	case hasUnreadInput(conn.Conn()):
-		err = conn.Ping(ctx)
+	s := sessionOf(conn, c.from.store.prefix())
+	if s == nil {
+		return c.firstSession(ctx)
+	}
+	c.from.mayBePooled.Store(!s.direct)
+	if hasUnreadInput(conn.Conn()) {
+		return s, conn.Ping(ctx)
+	}
+	return s, nil
+}
+
+// firstSession assumes a pooler until it has an answer: only that lets a client in, and then keeps it waiting.
+func (c *connection) firstSession(ctx context.Context) (*session, error) {
+	c.from.mayBePooled.Store(true)
+	s, err := newSession(ctx, c.Conn.Conn().PgConn(), c.from.store)
+	if ctx.Err() == nil {
+		c.from.mayBePooled.Store(err == nil && !s.direct)
 	}
 	return s, err
 }

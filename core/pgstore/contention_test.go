@@ -8,6 +8,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/jackc/pgx/v5/pgxpool"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
@@ -87,6 +88,51 @@ func TestALockThatIsHeldIsNoOutage(t *testing.T) {
 	}
 }
 
+func TestOneClientsLockLeavesConnectionsForTheOthers(t *testing.T) {
+	t.Parallel()
+	server := pgtest.Start(t)
+	far := redistest.StartProxy(t, server.Addr, 4*time.Millisecond)
+	s, db := start(t, pgstore.Store{URL: pgtest.URLAt(far.Addr)}, "{onStoreFailure: allow, policies: {p: {rate: 9/day, key: identity}}}"), connect(t, server)
+	redistest.Await(t, "the tables", func() bool { return s.Ping(t.Context()) == nil })
+	require.False(t, isLocal(s.take("ann")))
+	db.do("SELECT pg_advisory_lock(x'e109acee'::int, (get_byte(key, 0) * 256 + get_byte(key, 1)) % 2048) FROM ratelimit_counters")
+
+	var stuck sync.WaitGroup
+	for range 3 {
+		stuck.Go(func() { assert.True(t, isLocal(s.take("ann"))) })
+		time.Sleep(15 * time.Millisecond)
+	}
+	assert.Zero(t, s.used("bob", "p"))
+	assert.False(t, isLocal(s.take("bob")))
+	stuck.Wait()
+	assert.Zero(t, s.log.Count("the store is down"))
+	db.do("SELECT pg_advisory_unlock_all()")
+}
+
+// The lock's holder sends a request back to the pool, whose only connection the application then takes.
+func TestASecondTryWaitsForAConnectionToo(t *testing.T) {
+	t.Parallel()
+	server := pgtest.Start(t)
+	pool, err := pgxpool.New(t.Context(), server.URL()+"&pool_max_conns=1")
+	require.NoError(t, err)
+	t.Cleanup(pool.Close)
+	s, db := start(t, pgstore.Store{Pool: pool}, allowing), connect(t, server)
+	redistest.Await(t, "the tables", func() bool { return s.Ping(t.Context()) == nil })
+
+	db.do(everyStripe)
+	var waiting sync.WaitGroup
+	waiting.Go(func() { assert.Equal(t, core.Allowed, s.take("ann").Outcome) })
+	redistest.Await(t, "a wait for the lock", func() bool { return value[bool](db, "SELECT bool_or(NOT granted) FROM pg_locks") })
+	held, err := pool.Acquire(t.Context())
+	require.NoError(t, err)
+	db.do("SELECT pg_advisory_unlock_all()")
+	time.Sleep(1500 * time.Millisecond) // longer than the timeout
+	held.Release()
+	waiting.Wait()
+	assert.Zero(t, s.log.Count("the store is down"))
+	assert.EqualValues(t, 1, s.used("ann", "p"))
+}
+
 func TestAMessageThatIsCutOffTakesNoLock(t *testing.T) {
 	t.Parallel()
 	server := pgtest.Start(t)
@@ -135,29 +181,38 @@ func TestASilentServerLosesItsTurn(t *testing.T) {
 	assert.Empty(t, rival.log.String())
 }
 
-// The release before turns held a counter's stripe from reading it until it had written it.
-func TestBesideAServerOfTheLastRelease(t *testing.T) {
+// The release before turns held a counter's stripe from reading it until it had written it. Two of
+// its servers never leave the stripe free.
+func TestBesideServersOfTheLastRelease(t *testing.T) {
 	t.Parallel()
 	server := pgtest.Start(t)
-	s := start(t, on(server), "{onStoreFailure: deny, policies: {p: {rate: 9999/hour, key: identity}, bucket: {rate: 9999/hour, key: global, algorithm: token-bucket}}}")
+	far := pgtest.URLAt(redistest.StartProxy(t, server.Addr, 4*time.Millisecond).Addr)
+	s := start(t, pgstore.Store{URL: far, Timeout: 5 * time.Second},
+		"{onStoreFailure: deny, policies: {p: {rate: 999999/hour, key: identity}, bucket: {rate: 9999/hour, key: global, algorithm: token-bucket}}}")
 	require.True(t, s.take("ann").Allowed())
-	old := connect(t, server)
-	key := value[string](old, "SELECT encode(key, 'hex') FROM ratelimit_counters")
-	var writing sync.WaitGroup
-	writing.Go(func() {
-		for range 200 {
-			old.do("BEGIN; SELECT pg_advisory_xact_lock(x'e109acee'::int, x'" + key[:4] + "'::int % 2048)")
-			used := value[int64](old, `SELECT ('x' || encode(substr(state, 9), 'hex'))::bit(64)::bigint FROM ratelimit_counters WHERE key = '\x`+key+`'`)
-			old.do(fmt.Sprintf(`UPDATE ratelimit_counters SET state = overlay(state PLACING int8send(%d) FROM 9) WHERE key = '\x%s'; COMMIT`, used+1, key))
-		}
-	})
+	key := value[string](connect(t, server), "SELECT encode(key, 'hex') FROM ratelimit_counters")
+
+	var over atomic.Bool
+	var theirs atomic.Int64
+	var oldServers sync.WaitGroup
+	for range 2 {
+		old := connectTo(t, far)
+		oldServers.Go(func() {
+			for ; !over.Load(); theirs.Add(1) {
+				old.do("BEGIN; SELECT pg_advisory_xact_lock(x'e109acee'::int, x'" + key[:4] + "'::int % 2048)")
+				used := value[int64](old, `SELECT ('x' || encode(substr(state, 9), 'hex'))::bit(64)::bigint FROM ratelimit_counters WHERE key = '\x`+key+`'`)
+				old.do(fmt.Sprintf(`UPDATE ratelimit_counters SET state = overlay(state PLACING int8send(%d) FROM 9) WHERE key = '\x%s'; COMMIT`, used+1, key))
+			}
+		})
+	}
 	counts := parallel(400, func(i int) core.Decision {
 		time.Sleep(time.Duration(i) * time.Millisecond)
 		d, err := s.Take(t.Context(), user("ann"), []string{"p", "bucket"}[:1+i%2]...)
 		assert.NoError(t, err)
 		return d
 	})
-	writing.Wait()
+	over.Store(true)
+	oldServers.Wait()
 	assert.Equal(t, map[core.Outcome]int{core.Allowed: 400}, counts)
-	assert.EqualValues(t, 601, s.used("ann", "p"))
+	assert.Equal(t, 401+theirs.Load(), s.used("ann", "p"))
 }

@@ -18,19 +18,20 @@ const maxBatchSize = 256
 
 var errGivenUp = errors.New("nobody waits for the transaction any more")
 
-// counters gathers requests into batches. Each kind has a lane of its own, so that a request
+// counters gathers requests into batches. Each way has a batcher of its own, so that a request
 // waits only for the round trips and the locks that it needs.
 type counters struct {
 	*database
 	env        store.Env
 	rejections *remote.Rejections
-	// A request starts in one of the first two. If it loses a race there, it goes on in the third.
-	shortcut, longWay, inTurn lane
+	// A request starts in one of the first two, which give it one try. If that does not settle
+	// it, it goes on in the third.
+	shortcut, longWay, inTurn batcher
 }
 
 type (
-	lane = batch.Batcher[[]*request]
-	trip = batch.Batch[[]*request]
+	batcher  = batch.Batcher[[]*request]
+	together = batch.Batch[[]*request]
 )
 
 // way is one try at some requests. It marks those that it settles.
@@ -38,13 +39,14 @@ type way func(context.Context, *session, []*request) error
 
 func newCounters(db *database, env store.Env) *counters {
 	c := &counters{database: db, env: env, rejections: remote.NewRejections(env.Now)}
-	newLane := func(send func(*trip) bool, timeout time.Duration, flights int) lane {
-		return lane{Send: send, Timeout: timeout, MaxSize: maxBatchSize, MaxFlights: flights, Costly: true, Starved: db.connections.starved}
+	newBatcher := func(send func(*together) bool, timeout time.Duration, flights int) batcher {
+		return batcher{Send: send, Timeout: timeout, MaxSize: maxBatchSize, MaxFlights: flights, Costly: true, Starved: db.connections.starved}
 	}
-	c.shortcut = newLane(c.sendShortcut, db.timeout, counterConnections)
-	c.longWay = newLane(c.sendLongWay, db.timeout, counterConnections)
-	// One flight leaves the other connections to the requests that need not wait.
-	c.inTurn = newLane(c.sendInTurn, 2*timeoutsPerTurn*db.timeout, 1)
+	c.shortcut = newBatcher(c.sendShortcut, db.timeout, counterConnections)
+	c.longWay = newBatcher(c.sendLongWay, db.timeout, counterConnections)
+	// One flight leaves the other connections to the requests that need not wait. A long wait here
+	// says nothing of the server, so no batch lives to see this timeout: its callers give up first.
+	c.inTurn = newBatcher(c.sendInTurn, 2*timeoutsForCounters*db.timeout, 1)
 	return c
 }
 
@@ -66,69 +68,69 @@ func (c *counters) ask(requests []*request) {
 	if requests[0].hasShortcut() {
 		first = &c.shortcut
 	}
-	losers := travel(first, requests, (*trip).Wait)
-	if len(losers) > 0 {
-		travel(&c.inTurn, losers, func(t *trip) error { return t.WaitSince(began, c.timeout) })
+	unsettled := submit(first, requests, (*together).Wait)
+	if len(unsettled) > 0 {
+		submit(&c.inTurn, unsettled, func(b *together) error { return b.WaitSince(began, c.timeout) })
 	}
 }
 
-// travel sends a call's requests down a lane, and returns those that have lost a race there.
-func travel(l *lane, requests []*request, wait func(*trip) error) (losers []*request) {
+// submit puts a call's requests into a batch, waits for that, and returns those that it has not settled.
+func submit(to *batcher, requests []*request, wait func(*together) error) (unsettled []*request) {
 	size := 0
 	for _, req := range requests {
 		size += len(req.ops)
 	}
-	t, err := l.Add(size, func(load *[]*request) { *load = append(*load, requests...) })
+	b, err := to.Add(size, func(load *[]*request) { *load = append(*load, requests...) })
 	if err == nil {
-		err = wait(t)
+		err = wait(b)
 	}
 	for _, req := range requests {
 		switch {
-		case t == nil:
+		case b == nil:
 			guard.SetErr(req.asked, guard.NotRun(err))
 		case err != nil:
 			req.abandoned.Store(true)
-			remote.GiveUp(t, err, req.verb, req.asked, req.read)
+			remote.GiveUp(b, err, req.verb, req.asked, req.read)
 		default:
 			guard.SetErr(req.asked, req.read(req.asked))
 			if !req.settled {
-				losers = append(losers, req)
+				unsettled = append(unsettled, req)
 			}
 		}
 	}
-	return losers
+	return unsettled
 }
 
-func (c *counters) sendShortcut(t *trip) (answered bool) { return c.send(t, t.Load, c.takeShortcut) }
+func (c *counters) sendShortcut(b *together) (answered bool) { return c.try(b, b.Load, c.takeShortcut) }
 
-func (c *counters) sendLongWay(t *trip) (answered bool) { return c.send(t, t.Load, c.goLongWay) }
+func (c *counters) sendLongWay(b *together) (answered bool) { return c.try(b, b.Load, c.goLongWay) }
 
-// sendInTurn settles all. A turn can still be lost to a server of a release that knows none.
-func (c *counters) sendInTurn(t *trip) (answered bool) {
+// sendInTurn goes on until nobody waits any more. Each try holds up more of the others than the one before.
+func (c *counters) sendInTurn(b *together) (answered bool) {
 	lacksShortcut := func(req *request) bool { return !req.hasShortcut() }
-	answered = c.send(t, slices.DeleteFunc(slices.Clone(t.Load), lacksShortcut), c.takeShortcutInTurn)
-	for slices.ContainsFunc(t.Load, (*request).isPending) {
-		answered = c.send(t, t.Load, c.goLongWayInTurn)
+	answered = c.try(b, slices.DeleteFunc(slices.Clone(b.Load), lacksShortcut), c.takeShortcutInTurn)
+	answered = c.try(b, b.Load, c.goLongWayInTurn) || answered
+	for slices.ContainsFunc(b.Load, (*request).isPending) {
+		answered = c.try(b, b.Load, c.goLongWayWithStripes) || answered
 	}
 	return answered
 }
 
-// send tries those requests that still need an answer, and reports whether the server gave one.
-// If it fails, it settles them with the error.
-func (c *counters) send(t *trip, requests []*request, w way) (answered bool) {
+// try is for those requests that still need an answer, and reports whether the server gave one.
+// A failure settles them with its error. A lock that is held for long is none, and settles nothing.
+func (c *counters) try(b *together, requests []*request, w way) (answered bool) {
 	if !slices.ContainsFunc(requests, (*request).isPending) {
 		return false
 	}
 	err := c.forCounters(func(ctx context.Context, s *session) error {
 		requests = pending(requests)
-		if !t.Writing() || len(requests) == 0 {
+		if !b.Writing() || len(requests) == 0 {
 			return errGivenUp
 		}
-		err := w(ctx, s, requests)
-		if errors.Is(err, errLockIsHeld) {
-			t.Heard()
+		if err := w(ctx, s, requests); !errors.Is(err, errLockIsHeld) {
+			return err
 		}
-		return err
+		return nil
 	})
 	for _, req := range requests {
 		if err != nil && !req.settled {

@@ -91,7 +91,7 @@ func (db *database) aside(ctx context.Context, w work) error {
 
 	err := db.classify(db.run(ctx, db.asidePlaces, w))
 	if errors.Is(err, context.DeadlineExceeded) {
-		return cmp.Or(db.connections.starved(false), fmt.Errorf("the server did not answer: %w", os.ErrDeadlineExceeded))
+		return cmp.Or(db.connections.shortage(), fmt.Errorf("the server did not answer: %w", os.ErrDeadlineExceeded))
 	}
 	return err
 }

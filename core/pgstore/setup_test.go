@@ -140,6 +140,7 @@ func TestAPolicyFile(t *testing.T) {
 		"url: 'postgresql+asyncpg://a:secret@host/db?ssl=require'": "must start with postgres://",
 		"url: 'jdbc:postgresql://host/db?password=secret'":         "must start with postgres://",
 		"url: 'DATABASE_URL=postgres://a:secret@host/db'":          "must start with postgres://",
+		"url: 'database_url = postgres://a:secret@host/db'":        "must start with postgres://",
 		"url: 'a:secret@host/db?sslmode=require'":                  "must start with postgres://",
 		"url: '${NOT_SET}', timout: 1s":                            `did you mean "timeout"?`,
 		"url: '${NOT_SET}', timeout: 2h":                           "out of range",

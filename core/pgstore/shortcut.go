@@ -15,7 +15,7 @@ import (
 // fit, its record or its time is no plain case, or it is somebody else's turn. It charges all
 // other requests.
 //
-// Its arguments are the ops' keys, their terms (see shortcutArgs), the class of the locks,
+// Its arguments are the ops' keys, their terms (see shortcutArgs.add), the class of the locks,
 // Config.Clock's time or NULL, and the grace. OFFSET 0 keeps the planner from copying a
 // subquery's expressions to each place that uses them. The expiry is rounded as in expiryOf.
 const shortcutSQL = `
@@ -53,7 +53,7 @@ SELECT nth, now, refuses::int, encode(state, 'hex') FROM op`
 
 const (
 	// lastTime and mostUsed bound a record that the statement takes for a plain one. Both are
-	// within what an algorithm may store.
+	// within what an algorithm may store. shortcutSQL has mostUsed too.
 	lastTime = 1<<53 - 1
 	mostUsed = 100_000_000_000_000
 )
@@ -145,7 +145,9 @@ func (a *shortcutArgs) add(nth int, req *request, now int64) {
 			w.periodEnd = 0
 		}
 		a.keys.addBytes(k[:])
-		a.terms.addRow(int64(nth), op.Cost, int64(k.turn()), limit-d.cost, skipAbove, w.step, w.length, w.periodStart, w.periodEnd)
+		chargeUpTo := limit - d.cost
+		// The statement names these, in this order.
+		a.terms.addRow(int64(nth), op.Cost, int64(k.turn()), chargeUpTo, skipAbove, w.step, w.length, w.periodStart, w.periodEnd)
 		a.sent = append(a.sent, sentOp{nth, k})
 	}
 }

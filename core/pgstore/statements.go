@@ -76,10 +76,15 @@ var lockSharedSQL = strings.ReplaceAll(lockSQL, "xact_lock", "xact_lock_shared")
 // clockSQL is the time in microseconds. now() would be older than the locks.
 const clockSQL = `(date_part('epoch', clock_timestamp()) * 1000000)::bigint`
 
-// lock takes its locks in the order of their numbers, so that no two transactions wait for each other.
+// lock is for locks that are held only within the database, and so never for long.
 func (db *database) lock(numbers ...int32) statement {
+	return db.waitFor(lockSQL, inOrder(numbers), db.timeout/2)
+}
+
+// inOrder sorts locks, so that no two transactions wait for each other.
+func inOrder(numbers []int32) []int32 {
 	slices.Sort(numbers)
-	return db.waitFor(lockSQL, slices.Compact(numbers), db.timeout/2)
+	return slices.Compact(numbers)
 }
 
 func (db *database) waitFor(sql string, numbers []int32, patience time.Duration) statement {

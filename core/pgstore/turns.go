@@ -11,10 +11,10 @@ import (
 	"github.com/ratelimit/ratelimit/core/store"
 )
 
-// This file is for the requests that have lost a race. If they only tried again, the nearest
-// server would always win. So they queue for their counters' turns, which are advisory locks, and
-// others leave a counter alone while its turn is held or waited for. A turn only makes things
-// fair: it is the stripes and the versions that keep them exact.
+// This file is for the requests that one try has not settled, mostly as another server has written
+// first. If they only tried again, the nearest server would always win. So they queue for their
+// counters' turns, which are advisory locks, and others leave a counter alone while its turn is held
+// or waited for. A turn only makes things fair: it is the stripes and the versions that keep them exact.
 
 // timeoutsPerTurn is how long a transaction waits for its turns. It then loses its place in their queues.
 const timeoutsPerTurn = 2
@@ -39,12 +39,24 @@ func (c *counters) takeShortcutInTurn(ctx context.Context, s *session, requests 
 
 // goLongWayInTurn holds its turns from before it reads until it has saved.
 func (c *counters) goLongWayInTurn(ctx context.Context, s *session, requests []*request) error {
+	return c.goLongWayHolding(ctx, s, requests)
+}
+
+// goLongWayWithStripes holds those too. Nothing else wins against a server of the release before
+// turns, which holds its stripes across a round trip itself.
+func (c *counters) goLongWayWithStripes(ctx context.Context, s *session, requests []*request) error {
+	return c.goLongWayHolding(ctx, s, requests, c.waitFor(lockSQL, inOrder(stripesOf(requests)), timeoutsPerTurn*c.timeout))
+}
+
+// goLongWayHolding takes the turns, and then any further locks.
+func (c *counters) goLongWayHolding(ctx context.Context, s *session, requests []*request, further ...statement) error {
 	letGo := query(letGoSQL, milliseconds(c.timeout/2))
 	turns := turnsOf(requests)
 	alone := c.waitFor(lockSQL, turns, timeoutsPerTurn*c.timeout)
 	// saveSQL tries for a shared lock, which before PostgreSQL 17 even the holder is refused while others wait.
 	shared := c.waitFor(lockSharedSQL, turns, timeoutsPerTurn*c.timeout)
-	tuples, err := s.send(ctx, s.begin(query(beginSQL), letGo, query(toWrite), alone, shared, loading(requests))...)
+	statements := append(s.begin(query(beginSQL), letGo, query(toWrite), alone, shared), further...)
+	tuples, err := s.send(ctx, append(statements, loading(requests))...)
 	if err != nil {
 		return err
 	}

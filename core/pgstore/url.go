@@ -24,13 +24,16 @@ const (
 // for an unknown keyword, and sends that, password and all, to its default host.
 var validStart = regexp.MustCompile(`^(postgres://|postgresql://|[a-z_]+\s*=)`)
 
+// assignedURL is a line of an environment file, which would pass for a keyword and its value.
+var assignedURL = regexp.MustCompile(`^\w+\s*=\s*['"]?postgres(ql)?://`)
+
 // poolConfig reads the URL. Its errors repeat no part of it, as that may be the password.
 func poolConfig(url string) (*pgxpool.Config, error) {
 	url = strings.TrimSpace(url)
 	if strings.IndexAny(url, `"'`) == 0 {
 		return nil, errors.New("the URL starts with a quote; remove the quotes around it")
 	}
-	if !validStart.MatchString(url) {
+	if !validStart.MatchString(url) || assignedURL.MatchString(url) {
 		return nil, errors.New("the URL must start with postgres:// or postgresql://, in lower case and without a driver's name, or else with a keyword such as host=")
 	}
 	cfg, err := pgxpool.ParseConfig(url)

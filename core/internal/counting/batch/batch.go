@@ -34,8 +34,6 @@ type Batch[Load any] struct {
 	answersAtLaunch int
 	writtenAt       atomic.Pointer[time.Time]
 	givenUp         atomic.Bool
-	// heard is set by the sender, and cleared by the watchdog.
-	heard atomic.Bool
 
 	// ticks are the watchdog's. They count from the launch, and start again when
 	// it first sees that the batch has been written.
@@ -58,10 +56,6 @@ func (b *Batch[Load]) Writing() bool {
 	b.writtenAt.CompareAndSwap(nil, &now)
 	return !b.GivenUp()
 }
-
-// Heard is for a sender whom the server has told to try again. That is no silence, so the
-// timeout starts anew.
-func (b *Batch[Load]) Heard() { b.heard.Store(true) }
 
 // Opened returns when the batch got its first request.
 func (b *Batch[Load]) Opened() time.Time { return b.opened }

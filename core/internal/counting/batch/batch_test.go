@@ -122,28 +122,11 @@ func TestARequestToAFarServerWaitsOnlyForItsOwnTrip(t *testing.T) {
 	})
 }
 
-func TestAServerThatSaysToTryAgainIsBusyAndNotSilent(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		q := &batch.Batcher[int]{Timeout: timeout, MaxSize: 10, Send: func(b *batch.Batch[int]) bool {
-			for b.Writing() {
-				time.Sleep(timeout / 2)
-				b.Heard()
-			}
-			return true
-		}}
-		defer q.Close()
-		took, err := ask(q)
-		require.ErrorIs(t, err, store.ErrBusy)
-		assert.InDelta(t, 4*timeout, took, float64(timeout/5))
-		time.Sleep(timeout)
-	})
-}
-
 func TestAStarvedBatchGetsAllOfARequestsTime(t *testing.T) {
 	noConnection := fmt.Errorf("%w: no connection is free", store.ErrBusy)
 	starved := func(t *testing.T, waits time.Duration) (time.Duration, error) {
 		q := server(t, 0, waits)
-		q.Starved = func(bool) error { return noConnection }
+		q.Starved = func() error { return noConnection }
 		return ask(q)
 	}
 	synctest.Test(t, func(t *testing.T) {

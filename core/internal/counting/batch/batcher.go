@@ -32,13 +32,13 @@ type Batcher[Load any] struct {
 	MaxSize int
 	// MaxFlights, if it is not zero, bounds the batches in flight, however far the server is.
 	MaxFlights int
-	// Costly is for a server on which a batch costs much, whatever its size. One then leaves only
-	// if no larger one is in flight, or once the watchdog has seen that ("PostgreSQL" in examples/bench).
+	// Costly is for a server on which a batch costs much, whatever its size. One then waits while a
+	// larger one is in flight, for at most a tenth of the timeout ("PostgreSQL" in examples/bench).
 	Costly bool
 	// Starved, if it is not nil, is asked about a batch that is overdue. It returns an error if
 	// that may be waiting for a connection which others use. The batch then gets all of a
 	// request's time, and fails with that error.
-	Starved func(written bool) error
+	Starved func() error
 
 	mu     sync.Mutex
 	closed bool
@@ -129,7 +129,8 @@ func (q *Batcher[Load]) takeOff() *Batch[Load] {
 // land wakes the requests of a batch whose Send has returned.
 func (q *Batcher[Load]) land(b *Batch[Load], answered bool) {
 	if answered {
-		q.noteAnswer()
+		q.stalled = false
+		q.answers++
 	}
 	if b.GivenUp() {
 		close(b.landed)
@@ -141,11 +142,6 @@ func (q *Batcher[Load]) land(b *Batch[Load], answered bool) {
 	if answered {
 		q.measureTrip(b)
 	}
-}
-
-func (q *Batcher[Load]) noteAnswer() {
-	q.stalled = false
-	q.answers++
 }
 
 // measureTrip learns how far away the server is. It prefers batches of one request,

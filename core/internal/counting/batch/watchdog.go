@@ -85,16 +85,12 @@ func (q *Batcher[Load]) overdue(b *Batch[Load], cutoff time.Time) error {
 		b.seenWritten = true
 		b.ticks = 0
 	}
-	if b.heard.Swap(false) {
-		q.noteAnswer()
-		b.ticks = 0
-	}
 	b.ticks++
 	b.watched = true
 	timedOut := b.ticks > ticksPerTimeout
 	var starved error
 	if timedOut && q.Starved != nil {
-		starved = q.Starved(written)
+		starved = q.Starved()
 	}
 	switch {
 	case timedOut && starved == nil && (written || q.stalled):
