@@ -101,24 +101,27 @@ func submit(to *batcher, requests []*request, wait func(*together) error) (unset
 	return unsettled
 }
 
-func (c *counters) sendShortcut(b *together) (answered bool) { return c.try(b, b.Load, c.takeShortcut) }
+func (c *counters) sendShortcut(b *together) (answered bool) { return c.try(b, c.takeShortcut) }
 
-func (c *counters) sendLongWay(b *together) (answered bool) { return c.try(b, b.Load, c.goLongWay) }
+func (c *counters) sendLongWay(b *together) (answered bool) { return c.try(b, c.goLongWay) }
 
 // sendInTurn goes on until nobody waits any more. Each try holds up more of the others than the one before.
 func (c *counters) sendInTurn(b *together) (answered bool) {
 	lacksShortcut := func(req *request) bool { return !req.hasShortcut() }
-	answered = c.try(b, slices.DeleteFunc(slices.Clone(b.Load), lacksShortcut), c.takeShortcutInTurn)
-	answered = c.try(b, b.Load, c.goLongWayInTurn) || answered
+	if !slices.ContainsFunc(b.Load, lacksShortcut) { // or else one wait for the turns serves them all
+		answered = c.try(b, c.takeShortcutInTurn)
+	}
+	answered = c.try(b, c.goLongWayInTurn) || answered
 	for slices.ContainsFunc(b.Load, (*request).isPending) {
-		answered = c.try(b, b.Load, c.goLongWayWithStripes) || answered
+		answered = c.try(b, c.goLongWayWithStripes) || answered
 	}
 	return answered
 }
 
 // try is for those requests that still need an answer, and reports whether the server gave one.
 // A failure settles them with its error. A lock that is held for long is none, and settles nothing.
-func (c *counters) try(b *together, requests []*request, w way) (answered bool) {
+func (c *counters) try(b *together, w way) (answered bool) {
+	requests := b.Load
 	if !slices.ContainsFunc(requests, (*request).isPending) {
 		return false
 	}

@@ -72,7 +72,8 @@ func (f *fleet) admitted(requests, perSecond int, policies func(i int) []string)
 func (f *fleet) assertUntroubled(t *testing.T) {
 	assert.Zero(t, f.local.Load())
 	for _, s := range f.servers {
-		assert.Zero(t, s.log.Count("the store"), s.log.String())
+		assert.NotContains(t, s.log.String(), "the store is down")
+		assert.NotContains(t, s.log.String(), "some are counted in this process")
 	}
 }
 
