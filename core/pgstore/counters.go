@@ -30,8 +30,8 @@ type counters struct {
 }
 
 type (
-	batcher  = batch.Batcher[[]*request]
-	together = batch.Batch[[]*request]
+	batcher      = batch.Batcher[[]*request]
+	requestBatch = batch.Batch[[]*request]
 )
 
 // way is one try at some requests. It marks those that it settles.
@@ -39,7 +39,7 @@ type way func(context.Context, *session, []*request) error
 
 func newCounters(db *database, env store.Env) *counters {
 	c := &counters{database: db, env: env, rejections: remote.NewRejections(env.Now)}
-	newBatcher := func(send func(*together) bool, timeout time.Duration, flights int) batcher {
+	newBatcher := func(send func(*requestBatch) bool, timeout time.Duration, flights int) batcher {
 		return batcher{Send: send, Timeout: timeout, MaxSize: maxBatchSize, MaxFlights: flights, Costly: true, Starved: db.connections.starved}
 	}
 	c.shortcut = newBatcher(c.sendShortcut, db.timeout, counterConnections)
@@ -68,14 +68,14 @@ func (c *counters) ask(requests []*request) {
 	if requests[0].hasShortcut() {
 		first = &c.shortcut
 	}
-	unsettled := submit(first, requests, (*together).Wait)
+	unsettled := submit(first, requests, (*requestBatch).Wait)
 	if len(unsettled) > 0 {
-		submit(&c.inTurn, unsettled, func(b *together) error { return b.WaitSince(began, c.timeout) })
+		submit(&c.inTurn, unsettled, func(b *requestBatch) error { return b.WaitSince(began, c.timeout) })
 	}
 }
 
 // submit puts a call's requests into a batch, waits for that, and returns those that it has not settled.
-func submit(to *batcher, requests []*request, wait func(*together) error) (unsettled []*request) {
+func submit(to *batcher, requests []*request, wait func(*requestBatch) error) (unsettled []*request) {
 	size := 0
 	for _, req := range requests {
 		size += len(req.ops)
@@ -101,12 +101,12 @@ func submit(to *batcher, requests []*request, wait func(*together) error) (unset
 	return unsettled
 }
 
-func (c *counters) sendShortcut(b *together) (answered bool) { return c.try(b, c.takeShortcut) }
+func (c *counters) sendShortcut(b *requestBatch) (answered bool) { return c.try(b, c.takeShortcut) }
 
-func (c *counters) sendLongWay(b *together) (answered bool) { return c.try(b, c.goLongWay) }
+func (c *counters) sendLongWay(b *requestBatch) (answered bool) { return c.try(b, c.goLongWay) }
 
 // sendInTurn goes on until nobody waits any more. Each try holds up more of the others than the one before.
-func (c *counters) sendInTurn(b *together) (answered bool) {
+func (c *counters) sendInTurn(b *requestBatch) (answered bool) {
 	lacksShortcut := func(req *request) bool { return !req.hasShortcut() }
 	if !slices.ContainsFunc(b.Load, lacksShortcut) { // or else one wait for the turns serves them all
 		answered = c.try(b, c.takeShortcutInTurn)
@@ -120,7 +120,7 @@ func (c *counters) sendInTurn(b *together) (answered bool) {
 
 // try is for those requests that still need an answer, and reports whether the server gave one.
 // A failure settles them with its error. A lock that is held for long is none, and settles nothing.
-func (c *counters) try(b *together, w way) (answered bool) {
+func (c *counters) try(b *requestBatch, w way) (answered bool) {
 	requests := b.Load
 	if !slices.ContainsFunc(requests, (*request).isPending) {
 		return false

@@ -50,16 +50,18 @@ func TestStoredFormat(t *testing.T) {
 	require.NoError(t, err)
 	assert.Contains(t, value[string](db, "SELECT line FROM ratelimit_overrides WHERE number > 0 AND expires > now() + '59 min'"), `"identity":"bob"`)
 
-	// The first 4 bytes of the SHA-256 of "ratelimit", and 0xa9ce modulo 2048.
-	db.do("SELECT pg_advisory_lock(x'e109acee'::int, 462)")
-	done := make(chan struct{})
-	go func() {
-		defer close(done)
-		_, _ = s.Take(t.Context(), subject, "p")
-	}()
-	redistest.Await(t, "a wait for that lock", func() bool { return value[bool](db, "SELECT bool_or(NOT granted) FROM pg_locks") })
-	db.do("SELECT pg_advisory_unlock_all()")
-	<-done
+	// The first 4 bytes of the SHA-256 of "ratelimit", with p's stripe, 0xa9ce modulo 2048, and with its turn.
+	for _, lock := range []string{"462", "1924995049"} {
+		db.do("SELECT pg_advisory_lock(x'e109acee'::int, " + lock + ")")
+		done := make(chan struct{})
+		go func() {
+			defer close(done)
+			_, _ = s.Take(t.Context(), core.Subject{IP: subject.IP}, "p")
+		}()
+		redistest.Await(t, "a wait for lock "+lock, func() bool { return value[bool](db, "SELECT bool_or(NOT granted) FROM pg_locks") })
+		db.do("SELECT pg_advisory_unlock_all()")
+		<-done
+	}
 }
 
 func TestARejectionWritesNothing(t *testing.T) {
