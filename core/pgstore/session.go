@@ -60,14 +60,10 @@ func (s *session) begin(statements ...statement) []statement {
 	return slices.Concat(s.preamble, statements)
 }
 
-// commit is send for a message that changes something, and ends its transaction. It does not go
-// by pgconn.SafeToRetry, which is also true of a connection that breaks before the first reply.
+// commit is send for a message that changes something, and ends its transaction.
 func (s *session) commit(ctx context.Context, statements ...statement) ([]tuple, error) {
-	if err := ctx.Err(); err != nil {
-		return nil, err
-	}
 	tuples, err := s.send(ctx, statements...)
-	if err != nil && !rolledBack(err) {
+	if err != nil && !rolledBack(err) && !pgconn.SafeToRetry(err) {
 		return nil, fmt.Errorf("%w: %w", errInDoubt, err)
 	}
 	return tuples, err
