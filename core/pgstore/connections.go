@@ -3,6 +3,7 @@ package pgstore
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"log/slog"
 	"sync/atomic"
@@ -85,8 +86,10 @@ func (c *connections) acquire(ctx context.Context) (*connection, error) {
 		full := tooManyConnections(err)
 		if full {
 			c.foundFull.Store(new(time.Now()))
+		} else {
+			c.hosts.forget()
 		}
-		hasOtherHosts := !full && c.hosts.forget()
+		hasOtherHosts := !full && errors.Is(err, errPassedOver)
 		hasOneThatWorks := c.lent.Load() > 0 || c.pool.Stat().IdleConns() > 0
 		switch inTime := ctx.Err() == nil; {
 		case inTime && hasOtherHosts:

@@ -2,6 +2,7 @@ package pgstore_test
 
 import (
 	"fmt"
+	"log/slog"
 	"testing"
 	"time"
 
@@ -11,9 +12,11 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/ratelimit/ratelimit/core"
+	"github.com/ratelimit/ratelimit/core/algorithm"
 	"github.com/ratelimit/ratelimit/core/internal/testsupport/pgtest"
 	"github.com/ratelimit/ratelimit/core/internal/testsupport/redistest"
 	"github.com/ratelimit/ratelimit/core/pgstore"
+	"github.com/ratelimit/ratelimit/core/store"
 )
 
 func TestDeadConnectionsCostNoRequest(t *testing.T) {
@@ -150,20 +153,29 @@ func TestASilentFirstHostIsTriedOnlyWhenTheSecondFails(t *testing.T) {
 	first, second := redistest.StartProxy(t, server.Addr, 0), redistest.StartProxy(t, server.Addr, 0)
 	first.SetRoundTrip(time.Hour)
 	url := pgtest.URLAt(first.Addr+","+second.Addr) + "&connect_timeout=1"
-	s := start(t, pgstore.Store{URL: url, Timeout: patient}, strict("100/hour"))
-	require.True(t, s.take("ann").Allowed())
+
+	// An engine would also connect in the background, and a connection that is dropped while it opens is a failure.
+	counters, err := pgstore.Store{URL: url, Timeout: patient}.Open(store.Env{Now: func() int64 { return time.Now().UnixMicro() }, Logger: slog.New(slog.DiscardHandler)})
+	require.NoError(t, err)
+	defer counters.Close() //nolint:errcheck // it never fails
+	take := func() (remaining int64) {
+		ops := []store.Op{{Cost: 1, Rule: &algorithm.Rule{Algorithm: algorithm.FixedWindow, Limit: 10, Capacity: 10, Interval: time.Hour.Microseconds()}}}
+		require.NoError(t, counters.Apply(t.Context(), store.Take, ops))
+		require.NoError(t, ops[0].Err)
+		return ops[0].Outcome.Remaining
+	}
+	take()
 
 	tried := first.Connections()
 	for range 5 {
 		second.DropConnections()
-		require.True(t, s.take("ann").Allowed())
+		take()
 	}
 	assert.Equal(t, tried, first.Connections())
 
 	first.SetRoundTrip(0)
 	second.Refuse(true)
-	assert.True(t, s.take("ann").Allowed())
-	assert.EqualValues(t, 7, s.used("ann", "p"))
+	assert.EqualValues(t, 3, take())
 }
 
 func TestTheApplicationMayDiscardOurStatements(t *testing.T) {

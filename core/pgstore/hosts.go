@@ -44,11 +44,9 @@ func (h *hosts) beforeConnect(_ context.Context, cfg *pgx.ConnConfig) error {
 	return nil
 }
 
-// forget is for a host that does not work any more. It reports whether there are others to try.
-func (h *hosts) forget() bool {
+// forget is for a host that does not work any more.
+func (h *hosts) forget() {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	had := len(h.passedOver) > 0
 	h.passedOver = nil
-	return had
 }

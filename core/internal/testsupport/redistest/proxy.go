@@ -102,8 +102,6 @@ func (p *Proxy) relay(client net.Conn, addr string, number int64) {
 	if err != nil {
 		return
 	}
-	p.open.Store(server, true)
-	defer p.open.Delete(server)
 	go p.carry(server, client, number, new(atomic.Bool))
 	p.carry(client, server, number, &p.lose)
 }
