@@ -17,8 +17,8 @@ SELECT clock, encode(key, 'hex'), version, encode(state, 'hex')
 FROM (SELECT ` + clockSQL + ` AS clock) AS once
 LEFT JOIN (SELECT key, state, xmin AS version FROM ratelimit_counters WHERE key = ANY($1::bytea[])) AS found ON true`
 
-// saveSQL returns the groups that have lost a race: a counter of theirs has another version by
-// now, or it is somebody else's turn. It saves the changes of all the others.
+// saveSQL starts a statement that returns the groups (see groupsOf) that have lost a race: a counter
+// of theirs has another version by now, or it is somebody else's turn. It saves the changes of all the others.
 const saveSQL = `
 WITH seen AS (
     SELECT unnest($1::bytea[]) AS key, unnest($2::int[]) AS grp, unnest($3::bigint[]) AS version, unnest($4::int[]) AS turn,

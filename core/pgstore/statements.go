@@ -14,7 +14,8 @@ const (
 	schemaLock    int32 = -1
 	overridesLock int32 = -2
 	// stripes is the number of locks, from 0 on, that all who write counters share. A row's own lock
-	// would miss a row that does not exist yet. The turns come after them (turns.go).
+	// would miss a row that does not exist yet. They are few, as PostgreSQL's table of locks has room
+	// for 6,400 by default, and the application needs it too. The turns come after them (turns.go).
 	stripes = 2048
 )
 

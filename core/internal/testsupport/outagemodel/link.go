@@ -7,6 +7,7 @@ import (
 	"sync"
 
 	"github.com/ratelimit/ratelimit/core/algorithm"
+	"github.com/ratelimit/ratelimit/core/internal/counting/guard"
 	"github.com/ratelimit/ratelimit/core/store"
 )
 
@@ -163,8 +164,7 @@ func (c linkedCounters) freeze(verb store.Verb, ops []store.Op) (run func()) {
 
 // uncharged returns store.ErrNotRun for an op of a Take that has not been charged.
 func uncharged(verb store.Verb, call []store.Op, out *algorithm.Outcome) error {
-	rejects := func(op store.Op) bool { return !op.Outcome.Allowed && !op.Shadow }
-	if verb == store.Take && (!out.Allowed || slices.ContainsFunc(call, rejects)) {
+	if verb == store.Take && (!out.Allowed || guard.Rejects(call)) {
 		return store.ErrNotRun
 	}
 	return nil
