@@ -22,7 +22,7 @@ const (
 )
 
 var (
-	errServerIsFull = fmt.Errorf("%w; the server has reached max_connections, so raise that, or let others use fewer", guard.ErrStarved)
+	errServerIsFull = fmt.Errorf("%w; the server has reached max_connections, or its pooler max_client_conn, so raise that, or let others use fewer", guard.ErrStarved)
 	errPoolIsFull   = fmt.Errorf("%w; the application uses all of its pool, so enlarge that, or give the store a URL", guard.ErrStarved)
 	errPoolerIsFull = fmt.Errorf("%w; the pooler's are all in use, or the server behind it does not answer", guard.ErrStarved)
 )

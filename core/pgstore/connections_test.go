@@ -3,6 +3,8 @@ package pgstore_test
 import (
 	"fmt"
 	"log/slog"
+	"net/http"
+	"net/http/httptest"
 	"testing"
 	"time"
 
@@ -12,6 +14,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/ratelimit/ratelimit/core"
+	"github.com/ratelimit/ratelimit/core/admin"
 	"github.com/ratelimit/ratelimit/core/algorithm"
 	"github.com/ratelimit/ratelimit/core/internal/testsupport/pgtest"
 	"github.com/ratelimit/ratelimit/core/internal/testsupport/redistest"
@@ -69,49 +72,75 @@ func TestOneConnectionIsEnough(t *testing.T) {
 	assert.Zero(t, s.log.Count("the store is down"))
 }
 
-// Each of these returns a store whose connections the application has all taken, and how to free them.
-var crowdedStores = map[string]func(*testing.T, *pgtest.Server) (s pgstore.Store, free func()){
-	"max_connections": func(t *testing.T, server *pgtest.Server) (pgstore.Store, func()) {
-		var held []*pgx.Conn
-		for conn, err := pgx.Connect(t.Context(), server.URL()); err == nil; conn, err = pgx.Connect(t.Context(), server.URL()) {
-			held = append(held, conn)
-		}
-		return pgstore.Store{URL: server.URL()}, func() {
-			for _, conn := range held {
-				require.NoError(t, conn.Close(t.Context()))
-			}
-		}
-	},
-	"the pooler's are all in use": func(t *testing.T, server *pgtest.Server) (pgstore.Store, func()) {
-		url := pgtest.URLAt(pgtest.StartBouncer(t, server, "default_pool_size = 1"))
-		app := connectTo(t, url)
-		app.do("BEGIN")
-		return pgstore.Store{URL: url}, func() { app.do("COMMIT") }
-	},
-	"the application uses all of its pool": func(t *testing.T, server *pgtest.Server) (pgstore.Store, func()) {
+// crowdedStores are those whose connections the application has all taken.
+var crowdedStores = map[string]struct {
+	// cause is what the log says.
+	cause string
+	crowd func(*testing.T, *pgtest.Server) (s pgstore.Store, free func())
+}{
+	"max_connections": {"max_connections", func(t *testing.T, server *pgtest.Server) (pgstore.Store, func()) {
+		return takeAllConnections(t, server.URL())
+	}},
+	"PgBouncer's clients": {"max_client_conn", func(t *testing.T, server *pgtest.Server) (pgstore.Store, func()) {
+		return takeAllConnections(t, pgtest.URLAt(pgtest.StartBouncer(t, server, "max_client_conn = 5")))
+	}},
+	"PgBouncer's pool": {"the pooler's are all in use", func(t *testing.T, server *pgtest.Server) (pgstore.Store, func()) {
+		return takeTheBouncersPool(t, server)
+	}},
+	"PgBouncer's pool, with a short wait": {"the pooler's are all in use", func(t *testing.T, server *pgtest.Server) (pgstore.Store, func()) {
+		return takeTheBouncersPool(t, server, "query_wait_timeout = 0.1")
+	}},
+	"the application's pool": {"the application uses all of its pool", func(t *testing.T, server *pgtest.Server) (pgstore.Store, func()) {
 		pool, err := pgxpool.New(t.Context(), server.URL()+"&pool_max_conns=1")
 		require.NoError(t, err)
 		t.Cleanup(pool.Close)
 		held, err := pool.Acquire(t.Context())
 		require.NoError(t, err)
 		return pgstore.Store{Pool: pool}, held.Release
-	},
+	}},
+}
+
+func takeAllConnections(t *testing.T, url string) (s pgstore.Store, free func()) {
+	var held []*pgx.Conn
+	for conn, err := pgx.Connect(t.Context(), url); err == nil; conn, err = pgx.Connect(t.Context(), url) {
+		held = append(held, conn)
+	}
+	return pgstore.Store{URL: url}, func() {
+		for _, conn := range held {
+			require.NoError(t, conn.Close(t.Context()))
+		}
+	}
+}
+
+func takeTheBouncersPool(t *testing.T, server *pgtest.Server, config ...string) (s pgstore.Store, free func()) {
+	url := pgtest.URLAt(pgtest.StartBouncer(t, server, append(config, "default_pool_size = 1")...))
+	app := connectTo(t, url)
+	app.do("BEGIN")
+	return pgstore.Store{URL: url}, func() { app.do("COMMIT") }
+}
+
+func (s service) adminPage() string {
+	page := httptest.NewRecorder()
+	anyone := func(*http.Request) (string, admin.Access) { return "ann", admin.Read }
+	admin.New(s.Engine, anyone).ServeHTTP(page, httptest.NewRequest(http.MethodGet, "/", http.NoBody))
+	return page.Body.String()
 }
 
 func TestWithoutAConnectionNobodyPassesUncounted(t *testing.T) {
 	t.Parallel()
-	for cause, crowd := range crowdedStores {
-		t.Run(cause, func(t *testing.T) {
+	for name, c := range crowdedStores {
+		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			crowded, free := crowd(t, pgtest.Start(t, "max_connections = 15"))
+			crowded, free := c.crowd(t, pgtest.Start(t, "max_connections = 15"))
 			s := start(t, crowded, allowing)
 			counts := parallel(300, func(i int) core.Decision {
 				time.Sleep(time.Duration(i) * 20 * time.Millisecond) // until after the store is paused
 				return s.take("ann")
 			})
 			assert.Equal(t, map[core.Outcome]int{core.Allowed: 50, core.Rejected: 250}, counts)
-			assert.Contains(t, s.log.String(), cause)
+			assert.Contains(t, s.log.String(), c.cause)
 			assert.Zero(t, s.log.Count("the store is down"), s.log.String())
+			assert.Contains(t, s.adminPage(), "The store is out of connections")
 
 			free()
 			redistest.Await(t, "the backlog", func() bool { return s.used("ann", "p") == 50 })
@@ -121,10 +150,10 @@ func TestWithoutAConnectionNobodyPassesUncounted(t *testing.T) {
 
 func TestARequestWaitsForAConnection(t *testing.T) {
 	t.Parallel()
-	for cause, crowd := range crowdedStores {
-		t.Run(cause, func(t *testing.T) {
+	for name, c := range crowdedStores {
+		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			crowded, free := crowd(t, pgtest.Start(t, "max_connections = 15"))
+			crowded, free := c.crowd(t, pgtest.Start(t, "max_connections = 15"))
 			s := start(t, crowded, strict("2/hour"))
 			time.AfterFunc(1200*time.Millisecond, free) // later than the timeout
 			assert.Equal(t, map[core.Outcome]int{core.Allowed: 2, core.Rejected: 1}, parallel(3, func(int) core.Decision { return s.take("ann") }))

@@ -17,6 +17,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/ratelimit/ratelimit/core/internal/counting/guard"
 	"github.com/ratelimit/ratelimit/core/internal/deciding/decide"
 	"github.com/ratelimit/ratelimit/core/internal/engine"
 	"github.com/ratelimit/ratelimit/core/internal/operating/journal"
@@ -51,6 +52,8 @@ type Server struct {
 	Cause    string    `json:"cause,omitempty"`
 	// StoreFull says that the store is not up only for lack of room.
 	StoreFull bool `json:"storeFull,omitempty"`
+	// StoreStarved says that it is not up only as others use all its connections.
+	StoreStarved bool `json:"storeStarved,omitempty"`
 	// SlowCalls is how long the calls to a slow store take.
 	SlowCalls time.Duration `json:"slowCalls,omitempty"`
 	// Backlog is the number of counters on which the store is behind this process.
@@ -66,6 +69,8 @@ func (s *Server) Health() string {
 	switch {
 	case s.StoreFull:
 		return "full"
+	case s.StoreStarved:
+		return "out of connections"
 	case !s.StoreUp:
 		return "down"
 	case s.SlowCalls > 0:
@@ -95,6 +100,7 @@ func This(ctx context.Context, e *engine.Engine) Server {
 	if outage := e.Counters.Store.Outage(); outage != nil {
 		s.StoreUp = false
 		s.StoreFull = outage.Full
+		s.StoreStarved = errors.Is(outage.Cause, guard.ErrStarved)
 		s.Down = outage.Since
 		s.Cause = strings.TrimPrefix(outage.Cause.Error(), "ratelimit: ")
 	} else if len(s.Bans) > 0 {
