@@ -88,6 +88,28 @@ func TestALockThatIsHeldIsNoOutage(t *testing.T) {
 	}
 }
 
+// PostgreSQL has one table for the locks of all sessions, which a flood or the application can fill.
+func TestAFullTableOfLocksIsNoOutage(t *testing.T) {
+	t.Parallel()
+	server := pgtest.Start(t)
+	s := start(t, pgstore.Store{URL: server.URL()}, allowing)
+	redistest.Await(t, "the tables", func() bool { return s.Ping(t.Context()) == nil })
+	db := connect(t, server)
+	_, err := db.Exec(t.Context(), "SELECT pg_advisory_lock(n) FROM generate_series(1, 1000000) n")
+	require.ErrorContains(t, err, "out of shared memory")
+
+	counts := parallel(300, func(i int) core.Decision {
+		time.Sleep(time.Duration(i) * time.Millisecond)
+		return s.take("ann")
+	})
+	assert.Equal(t, map[core.Outcome]int{core.Allowed: 50, core.Rejected: 250}, counts)
+	assert.Contains(t, s.log.String(), "max_locks_per_transaction")
+	assert.Zero(t, s.log.Count("the store is down"))
+
+	require.NoError(t, db.Close(t.Context()))
+	redistest.Await(t, "the backlog", func() bool { return s.used("ann", "p") == 50 })
+}
+
 func TestOneClientsLockLeavesConnectionsForTheOthers(t *testing.T) {
 	t.Parallel()
 	server := pgtest.Start(t)

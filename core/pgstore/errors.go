@@ -18,6 +18,8 @@ var (
 	errInDoubt = errors.New("the commit got no answer")
 	// errLockIsHeld is no outage: the server is well, and others want the same counters.
 	errLockIsHeld = fmt.Errorf("%w: a lock was held for long", store.ErrBusy)
+	// errNoRoomForLocks is none either, as a flood can cause it.
+	errNoRoomForLocks = fmt.Errorf("%w: the server has no room for more locks, so raise its max_locks_per_transaction", store.ErrBusy)
 )
 
 // PostgreSQL's error codes.
@@ -59,6 +61,12 @@ func lostStatement(err error) bool {
 func endedAWait(err error) bool {
 	code := codeOf(err)
 	return code == lockNotAvailable || code == queryCanceled || code == deadlockDetected
+}
+
+// tooManyLocks goes by the hint, as the code is that of any lack of memory.
+func tooManyLocks(err error) bool {
+	refusal, ok := errors.AsType[*pgconn.PgError](err)
+	return ok && strings.Contains(refusal.Hint, "max_locks_per_transaction")
 }
 
 func bouncerSays(err error, text string) bool {
@@ -114,6 +122,8 @@ func (db *database) classify(err error) error {
 		return remote.SetupError("the server has no TLS; turn that on there, or change the URL's sslmode", err)
 	case bouncerGaveUp(err):
 		return errPoolerIsFull
+	case tooManyLocks(err):
+		return errNoRoomForLocks
 	case code == diskFull:
 		return fmt.Errorf("%w: %w", store.ErrFull, err)
 	default:
