@@ -5,6 +5,8 @@ import (
 	"log/slog"
 	"net/http"
 	"net/http/httptest"
+	"strings"
+	"sync"
 	"testing"
 	"time"
 
@@ -24,14 +26,19 @@ import (
 
 func TestDeadConnectionsCostNoRequest(t *testing.T) {
 	t.Parallel()
-	server := pgtest.Start(t)
-	proxy := redistest.StartProxy(t, server.Addr, 0)
-	s := start(t, pgstore.Store{URL: pgtest.URLAt(proxy.Addr), Timeout: patient}, strict("5000/hour"))
-	for range 3 {
-		assert.Equal(t, map[core.Outcome]int{core.Allowed: 1000}, parallel(1000, func(int) core.Decision { return s.take("ann") }))
-		proxy.DropConnections()
+	for _, sslmode := range []string{"disable", "require"} {
+		t.Run("sslmode "+sslmode, func(t *testing.T) {
+			t.Parallel()
+			proxy := redistest.StartProxy(t, pgtest.Start(t, pgtest.TLS(t)...).Addr, 0)
+			url := strings.Replace(pgtest.URLAt(proxy.Addr), "disable", sslmode, 1)
+			s := start(t, pgstore.Store{URL: url, Timeout: patient}, strict("5000/hour"))
+			for range 3 {
+				assert.Equal(t, map[core.Outcome]int{core.Allowed: 1000}, parallel(1000, func(int) core.Decision { return s.take("ann") }))
+				proxy.DropConnections()
+			}
+			assert.EqualValues(t, 3000, s.used("ann", "p"))
+		})
 	}
-	assert.EqualValues(t, 3000, s.used("ann", "p"))
 }
 
 // Without spare places in the pool, it would take pgx's 15 s to get a new connection.
@@ -187,24 +194,27 @@ func TestASilentFirstHostIsTriedOnlyWhenTheSecondFails(t *testing.T) {
 	counters, err := pgstore.Store{URL: url, Timeout: patient}.Open(store.Env{Now: func() int64 { return time.Now().UnixMicro() }, Logger: slog.New(slog.DiscardHandler)})
 	require.NoError(t, err)
 	defer counters.Close() //nolint:errcheck // it never fails
-	take := func() (remaining int64) {
+	ask := func(verb store.Verb) (remaining int64) {
 		ops := []store.Op{{Cost: 1, Rule: &algorithm.Rule{Algorithm: algorithm.FixedWindow, Limit: 10, Capacity: 10, Interval: time.Hour.Microseconds()}}}
-		require.NoError(t, counters.Apply(t.Context(), store.Take, ops))
-		require.NoError(t, ops[0].Err)
+		assert.NoError(t, counters.Apply(t.Context(), verb, ops))
+		assert.NoError(t, ops[0].Err)
 		return ops[0].Outcome.Remaining
 	}
-	take()
+	ask(store.Take)
 
 	tried := first.Connections()
 	for range 5 {
 		second.DropConnections()
-		take()
+		ask(store.Take)
 	}
 	assert.Equal(t, tried, first.Connections())
 
 	first.SetRoundTrip(0)
 	second.Refuse(true)
-	assert.EqualValues(t, 3, take())
+	var both sync.WaitGroup // each opens a connection, and finds the second host gone
+	both.Go(func() { ask(store.Peek) })
+	both.Go(func() { assert.EqualValues(t, 3, ask(store.Take)) })
+	both.Wait()
 }
 
 func TestTheApplicationMayDiscardOurStatements(t *testing.T) {

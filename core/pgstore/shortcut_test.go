@@ -36,15 +36,21 @@ func randomTake(random *rand.Rand, now int64) *request {
 	return newRequest(store.Take, ops)
 }
 
+func realTime() int64 { return time.Now().UnixMicro() }
+
+func openCounters(t *testing.T, env store.Env) *counters {
+	env.Logger = slog.New(slog.DiscardHandler)
+	opened, err := Store{URL: pgtest.Start(t).URL(), Timeout: 20 * time.Second}.Open(env)
+	require.NoError(t, err)
+	t.Cleanup(func() { require.NoError(t, opened.Close()) })
+	return opened.(*counters)
+}
+
 // The answers come from Go, so what has to agree is the table.
 func TestTheShortcutStoresWhatGoComputes(t *testing.T) {
 	t.Parallel()
 	now := time.Date(2030, time.January, 1, 0, 0, 0, 0, time.UTC).UnixMicro()
-	env := store.Env{Now: func() int64 { return now }, ClockSet: true, Logger: slog.New(slog.DiscardHandler)}
-	opened, err := Store{URL: pgtest.Start(t).URL(), Timeout: 20 * time.Second}.Open(env)
-	require.NoError(t, err)
-	c := opened.(*counters)
-	defer c.Close() //nolint:errcheck // it never fails
+	c := openCounters(t, store.Env{Now: func() int64 { return now }, ClockSet: true})
 	do := func(w way, requests []*request) {
 		require.NoError(t, c.forCounters(func(ctx context.Context, s *session) error { return w(ctx, s, requests) }))
 	}
@@ -98,10 +104,7 @@ func TestTheShortcutStoresWhatGoComputes(t *testing.T) {
 
 func TestTheShortcutReplacesAForeignValue(t *testing.T) {
 	t.Parallel()
-	opened, err := Store{URL: pgtest.Start(t).URL(), Timeout: 20 * time.Second}.Open(store.Env{Now: func() int64 { return time.Now().UnixMicro() }, Logger: slog.New(slog.DiscardHandler)})
-	require.NoError(t, err)
-	c := opened.(*counters)
-	defer c.Close() //nolint:errcheck // it never fails
+	c := openCounters(t, store.Env{Now: realTime})
 
 	const soon, one, zero, huge, negative = "0010000000000000", "0000000000000001", "0000000000000000", "7fffffffffffffff", "ffffffffffffffff"
 	for i, foreign := range []string{"", "ff", soon + one, soon + one + zero + "00", huge + one + zero, negative + one + zero, soon + huge + zero, soon + negative + zero, soon + one + huge} {
@@ -113,5 +116,21 @@ func TestTheShortcutReplacesAForeignValue(t *testing.T) {
 			require.NoError(t, ops[0].Err)
 			require.Equal(t, allowed, ops[0].Outcome.Allowed, foreign)
 		}
+	}
+}
+
+func TestTheShortcutRoundsAnExpiryAsTheLongWayDoes(t *testing.T) {
+	t.Parallel()
+	c := openCounters(t, store.Env{Now: realTime})
+	for i := range int64(2 * expiryStep) {
+		rule := &algorithm.Rule{Algorithm: algorithm.FixedWindow, Limit: 2, Capacity: 2, Interval: day + i*time.Second.Microseconds()}
+		ops := []store.Op{{Key: []byte{byte(i)}, Cost: 1, Rule: rule}}
+		require.NoError(t, c.Apply(t.Context(), store.Take, ops))
+		require.NoError(t, ops[0].Err)
+
+		sql := fmt.Sprintf(`SELECT date_part('epoch', expires)::bigint FROM ratelimit_counters WHERE key = '\x%x'`, keyOf(&ops[0]))
+		tuples, err := c.readAside(t.Context(), query(sql))
+		require.NoError(t, err)
+		require.Equal(t, expiryOf(ops[0].Outcome.Expires), numberIn(tuples[0][0]))
 	}
 }

@@ -71,15 +71,21 @@ func Launch(port string, config ...string) (s *Server, err error) {
 // directoryWith returns a new one for a server. That of a test would be closed to nobody.
 func directoryWith(files map[string]string) (string, error) {
 	dir, err := os.MkdirTemp("", "pgtest")
+	if err != nil {
+		return "", err
+	}
 	for name, text := range files {
-		if err == nil {
-			err = os.WriteFile(filepath.Join(dir, name), []byte(text), 0o644)
-		}
+		path := filepath.Join(dir, name)
+		err = errors.Join(err, os.WriteFile(path, []byte(text), 0o600), giveToTheServer(path))
 	}
-	if err == nil && os.Geteuid() == 0 {
-		err = os.Chown(dir, nobody, nobody)
+	return dir, errors.Join(err, giveToTheServer(dir))
+}
+
+func giveToTheServer(path string) error {
+	if os.Geteuid() != 0 {
+		return nil
 	}
-	return dir, err
+	return os.Chown(path, nobody, nobody)
 }
 
 func command(dir, program string, args ...string) *exec.Cmd {

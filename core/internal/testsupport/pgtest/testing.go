@@ -5,6 +5,7 @@ import (
 	"net"
 	"os"
 	"os/exec"
+	"path/filepath"
 	"strings"
 	"testing"
 
@@ -24,6 +25,16 @@ func Start(t testing.TB, config ...string) *Server {
 	require.NoError(t, err)
 	t.Cleanup(func() { require.NoError(t, s.Close()) })
 	return s
+}
+
+// TLS returns the lines that make a server speak TLS.
+func TLS(t testing.TB) []string {
+	t.Helper()
+	dir, err := directoryWith(map[string]string{"server.pem": string(redistest.Certificate(t, "127.0.0.1"))})
+	require.NoError(t, err)
+	t.Cleanup(func() { require.NoError(t, os.RemoveAll(dir)) })
+	file := filepath.Join(dir, "server.pem")
+	return []string{"ssl = on", "ssl_cert_file = '" + file + "'", "ssl_key_file = '" + file + "'"}
 }
 
 const bouncerConfig = `[databases]

@@ -37,9 +37,8 @@ func TrustCertificates() {
 	x509.SetFallbackRoots(roots)
 }
 
-// TLS returns the lines that make a server speak TLS on a port, with a
-// certificate for one host.
-func TLS(t testing.TB, port, host string) []string {
+// Certificate returns one for a host, followed by its key, as PEM.
+func Certificate(t testing.TB, host string) []byte {
 	signer, key := authority()
 	template := &x509.Certificate{SerialNumber: big.NewInt(2), NotAfter: signer.NotAfter, DNSNames: []string{host}}
 	if ip := net.ParseIP(host); ip != nil {
@@ -49,9 +48,16 @@ func TLS(t testing.TB, port, host string) []string {
 	require.NoError(t, err)
 	private, err := x509.MarshalPKCS8PrivateKey(key)
 	require.NoError(t, err)
+	certificate := pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: der})
+	return append(certificate, pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: private})...)
+}
+
+// TLS returns the lines that make a server speak TLS on a port, with a
+// certificate for one host.
+func TLS(t testing.TB, port, host string) []string {
+	signer, _ := authority()
 	file, ca := filepath.Join(t.TempDir(), "redis.pem"), filepath.Join(t.TempDir(), "ca.pem")
-	require.NoError(t, os.WriteFile(file, append(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: der}),
-		pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: private})...), 0o600))
+	require.NoError(t, os.WriteFile(file, Certificate(t, host), 0o600))
 	require.NoError(t, os.WriteFile(ca, pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: signer.Raw}), 0o600))
 	return []string{"tls-port " + port, "tls-cert-file " + file, "tls-key-file " + file, "tls-ca-cert-file " + ca, "tls-auth-clients no"}
 }
