@@ -18,7 +18,7 @@ var (
 	errInDoubt = errors.New("the commit got no answer")
 	// errLockIsHeld is no outage: the server is well, and others want the same counters.
 	errLockIsHeld = fmt.Errorf("%w: a lock was held for long", store.ErrBusy)
-	// errNoRoomForLocks is none either, as a flood can cause it.
+	// errNoRoomForLocks is no outage, as a flood could cause it, and would then pass uncounted under allow.
 	errNoRoomForLocks = fmt.Errorf("%w: the server has no room for more locks, so raise its max_locks_per_transaction", store.ErrBusy)
 )
 
@@ -63,7 +63,8 @@ func endedAWait(err error) bool {
 	return code == lockNotAvailable || code == queryCanceled || code == deadlockDetected
 }
 
-// tooManyLocks goes by the hint, as the code is that of any lack of memory.
+// tooManyLocks reports whether the server's table of locks is full. Only the error's hint tells
+// that from any other lack of memory.
 func tooManyLocks(err error) bool {
 	refusal, ok := errors.AsType[*pgconn.PgError](err)
 	return ok && strings.Contains(refusal.Hint, "max_locks_per_transaction")

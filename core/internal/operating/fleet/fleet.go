@@ -52,7 +52,7 @@ type Server struct {
 	Cause    string    `json:"cause,omitempty"`
 	// StoreFull says that the store is not up only for lack of room.
 	StoreFull bool `json:"storeFull,omitempty"`
-	// StoreStarved says that it is not up only as others use all its connections.
+	// StoreStarved says that this process gets no connection to the store, as others use them all.
 	StoreStarved bool `json:"storeStarved,omitempty"`
 	// SlowCalls is how long the calls to a slow store take.
 	SlowCalls time.Duration `json:"slowCalls,omitempty"`
