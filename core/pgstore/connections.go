@@ -154,7 +154,8 @@ func (c *connection) firstSession(ctx context.Context) (*session, error) {
 	c.from.mayBePooled.Store(true)
 	s, err := newSession(ctx, c.Conn.Conn().PgConn(), c.from.store)
 	if ctx.Err() == nil {
-		c.from.mayBePooled.Store(err == nil && !s.direct)
+		throughAPooler := err == nil && !s.direct
+		c.from.mayBePooled.Store(throughAPooler || bouncerGaveUp(err))
 	}
 	return s, err
 }

@@ -92,10 +92,12 @@ var crowdedStores = map[string]struct {
 		return takeAllConnections(t, pgtest.URLAt(pgtest.StartBouncer(t, server, "max_client_conn = 5")))
 	}},
 	"PgBouncer's pool": {"the pooler's are all in use", func(t *testing.T, server *pgtest.Server) (pgstore.Store, func()) {
-		return takeTheBouncersPool(t, server)
+		return takeTheOnlyBackend(t, pgtest.StartBouncer(t, server, "default_pool_size = 1"))
 	}},
 	"PgBouncer's pool, with a short wait": {"the pooler's are all in use", func(t *testing.T, server *pgtest.Server) (pgstore.Store, func()) {
-		return takeTheBouncersPool(t, server, "query_wait_timeout = 0.1")
+		bouncer := pgtest.StartBouncer(t, server, "default_pool_size = 1", "query_wait_timeout = 0.1")
+		// PgBouncer hangs up after each wait. At a distance, the store spends much of its time connecting again.
+		return takeTheOnlyBackend(t, redistest.StartProxy(t, bouncer, 40*time.Millisecond).Addr)
 	}},
 	"the application's pool": {"the application uses all of its pool", func(t *testing.T, server *pgtest.Server) (pgstore.Store, func()) {
 		pool, err := pgxpool.New(t.Context(), server.URL()+"&pool_max_conns=1")
@@ -119,8 +121,8 @@ func takeAllConnections(t *testing.T, url string) (s pgstore.Store, free func())
 	}
 }
 
-func takeTheBouncersPool(t *testing.T, server *pgtest.Server, config ...string) (s pgstore.Store, free func()) {
-	url := pgtest.URLAt(pgtest.StartBouncer(t, server, append(config, "default_pool_size = 1")...))
+func takeTheOnlyBackend(t *testing.T, bouncer string) (s pgstore.Store, free func()) {
+	url := pgtest.URLAt(bouncer)
 	app := connectTo(t, url)
 	app.do("BEGIN")
 	return pgstore.Store{URL: url}, func() { app.do("COMMIT") }
