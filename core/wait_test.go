@@ -85,16 +85,19 @@ func TestWhatCannotFitInTimeIsRejectedAtOnce(t *testing.T) {
 	assert.EqualValues(t, 1, left(t, s.Engine, everyone, "vendor"))
 }
 
+// This runs on the real clock, as the fake one sorts all of its 10,000 timers for each new one.
 func TestWaitingIsBounded(t *testing.T) {
-	s := serve(t, parse(t, "policies: {p: {rate: 1/hour, key: identity}}"))
+	e := start(t, parse(t, "policies: {p: {rate: 1/hour, key: identity}}"))
 	ctx, leave := context.WithCancel(t.Context())
 	var wg sync.WaitGroup
 	var rejected atomic.Int64
 	flood := func(id string, n int) {
-		s.Exhaust(user(id), "p")
+		first, err := e.Take(ctx, user(id), "p")
+		require.NoError(t, err)
+		require.True(t, first.Allowed())
 		for range n {
 			wg.Go(func() {
-				if d, err := s.Engine.Wait(ctx, user(id), "p"); err == nil && !d.Allowed() {
+				if d, err := e.Wait(ctx, user(id), "p"); err == nil && !d.Allowed() {
 					rejected.Add(1)
 				}
 			})
