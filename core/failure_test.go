@@ -217,6 +217,7 @@ func TestOverageOutlastsTheOutageOfAStoreThatSendsNoState(t *testing.T) {
 	d, err := e.Take(t.Context(), core.Subject{}, "p")
 	require.NoError(t, err)
 	assert.EqualValues(t, 21, quotas(d)[0].Used)
+	outage.Store(false)
 }
 
 func TestAStoreIsSentNoAlgorithmThatItRefuses(t *testing.T) {
@@ -237,13 +238,12 @@ func TestAStoreIsSentNoAlgorithmThatItRefuses(t *testing.T) {
 
 func TestABanThatAFullStoreRefusesBeginsLocally(t *testing.T) {
 	var full atomic.Bool
-	full.Store(true)
 	clock := clockwork.NewFakeClock()
 	cfg := parse(t, "policies: {p: {rate: 1/second, ban: 1h}}")
 	cfg.Clock = clock
 	cfg.Logger = slog.New(slog.DiscardHandler)
 	cfg.Store = hookedStore{hook: func(_ context.Context, verb store.Verb, _ []store.Op) error {
-		if verb == store.Adjust && full.Load() {
+		if verb != store.Peek && full.Load() {
 			return store.ErrFull
 		}
 		return nil
@@ -255,12 +255,11 @@ func TestABanThatAFullStoreRefusesBeginsLocally(t *testing.T) {
 		return d.RetryAfter
 	}
 	require.Zero(t, retryAfter())
+	full.Store(true)
 	require.Equal(t, time.Hour, retryAfter())
 
 	clock.Advance(time.Minute)
 	assert.Equal(t, 59*time.Minute, retryAfter())
 	full.Store(false)
-	assert.Equal(t, 59*time.Minute, retryAfter())
-	clock.Advance(59 * time.Minute)
-	assert.Zero(t, retryAfter(), "the wait was true")
+	assert.Eventually(t, func() bool { return retryAfter() == 0 }, 20*time.Second, 10*time.Millisecond, "it ends with the store's return")
 }

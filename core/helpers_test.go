@@ -110,6 +110,18 @@ func (s hookedStore) Open(env store.Env) (store.Counters, error) {
 	return hookedCounters{counters, s}, err
 }
 
+// whileRunning ends any outage with the test, or Close would wait for the store.
+func (s hookedStore) whileRunning(t testing.TB) hookedStore {
+	hook, running := s.hook, t.Context()
+	s.hook = func(ctx context.Context, verb store.Verb, ops []store.Op) error {
+		if running.Err() != nil {
+			return nil
+		}
+		return hook(ctx, verb, ops)
+	}
+	return s
+}
+
 func (c hookedCounters) Apply(ctx context.Context, verb store.Verb, ops []store.Op) error {
 	if err := c.hook(ctx, verb, ops); err != nil {
 		return err
@@ -119,6 +131,9 @@ func (c hookedCounters) Apply(ctx context.Context, verb store.Verb, ops []store.
 
 func start(t testing.TB, cfg core.Config) *core.Engine {
 	t.Helper()
+	if hooked, ok := cfg.Store.(hookedStore); ok {
+		cfg.Store = hooked.whileRunning(t)
+	}
 	e, err := core.New(cfg)
 	require.NoError(t, err)
 	t.Cleanup(func() { require.NoError(t, e.Close()) })

@@ -127,11 +127,15 @@ func TestASettlementThatMeetsAnOutageIsDeliveredLater(t *testing.T) {
 					assert.NoError(t, adapter.Settle(r.Context(), total))
 				})), "/")
 
+				want := total
+				if store.MayHaveRun(cause) { // then an extra charge is not sent again
+					want = min(total, 10)
+				}
 				failure.Store(new(error))
 				assert.Eventually(t, func() bool {
 					clock.Advance(time.Second)
 					usage, err := e.Usage(t.Context(), everyone)
-					return err == nil && usage[0].Used == total
+					return err == nil && usage[0].Used == want
 				}, 20*time.Second, time.Millisecond, "%s, %v, %d", mode, cause, total)
 			}
 		}

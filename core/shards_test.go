@@ -15,21 +15,27 @@ import (
 	"github.com/ratelimit/ratelimit/core/store"
 )
 
-// halfDown has the policies that everyone shares on a shard that is down.
-type halfDown struct{ memstore.Store }
+// halfDown has the policies that everyone shares on a shard that is down, until its test ends.
+type halfDown struct {
+	memstore.Store
+	running context.Context
+}
 
-type halfDownCounters struct{ store.Counters }
+type halfDownCounters struct {
+	store.Counters
+	running context.Context
+}
 
 func (s halfDown) Open(env store.Env) (store.Counters, error) {
 	counters, err := s.Store.Open(env)
-	return halfDownCounters{counters}, err
+	return halfDownCounters{counters, s.running}, err
 }
 
 func (halfDownCounters) ShardOf(op *store.Op) int { return int(op.Policy.Breadth) }
 
 func (c halfDownCounters) Apply(ctx context.Context, verb store.Verb, ops []store.Op) error {
 	for i := range ops {
-		if ops[i].Policy.Breadth == store.Everyone {
+		if ops[i].Policy.Breadth == store.Everyone && c.running.Err() == nil {
 			ops[i].Err = errors.New("down")
 			return nil
 		}
@@ -39,7 +45,7 @@ func (c halfDownCounters) Apply(ctx context.Context, verb store.Verb, ops []stor
 
 func TestAFailingShardLeavesSlotsOnAnotherExact(t *testing.T) {
 	cfg := parse(t, "policies: {all: {rate: 1000/hour, key: global}, slots: {concurrent: 5, key: identity, lease: 1h}}")
-	cfg.Store, cfg.Logger = halfDown{}, slog.New(slog.DiscardHandler)
+	cfg.Store, cfg.Logger = halfDown{running: t.Context()}, slog.New(slog.DiscardHandler)
 	e := start(t, cfg)
 	for range 10 {
 		first, _ := e.Take(t.Context(), user("ann"), "all", "slots")
@@ -62,7 +68,7 @@ func (c *hastyClock) Now() time.Time { return time.Unix(1.9e9, c.readings.Add(1)
 func TestALocalWindowThatEndsMidwayAdmitsNothingUncharged(t *testing.T) {
 	for _, interval := range []string{"2ms", "3ms", "5ms", "7ms"} {
 		cfg := parse(t, "policies: {all: {rate: 1/"+interval+", key: global}, own: {rate: 20/day, key: identity}}")
-		cfg.Store, cfg.Logger, cfg.Clock = halfDown{}, slog.New(slog.DiscardHandler), &hastyClock{Clock: clockwork.NewRealClock()}
+		cfg.Store, cfg.Logger, cfg.Clock = halfDown{running: t.Context()}, slog.New(slog.DiscardHandler), &hastyClock{Clock: clockwork.NewRealClock()}
 		e, admitted := start(t, cfg), 0
 		for range 500 {
 			if d, _ := e.Take(t.Context(), user("ann"), "all", "own"); d.Allowed() {

@@ -193,7 +193,7 @@ func (p *Pass) withdrawProvisional(bindings []rules.Binding) {
 		return
 	}
 	for _, receipt := range p.state.appendReceipts(nil) {
-		receipt.Withdraw(p.req.Context, bindings)
+		receipt.UndoProvisional(p.req.Context, bindings)
 	}
 }
 

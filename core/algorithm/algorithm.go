@@ -78,15 +78,20 @@ type Rule struct {
 	// Soft admits every request, and goes on counting past the limit as Debt. Only
 	// FixedWindow, SlidingWindow and the engine's own counters are given it.
 	Soft bool
-	// Holder names the process that asks, for those of the engine's own counters
-	// that tell processes apart, such as leases. It is zero for every other counter.
+	// Holder is the number of whoever asks, for those of the engine's own counters
+	// that tell askers apart, such as leases. It is zero for every other counter.
 	Holder int64
 	// UsedUntil, if it is not zero, backdates an Adjust. The delta is then use that a
 	// server counted by itself in an outage, at the stamp, and UsedUntil is the Expires of
 	// that count. Once it has passed, the store gives the step a delta of zero. A step
 	// that ignores it takes the use for an extra charge.
 	UsedUntil int64
+	// UsedAt, if it is not zero, is when the last of such use was counted. A window that
+	// began later does not get it.
+	UsedAt int64
 }
+
+func (r *Rule) usedBefore(time int64) bool { return r.UsedAt != 0 && r.UsedAt < time }
 
 // Excess says why a token bucket can lack more tokens than it holds. After a move
 // to a smaller plan that is forgiven. After a settlement it is debt, and is paid.
@@ -136,6 +141,10 @@ type Result struct {
 	Wait int64
 	// Stamp names the window that was charged, for Adjust.
 	Stamp int64
+
+	// Own and Lapsed are only for the engine's leases. They are the units of the rule's
+	// Holder, and those of other holders whose leases have ended.
+	Own, Lapsed int64
 }
 
 // Outcome is a Result and the state that follows from it.

@@ -68,3 +68,7 @@ end
 local function windowEnd(_, w)
   return w.time
 end
+
+local function usedBefore(r, time)
+  return r.usedAt ~= 0 and r.usedAt < time
+end

@@ -13,7 +13,7 @@ var TokenBucket = &Algorithm{
 }
 
 func bucketStep(r *Rule, s State, now, cost int64) (out Outcome) {
-	b := refill(r, unmark(r, s.Record), now)
+	b := refill(r, readDebt(r, s.Record), now)
 	out.Allowed = b.Count+cost <= r.Capacity
 	out.Write = out.Allowed && cost > 0
 	if out.Write {
@@ -27,7 +27,7 @@ func bucketStep(r *Rule, s State, now, cost int64) (out Outcome) {
 // bucketAdjust takes the time of one full refill as the charge's window: after
 // it, the refill has already returned what a refund would.
 func bucketAdjust(r *Rule, s State, now, stamp, delta int64) (out Outcome) {
-	b := refill(r, unmark(r, s.Record), now)
+	b := refill(r, readDebt(r, s.Record), now)
 	refilled, _ := mulDiv(max(b.Time-stamp, 0), r.Limit, r.Interval)
 	chargeIsOver := refilled >= r.Capacity
 
@@ -65,13 +65,13 @@ func addBackdated(r *Rule, b Record, stamp, used int64) Record {
 	return b
 }
 
-// mark notes in a state how much of it is debt, for ExcessIsMarked. A record has no
+// noteDebt notes in a state how much of it is debt, for ExcessIsMarked. A record has no
 // fourth number, so the note goes into Extra, which is otherwise below Interval:
 //
 //	below one Interval   unmarked, as the first release wrote it: any excess is debt
 //	one to two Intervals no debt; Count is one too high, and Extra one Interval
 //	two and above        the debt is Extra less two Intervals; the progress is in Time
-func mark(r *Rule, b Record) Record {
+func noteDebt(r *Rule, b Record) Record {
 	switch debt := b.Count - r.Capacity; {
 	case r.Excess != ExcessIsMarked:
 		return b
@@ -82,9 +82,9 @@ func mark(r *Rule, b Record) Record {
 	}
 }
 
-// unmark undoes mark, and forgives what only a larger plan let the client use:
+// readDebt undoes noteDebt, and forgives what only a larger plan let the client use:
 // a change of plan never blocks for longer than one full refill.
-func unmark(r *Rule, b Record) Record {
+func readDebt(r *Rule, b Record) Record {
 	var debt int64
 	switch {
 	case b.Extra >= 2*r.Interval:
@@ -127,7 +127,7 @@ func (out *Outcome) endBucket(r *Rule, b Record, now, cost int64) {
 		}
 		return b.Time + wait - (b.Extra-parts)/r.Limit
 	}
-	out.State.Record = mark(r, b)
+	out.State.Record = noteDebt(r, b)
 	out.Expires = freeAt(r.Capacity)
 	out.report(r, now, cost, free, freeAt)
 }

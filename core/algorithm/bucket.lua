@@ -4,7 +4,7 @@
 local EXCESS_IS_PLAN = 1
 local EXCESS_IS_MARKED = 2
 
-local function mark(r, b)
+local function noteDebt(r, b)
   if r.excess ~= EXCESS_IS_MARKED then return end
   local debt = b.count - r.capacity
   if debt <= 0 then
@@ -16,7 +16,7 @@ local function mark(r, b)
   end
 end
 
-local function unmark(r, b)
+local function readDebt(r, b)
   local debt = 0
   if b.extra >= 2 * r.interval then
     debt = b.extra - 2 * r.interval
@@ -31,7 +31,7 @@ local function unmark(r, b)
 end
 
 local function refill(r, b, now)
-  unmark(r, b)
+  readDebt(r, b)
   if now <= b.time then return end
   local tokens, parts = mulDiv(now - b.time, r.limit, r.interval)
   parts = parts + b.extra
@@ -58,7 +58,7 @@ end
 local function finish(r, b, now, cost, allowed, write, stamp)
   local out = {allowed = allowed, write = write, stamp = stamp, expires = freeAt(r, b, r.capacity)}
   report(out, r, b, now, cost, r.capacity - b.count, freeAt)
-  mark(r, b)
+  noteDebt(r, b)
   return out
 end
 

@@ -27,10 +27,14 @@ func elasticStep(r *Rule, s State, now, cost int64) (out Outcome) {
 
 func elasticAdjust(r *Rule, s State, now, stamp, delta int64) (out Outcome) {
 	w := elasticWindow(r, s.Record, now)
-	// Backdated use opens the window that it was counted in. If it is older than the request
-	// that has opened this one, the window began with it. A penalty stands.
+	// Backdated use is dealt with as in a fixed window, but a penalty stands.
 	stretched := w.Time > w.Extra+r.Interval
-	if r.UsedUntil > now && (w.Count == 0 || stamp < w.Extra && !stretched) {
+	switch backdated := r.UsedUntil > now; {
+	case backdated && w.Count > 0 && stamp < w.Extra && r.usedBefore(w.Extra):
+		out.Allowed = true
+		out.endWindow(r, w, now, 0, stamp)
+		return out
+	case backdated && (w.Count == 0 || stamp < w.Extra && !stretched):
 		w.Time = r.UsedUntil
 		w.Extra = stamp
 	}

@@ -29,7 +29,12 @@ end
 local function adjust(r, w, now, stamp, delta)
   open(r, w, now)
   local stretched = w.time > w.extra + r.interval
-  if r.usedUntil > now and (w.count == 0 or stamp < w.extra and not stretched) then
+  local backdated = r.usedUntil > now
+  if backdated and w.count > 0 and stamp < w.extra and usedBefore(r, w.extra) then
+    local dropped = finish(r, w, now, 0, true, false)
+    dropped.stamp = stamp
+    return dropped
+  elseif backdated and (w.count == 0 or stamp < w.extra and not stretched) then
     w.time = r.usedUntil
     w.extra = stamp
   end

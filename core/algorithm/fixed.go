@@ -31,10 +31,17 @@ func fixedStep(r *Rule, s State, now, cost int64) (out Outcome) {
 func fixedAdjust(r *Rule, s State, now, stamp, delta int64) (out Outcome) {
 	w := fixedWindow(r, s.Record, now)
 	startsWithARequest := r.Align == AlignNone && r.Ends[0] == 0
-	// Backdated use opens the window that it was counted in. If it is older than the request
-	// that has opened this one, the window began with it, and so ends sooner.
-	if r.UsedUntil > now && (w.Count == 0 || startsWithARequest && r.UsedUntil < w.Time) {
+	// Backdated use opens the window that it was counted in. If it began before the request
+	// that has opened this one, so did the window. If it had ended by then, it is dropped.
+	switch backdated := r.UsedUntil > now; {
+	case backdated && w.Count == 0:
 		w.Time = r.UsedUntil
+	case backdated && startsWithARequest && r.UsedUntil < w.Time && r.usedBefore(w.Time-r.Interval):
+		out.Allowed = true
+		out.endWindow(r, w, now, 0, stamp)
+		return out
+	case backdated && startsWithARequest:
+		w.Time = min(w.Time, r.UsedUntil)
 	}
 	sameWindow := stamp == w.Time || startsWithARequest && stamp > w.Time
 	if !sameWindow {

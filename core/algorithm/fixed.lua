@@ -53,8 +53,15 @@ end
 local function adjust(r, w, now, stamp, delta)
   open(r, w, now)
   local startsWithARequest = r.align == 'none'
-  if r.usedUntil > now and (w.count == 0 or startsWithARequest and r.usedUntil < w.time) then
+  local backdated = r.usedUntil > now
+  if backdated and w.count == 0 then
     w.time = r.usedUntil
+  elseif backdated and startsWithARequest and r.usedUntil < w.time and usedBefore(r, w.time - r.interval) then
+    local dropped = finish(r, w, now, 0, true, false)
+    dropped.stamp = stamp
+    return dropped
+  elseif backdated and startsWithARequest then
+    w.time = min(w.time, r.usedUntil)
   end
   local sameWindow = stamp == w.time or startsWithARequest and stamp > w.time
   local write = delta > 0 or sameWindow

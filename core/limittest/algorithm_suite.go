@@ -161,6 +161,7 @@ func (m *mirror) backdate(op *store.Op, ago, lasts int64) {
 	rule := *op.Rule
 	op.Stamp = m.now.Load() - ago
 	rule.UsedUntil = op.Stamp + lasts
+	rule.UsedAt = op.Stamp + ago/2
 	op.Rule = &rule
 }
 

@@ -50,6 +50,7 @@ func FromConfig(t testing.TB, cfg core.Config) *Rig {
 	cfg.Clock = rig.Clock
 	cfg.Store = switchedStore{down: &rig.down}
 	rig.Engine = newEngine(t, cfg)
+	t.Cleanup(func() { rig.down.Store(false) }) // or Close would wait for the store
 	return rig
 }
 

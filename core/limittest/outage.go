@@ -11,7 +11,8 @@ import (
 
 var errSwitchedOff = fmt.Errorf("%w: limittest: the store is switched off", store.ErrNotRun)
 
-// switchedStore is the memory store with a switch that makes it fail.
+// switchedStore is the memory store with a switch that makes it fail. The engine treats it as
+// any shared store, so an outage is a real one.
 type switchedStore struct {
 	memstore.Store
 	down *atomic.Bool
@@ -34,5 +35,5 @@ func (c switchedCounters) Apply(ctx context.Context, verb store.Verb, ops []stor
 	return c.Counters.Apply(ctx, verb, ops)
 }
 
-// Unswitched implements counting.Switched.
-func (c switchedCounters) Unswitched() store.Counters { return c.Counters }
+// BelongsToOneProcess lets the engine keep overrides by itself, as it does in memory.
+func (switchedCounters) BelongsToOneProcess() {}

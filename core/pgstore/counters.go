@@ -147,6 +147,9 @@ func (c *counters) try(b *requestBatch, w way) (answered bool) {
 // Timeout implements store.Timed.
 func (c *counters) Timeout() time.Duration { return c.timeout }
 
+// CameAfterTheFirstRelease tells the engine that there are no old counters to look for.
+func (*counters) CameAfterTheFirstRelease() {}
+
 func (c *counters) Close() error {
 	c.shortcut.Close()
 	c.longWay.Close()

@@ -1,9 +1,7 @@
 package redisstore_test
 
 import (
-	"fmt"
 	"log/slog"
-	"net/http"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -29,14 +27,14 @@ func TestOneServerIsToldOfAThreshold(t *testing.T) {
 			func(cfg *core.Config) { cfg.Observer.Threshold = func(core.Event) { told.Add(1) } })
 	}
 	require.Equal(t, map[core.Outcome]int{core.Allowed: 200}, parallel(200, func(i int) core.Decision {
-		d := servers[i%2].take("ann", "p")
+		d := servers[i%2].TakeAs("ann", "p")
 		assert.NoError(t, d.Settle(t.Context(), 1))
 		return d
 	}))
 	assert.EqualValues(t, 1, told.Load())
 	var decisions [80]core.Decision
 	for i := range decisions {
-		decisions[i] = servers[i%2].take("bob", "p")
+		decisions[i] = servers[i%2].TakeAs("bob", "p")
 	}
 	parallel(len(decisions), func(i int) core.Decision {
 		assert.NoError(t, decisions[i].Settle(t.Context(), 3))
@@ -64,41 +62,5 @@ func TestPeriodsGoByRedissClock(t *testing.T) {
 			assert.Equal(t, n < 3, ops[0].Outcome.Allowed)
 			assert.Equal(t, p.Ends(ops[0].Now, anchor)[1], ops[0].Now+ops[0].Outcome.Reset)
 		}
-	}
-}
-
-func TestARefundFromBeforeAnotherServersReset(t *testing.T) {
-	t.Parallel()
-	far := redisstore.Store{URL: "redis://" + redistest.StartProxy(t, redistest.Start(t).Addr, 2*time.Millisecond).Addr, Timeout: patient}
-	for _, a := range algorithm.Builtin() {
-		file := fmt.Sprintf("{onStoreFailure: deny, policies: {p: {rate: 1000/year, key: identity, settle: true, algorithm: %s, align: %t}}}", a.Name, a.HasAlign)
-		s, operator := start(t, far, file), start(t, far, file)
-		take := func(at service, cost int64) core.Decision {
-			d, err := at.Take(t.Context(), core.Subject{Identity: core.Identity{ID: "ann"}, Cost: cost}, "p")
-			require.NoError(t, err)
-			require.True(t, d.Allowed(), a.Name)
-			return d
-		}
-		require.NoError(t, take(operator, 350).Settle(t.Context(), 350))
-		first := take(s, 600)
-		require.NoError(t, operator.Reset(t.Context(), user("ann"), "p"))
-		take(s, 300)
-		require.NoError(t, first.Settle(t.Context(), 20))
-		assert.EqualValues(t, 1000-320, s.left("ann", "p"), a.Name)
-	}
-}
-
-func TestALoginFromBeforeAResetEarnsNoGuess(t *testing.T) {
-	t.Parallel()
-	server := redistest.Start(t)
-	for at, name := range []string{"here", "elsewhere"} {
-		file := fmt.Sprintf("{onStoreFailure: deny, policies: {%s: {rate: 3/day, align: true, countStatus: 401, wait: 1ms}}, default: %[1]s}", name)
-		servers := []service{start(t, on(server), file), start(t, on(server), file)}
-		guess := func() int { return servers[0].login(http.StatusUnauthorized, func() {}).Code }
-		end := servers[0].beginLogins(1)
-		require.NoError(t, servers[at].Reset(t.Context(), atTheOffice(), name))
-		guess()
-		end()
-		assert.Equal(t, []int{401, 401, 429}, []int{guess(), guess(), guess()}, name)
 	}
 }

@@ -13,6 +13,7 @@ import (
 
 	"github.com/ratelimit/ratelimit/core"
 	"github.com/ratelimit/ratelimit/core/internal/testsupport/redistest"
+	"github.com/ratelimit/ratelimit/core/internal/testsupport/servertest"
 	"github.com/ratelimit/ratelimit/core/redisstore"
 )
 
@@ -23,7 +24,7 @@ func TestAMigratingSlotIsNothingToTheOthers(t *testing.T) {
 			node.Do("flushall")
 		}
 		s := start(t, redisstore.Store{URL: cluster.URL(), Mode: redisstore.Cluster}, "policies: {p: {rate: 1000/hour, key: identity, "+option+"}}")
-		s.take(option, "p")
+		s.TakeAs(option, "p")
 		at := slices.IndexFunc(cluster.Nodes, func(node *redistest.Server) bool { return len(node.Keys()) == 1 })
 		from, to := cluster.Nodes[at], cluster.Nodes[(at+1)%3]
 		setSlot := "cluster setslot " + from.Do("cluster keyslot "+from.Keys()[0])
@@ -35,21 +36,21 @@ func TestAMigratingSlotIsNothingToTheOthers(t *testing.T) {
 		moving.Go(func() {
 			defer over.Store(true)
 			for range 4 {
-				d := s.take(option, "p")
-				assert.True(t, d.Allowed() && isLocal(d))
+				d := s.TakeAs(option, "p")
+				assert.True(t, d.Allowed() && servertest.IsLocal(d))
 			}
 		})
 		for i := 0; !over.Load(); i++ {
-			require.False(t, isLocal(s.take(fmt.Sprint(i%50), "p")), option)
+			require.False(t, servertest.IsLocal(s.TakeAs(fmt.Sprint(i%50), "p")), option)
 			time.Sleep(time.Millisecond)
 		}
 		moving.Wait()
-		assert.Zero(t, s.log.Count("the store is down"))
+		assert.Zero(t, s.Log.Count("the store is down"))
 
 		to.Do(setSlot + " stable")
 		from.Do(setSlot + " stable")
-		s.awaitDelivery()
-		assert.EqualValues(t, 995, s.left(option, "p"))
+		s.AwaitDelivery()
+		assert.EqualValues(t, 995, s.Left(option, "p"))
 	}
 }
 
@@ -59,19 +60,19 @@ func TestAStageAcrossAFrozenPrimaryIsChargedOnce(t *testing.T) {
 	onCluster := redisstore.Store{URL: cluster.URL(), Mode: redisstore.Cluster}
 	s := start(t, onCluster, file)
 	everyone := func() {
-		counts := parallel(30, func(i int) core.Decision { return s.take(fmt.Sprint(i%10), "p", "all") })
+		counts := parallel(30, func(i int) core.Decision { return s.TakeAs(fmt.Sprint(i%10), "p", "all") })
 		assert.Equal(t, map[core.Outcome]int{core.Allowed: 30}, counts)
 	}
 	everyone()
 	for _, node := range cluster.Nodes {
-		freeze(node, everyone)
-		s.awaitDelivery()
+		servertest.Freeze(node, everyone)
+		s.AwaitDelivery()
 	}
 
 	witness := start(t, onCluster, file)
-	assert.EqualValues(t, 1000-4*30, witness.left("", "all"))
+	assert.EqualValues(t, 1000-4*30, witness.Left("", "all"))
 	for i := range 10 {
-		assert.EqualValues(t, 1000-4*3, witness.left(fmt.Sprint(i), "p"))
+		assert.EqualValues(t, 1000-4*3, witness.Left(fmt.Sprint(i), "p"))
 	}
 }
 
@@ -80,7 +81,7 @@ func TestANewServerBesideAHungPrimaryUsesTheOthers(t *testing.T) {
 	onCluster := redisstore.Store{URL: cluster.URL(), Mode: redisstore.Cluster}
 	const file, clients = "policies: {p: {rate: 1000/hour, key: identity}}", 30
 	first := start(t, onCluster, file)
-	parallel(clients, func(i int) core.Decision { return first.take(fmt.Sprint(i), "p") })
+	parallel(clients, func(i int) core.Decision { return first.TakeAs(fmt.Sprint(i), "p") })
 	require.NoError(t, first.Close())
 
 	for _, hung := range cluster.Nodes { // one of them has the overrides
@@ -92,13 +93,13 @@ func TestANewServerBesideAHungPrimaryUsesTheOthers(t *testing.T) {
 			servers.Go(func() {
 				var local atomic.Int64
 				parallel(clients, func(i int) core.Decision {
-					d := s.take(fmt.Sprint(i), "p")
-					if isLocal(d) {
+					d := s.TakeAs(fmt.Sprint(i), "p")
+					if servertest.IsLocal(d) {
 						local.Add(1)
 					}
 					return d
 				})
-				assert.EqualValues(t, itsClients, local.Load(), s.log)
+				assert.EqualValues(t, itsClients, local.Load(), s.Log)
 				assert.NoError(t, s.Close())
 			})
 		}

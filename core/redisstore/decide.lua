@@ -5,7 +5,7 @@
 local TAKE, PEEK, ADJUST, RESET = 0, 1, 2, 3
 -- The forms of an answer.
 local REJECTED, ALLOWED, PENALISED, FAILED = 2, 3, 4, 5
-local ANSWER = '>Bi8i8i8i8i8i8i8i8i8'
+local ANSWER = '>Bi8i8i8i8i8i8i8i8i8i8i8'
 local NO_RECORD = {time = 0, count = 0, extra = 0}
 
 -- load gives an op its counter's state, fresh from Redis.
@@ -51,7 +51,7 @@ end
 
 local function packAnswer(form, out, record)
   return pack(ANSWER, form, out.remaining or 0, out.reset or 0, out.wait or 0, out.stamp or 0,
-    out.expires or 0, record.time, record.count, record.extra, out.debt or 0)
+    out.expires or 0, record.time, record.count, record.extra, out.debt or 0, out.own or 0, out.lapsed or 0)
 end
 
 -- compute sets each op's outcome and answer. It writes nothing.

@@ -14,6 +14,7 @@ import (
 	"github.com/ratelimit/ratelimit/core"
 	"github.com/ratelimit/ratelimit/core/algorithm"
 	"github.com/ratelimit/ratelimit/core/internal/testsupport/redistest"
+	"github.com/ratelimit/ratelimit/core/internal/testsupport/servertest"
 	"github.com/ratelimit/ratelimit/core/redisstore"
 	"github.com/ratelimit/ratelimit/core/store"
 )
@@ -32,10 +33,10 @@ func inEachMode(t *testing.T, test func(t *testing.T, mode core.FailureMode, fil
 }
 
 // awaitRecovery sends requests until the log has a return of the store for each of its outages.
-func (s service) awaitRecovery() {
-	redistest.Await(s.t, "the store to be back", func() bool {
-		s.take(rand.Text(), "p")
-		return s.log.Count("the store is back") >= s.log.Count("the store is down")
+func awaitRecovery(s service) {
+	redistest.Await(s.T, "the store to be back", func() bool {
+		s.TakeAs(rand.Text(), "p")
+		return s.Log.Count("the store is back") >= s.Log.Count("the store is down")
 	})
 }
 
@@ -64,30 +65,30 @@ func TestOutages(t *testing.T) {
 			for mode := range duringOutage {
 				s := start(t, redisstore.Store{URL: "redis://app:hunter2@" + server.Addr, Prefix: string(mode)}, twoAnHour("onStoreFailure:", mode))
 				if services[mode] = s; !fault.cold {
-					require.Equal(t, twoThenRejected, s.outcomes(3, "before"))
+					require.Equal(t, twoThenRejected, s.Outcomes(3, "before"))
 				}
 			}
 			fault.begin(server)
 			for mode, s := range services {
 				began := time.Now()
-				assert.Equal(t, duringOutage[mode], s.outcomes(3, "during"), mode)
-				s.outcomes(500, "flood")
+				assert.Equal(t, duringOutage[mode], s.Outcomes(3, "during"), mode)
+				s.Outcomes(500, "flood")
 				assert.Less(t, time.Since(began), 2*time.Second, "three timeouts, and then no waiting")
 			}
 			fault.end(server)
 			ended := time.Now()
 			for _, s := range services {
-				s.awaitRecovery()
+				awaitRecovery(s)
 			}
 			assert.Less(t, time.Since(ended), 2*time.Second)
 			for _, s := range services {
-				assert.Equal(t, twoThenRejected, s.outcomes(3, "after"))
-				assert.Equal(t, 2+s.log.Count("level=ERROR"), s.log.Count("\n"), s.log)
-				assert.Equal(t, name == "wrong password", s.log.Count("level=ERROR msg=\"ratelimit: the store will not work") == 1)
-				assert.Equal(t, fault.cold, s.log.Count("level=ERROR msg=\"ratelimit: this server has not been able to read the overrides") == 1)
-				assert.Equal(t, fault.cold, s.log.Count("level=ERROR") > 0)
-				assert.Contains(t, s.log.String(), fault.logged)
-				assert.NotContains(t, s.log.String(), "hunter2")
+				assert.Equal(t, twoThenRejected, s.Outcomes(3, "after"))
+				assert.Equal(t, 2+s.Log.Count("level=ERROR"), s.Log.Count("\n"), s.Log)
+				assert.Equal(t, name == "wrong password", s.Log.Count("level=ERROR msg=\"ratelimit: the store will not work") == 1)
+				assert.Equal(t, fault.cold, s.Log.Count("level=ERROR msg=\"ratelimit: this server has not been able to read the overrides") == 1)
+				assert.Equal(t, fault.cold, s.Log.Count("level=ERROR") > 0)
+				assert.Contains(t, s.Log.String(), fault.logged)
+				assert.NotContains(t, s.Log.String(), "hunter2")
 			}
 		})
 	}
@@ -102,10 +103,10 @@ func TestFaultsThatAreNoOutage(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			inEachMode(t, func(t *testing.T, _ core.FailureMode, file string) {
 				s := start(t, fresh(on(server))(t), file)
-				s.take("before", "p")
+				s.TakeAs("before", "p")
 				fault()
-				assert.Equal(t, twoThenRejected, s.outcomes(3, "after"))
-				assert.Empty(t, s.log.String())
+				assert.Equal(t, twoThenRejected, s.Outcomes(3, "after"))
+				assert.Empty(t, s.Log.String())
 			})
 		})
 	}
@@ -114,11 +115,11 @@ func TestFaultsThatAreNoOutage(t *testing.T) {
 func TestARememberedRejectionIsNoRecovery(t *testing.T) {
 	server := redistest.Start(t)
 	s := start(t, on(server), "policies: {p: {rate: 2/hour, key: identity}}", stoppedClock)
-	assert.Equal(t, twoThenRejected, s.outcomes(3, "ann"))
+	assert.Equal(t, twoThenRejected, s.Outcomes(3, "ann"))
 	server.Kill()
-	s.take("bob", "p")
-	s.take("ann", "p")
-	assert.Zero(t, s.log.Count("the store is back"))
+	s.TakeAs("bob", "p")
+	s.TakeAs("ann", "p")
+	assert.Zero(t, s.Log.Count("the store is back"))
 }
 
 func TestOutOfMemoryCountsLocally(t *testing.T) {
@@ -126,10 +127,10 @@ func TestOutOfMemoryCountsLocally(t *testing.T) {
 	inEachMode(t, func(t *testing.T, _ core.FailureMode, file string) {
 		s := start(t, fresh(on(server))(t), file)
 		server.Do("config set maxmemory 1")
-		assert.Equal(t, twoThenRejected, s.outcomes(3, "ann"))
-		assert.Equal(t, 1, s.log.Count("ratelimit: the store is full"), s.log)
+		assert.Equal(t, twoThenRejected, s.Outcomes(3, "ann"))
+		assert.Equal(t, 1, s.Log.Count("ratelimit: the store is full"), s.Log)
 		server.Do("config set maxmemory 0")
-		assert.Zero(t, s.left("ann", "p"))
+		assert.Zero(t, s.Left("ann", "p"))
 	})
 }
 
@@ -141,9 +142,9 @@ func TestAFullServerOfAnotherKindIsNoOutage(t *testing.T) {
 		proxy := redistest.StartProxy(t, server.Addr, 0)
 		proxy.Reword("OOM command not allowed when used memory", words)
 		s := start(t, redisstore.Store{URL: "redis://" + proxy.Addr, Timeout: patient}, twoAnHour("onStoreFailure: allow"))
-		assert.Equal(t, twoThenRejected, s.outcomes(3, "ann"))
-		assert.Regexp(t, "the store is full.*"+words, s.log.String())
-		assert.NotContains(t, s.log.String(), "OOM")
+		assert.Equal(t, twoThenRejected, s.Outcomes(3, "ann"))
+		assert.Regexp(t, "the store is full.*"+words, s.Log.String())
+		assert.NotContains(t, s.Log.String(), "OOM")
 	}
 }
 
@@ -155,13 +156,13 @@ func TestForeignValuesHeal(t *testing.T) {
 			for _, plant := range []string{"set %s 7", "set %s \x01zzzzzzzzzzzzzzzzzzzzzzzz", "hset %s a b", "rpush %s a b c"} {
 				require.NoError(t, s.Reset(t.Context(), user("ann"), "p"))
 				server.Do("flushall")
-				s.take("ann", "p")
+				s.TakeAs("ann", "p")
 				key := server.Keys()[0]
 				server.Do("del " + key)
 				server.Do(fmt.Sprintf(plant, key))
-				assert.Equal(t, twoThenRejected, s.outcomes(3, "ann"), "%s: %s", name, plant)
+				assert.Equal(t, twoThenRejected, s.Outcomes(3, "ann"), "%s: %s", name, plant)
 			}
-			assert.Empty(t, s.log.String())
+			assert.Empty(t, s.Log.String())
 		}
 	})
 }
@@ -172,19 +173,19 @@ func TestAKeyWithoutExpiryGetsOne(t *testing.T) {
 		server.Do("flushall")
 		clock := clockwork.NewFakeClock()
 		s := start(t, on(server), file, func(cfg *core.Config) { cfg.Clock = clock })
-		s.take("ann", "p")
+		s.TakeAs("ann", "p")
 		key := server.Keys()[0]
 		assertExpires := func(when string) {
 			assert.InDelta(t, time.Hour, server.Admin.PTTL(t.Context(), key).Val(), float64(2*time.Minute), when)
 		}
 
 		server.Do("persist " + key)
-		assert.Equal(t, twoThenRejected[1:], s.outcomes(2, "ann"))
+		assert.Equal(t, twoThenRejected[1:], s.Outcomes(2, "ann"))
 		assertExpires("once it rejects")
 
 		server.Do("persist " + key)
 		clock.Advance(time.Hour)
-		assert.True(t, s.take("ann", "p").Allowed())
+		assert.True(t, s.TakeAs("ann", "p").Allowed())
 		assertExpires("with its next window")
 	})
 }
@@ -195,12 +196,12 @@ func TestALostReplyIsChargedOnceAtMost(t *testing.T) {
 	defer func() { require.NoError(t, retrying.Close()) }()
 	inEachMode(t, func(t *testing.T, mode core.FailureMode, file string) {
 		s := start(t, fresh(redisstore.Store{Client: retrying})(t), file)
-		s.take("connects", "p")
-		redistest.Await(t, "the warning that ends connecting", func() bool { return s.log.Count("may evict") == 1 })
+		s.TakeAs("connects", "p")
+		redistest.Await(t, "the warning that ends connecting", func() bool { return s.Log.Count("may evict") == 1 })
 		proxy.LoseNextReply()
-		assert.Equal(t, duringOutage[mode][:1], s.outcomes(1, "ann"))
+		assert.Equal(t, duringOutage[mode][:1], s.Outcomes(1, "ann"))
 		want := map[core.FailureMode]int64{core.FailLocal: 1, core.FailAllow: 2, core.FailDeny: 2}
-		assert.Equal(t, want[mode], s.left("ann", "p"), "what was not counted locally comes back")
+		assert.Equal(t, want[mode], s.Left("ann", "p"), "what was not counted locally comes back")
 	})
 }
 
@@ -208,16 +209,16 @@ func TestALoneCallerIsNotHeldUpEither(t *testing.T) {
 	server := redistest.Start(t)
 	s := start(t, redisstore.Store{URL: server.URL(), Timeout: 500 * time.Millisecond}, twoAnHour("onStoreFailure: allow"))
 	for i := range 200 {
-		require.Equal(t, core.Allowed, s.take(fmt.Sprint(i), "p").Outcome)
+		require.Equal(t, core.Allowed, s.TakeAs(fmt.Sprint(i), "p").Outcome)
 	}
 	server.Pause()
 	began := time.Now()
-	assert.True(t, s.take("ann", "p").Allowed())
+	assert.True(t, s.TakeAs("ann", "p").Allowed())
 	assert.Less(t, time.Since(began), 2*time.Second)
-	assert.Equal(t, core.FailedOpen, s.take("bob", "p").Outcome)
+	assert.Equal(t, core.FailedOpen, s.TakeAs("bob", "p").Outcome)
 	server.Resume()
-	s.awaitRecovery()
-	assert.Equal(t, twoThenRejected, s.outcomes(3, "after"))
+	awaitRecovery(s)
+	assert.Equal(t, twoThenRejected, s.Outcomes(3, "after"))
 }
 
 func TestWhatTimedOutBeforeItWasSentIsNotCharged(t *testing.T) {
@@ -225,7 +226,7 @@ func TestWhatTimedOutBeforeItWasSentIsNotCharged(t *testing.T) {
 	deaf := redis.NewClient(&redis.Options{Addr: server.Addr, ReadTimeout: -1})
 	defer func() { require.NoError(t, deaf.Close()) }()
 	s := start(t, redisstore.Store{Client: deaf}, twoAnHour("onStoreFailure: allow"))
-	s.take("loads the script", "p")
+	s.TakeAs("loads the script", "p")
 	time.Sleep(100 * time.Millisecond) // for the check of eviction, which would open a connection
 	server.Do("flushall")
 	server.Do("client kill type normal")
@@ -233,7 +234,7 @@ func TestWhatTimedOutBeforeItWasSentIsNotCharged(t *testing.T) {
 
 	server.Pause()
 	began := time.Now()
-	counts := parallel(200, func(i int) core.Decision { return s.take(fmt.Sprint(i), "p") })
+	counts := parallel(200, func(i int) core.Decision { return s.TakeAs(fmt.Sprint(i), "p") })
 	assert.Equal(t, map[core.Outcome]int{core.FailedOpen: 200}, counts)
 	assert.Less(t, time.Since(began), 2*time.Second, "the timeout holds with a client that has none")
 	server.Resume()
@@ -249,14 +250,14 @@ func TestALuaErrorIsABugOfItsRequestAlone(t *testing.T) {
 		func(cfg *core.Config) { cfg.Algorithms = []*algorithm.Algorithm{&broken} })
 	counts := parallel(200, func(i int) core.Decision {
 		if i%2 == 0 {
-			return s.take(fmt.Sprint(i), "p")
+			return s.TakeAs(fmt.Sprint(i), "p")
 		}
 		d, err := s.Take(t.Context(), user("ann"), "p", "bad")
 		assert.ErrorIs(t, err, store.ErrBug)
 		return d
 	})
 	assert.Equal(t, 100, counts[core.Allowed])
-	assert.EqualValues(t, 2, s.left("ann", "p"))
+	assert.EqualValues(t, 2, s.Left("ann", "p"))
 }
 
 func TestLocalCountingGoesOnFromTheLastAnswer(t *testing.T) {
@@ -265,12 +266,26 @@ func TestLocalCountingGoesOnFromTheLastAnswer(t *testing.T) {
 		file := "policies: {p: {rate: 100/month, key: identity, algorithm: " + a.Name + "}}"
 		s, restarted := start(t, on(server), file), start(t, on(server), file)
 		for _, id := range []string{"full", "killed"} {
-			require.Equal(t, map[core.Outcome]int{core.Allowed: 99}, parallel(99, func(int) core.Decision { return s.take(id, "p") }))
+			require.Equal(t, map[core.Outcome]int{core.Allowed: 99}, parallel(99, func(int) core.Decision { return s.TakeAs(id, "p") }))
 		}
 		oneMore := []core.Outcome{core.Allowed, core.Rejected, core.Rejected}
 		server.Do("config set maxmemory 1")
-		assert.Equal(t, oneMore, restarted.outcomes(3, "full"), a.Name)
+		assert.Equal(t, oneMore, restarted.Outcomes(3, "full"), a.Name)
 		server.Kill()
-		assert.Equal(t, oneMore, s.outcomes(3, "killed"), a.Name)
+		assert.Equal(t, oneMore, s.Outcomes(3, "killed"), a.Name)
 	}
+}
+
+// Without their replies, the engine would have to take all these calls for charges, and refund them.
+func TestLateRepliesShowWhichCallsWereCharged(t *testing.T) {
+	t.Parallel()
+	server := redistest.Start(t)
+	const file = "policies: {p: {rate: 20/month, key: identity}}"
+	s := start(t, servertest.ByDefault(server), file)
+	s.Outcomes(19, "ann")
+	servertest.Freeze(server, func() {
+		assert.Equal(t, 1, parallel(100, func(int) core.Decision { return s.TakeAs("ann", "p") })[core.Allowed])
+	})
+	s.AwaitDelivery()
+	assert.EqualValues(t, 20, servertest.Stored(t, server, file, "ann").Used)
 }

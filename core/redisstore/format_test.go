@@ -23,7 +23,7 @@ func TestClaimsAndMarksAreStoredAsDocumented(t *testing.T) {
 	server, now := redistest.Start(t), time.Date(2030, time.January, 1, 0, 0, 0, 0, time.UTC)
 	onClock := func(cfg *core.Config) { cfg.Clock = clockwork.NewFakeClockAt(now) }
 	s := start(t, on(server), "policies: {p: {rate: 2/minute, key: global, notifyAt: 50%, settle: true}}", onClock, new(inbox).observe)
-	d := s.take("ann", "p")
+	d := s.TakeAs("ann", "p")
 	require.NoError(t, d.Settle(t.Context(), 1))
 	require.NoError(t, d.Cancel(t.Context()))
 
@@ -44,17 +44,16 @@ func TestClaimsAndMarksAreStoredAsDocumented(t *testing.T) {
 	claim := recordOf("notice 50")
 	assert.Equal(t, []int64{now.Add(time.Minute).UnixMicro(), 1}, claim[:2])
 	assert.NotZero(t, claim[2])
-	mark := recordOf("lowered")
-	assert.Equal(t, now.Add(3*time.Minute).UnixMicro(), mark[0])
-	assert.NotZero(t, mark[1])
-	assert.Zero(t, mark[2])
 
 	keys := server.Keys()
 	require.NoError(t, s.Reset(t.Context(), user("ann"), "p"))
 	assert.Subset(t, keys, server.Keys(), "a counter that is unused gets no mark")
-	require.NoError(t, s.take("ann", "p").Settle(t.Context(), 1))
+	require.NoError(t, s.TakeAs("ann", "p").Settle(t.Context(), 1))
 	require.NoError(t, s.Reset(t.Context(), user("ann"), "p"))
-	assert.Equal(t, [3]int64{now.UnixMicro(), mark[1], 0}, recordOf("reset"))
+	mark := recordOf("reset")
+	assert.Equal(t, now.UnixMicro(), mark[0])
+	assert.NotZero(t, mark[1])
+	assert.Zero(t, mark[2])
 }
 
 func TestSeveralAttributesAndBoardsAreStoredAsDocumented(t *testing.T) {

@@ -17,17 +17,17 @@ func TestAStageAcrossTwoSlots(t *testing.T) {
 	cluster := redistest.StartClusterOf(t, 1)
 	s := start(t, redisstore.Store{URL: "redis://" + cluster.Nodes[0].Addr, Mode: redisstore.Cluster, Timeout: patient},
 		"{onStoreFailure: deny, policies: {own: {rate: 50/hour, key: identity}, all: {rate: 120/hour, key: global}}}")
-	s.take("ann", "all", "own")
+	s.TakeAs("ann", "all", "own")
 	calls := cluster.Nodes[0].ScriptCalls()
-	require.True(t, s.take("ann", "all", "own").Allowed())
+	require.True(t, s.TakeAs("ann", "all", "own").Allowed())
 	assert.Equal(t, 3, cluster.Nodes[0].ScriptCalls()-calls, "a charge and a reading side by side, and then a charge")
 
-	assert.Equal(t, 48, parallel(200, func(int) core.Decision { return s.take("ann", "all", "own") })[core.Allowed])
-	assert.EqualValues(t, 70, s.left("", "all"), "a blocked client drains no shared quota")
-	assert.Equal(t, 70, parallel(200, func(i int) core.Decision { return s.take(fmt.Sprint(i%10), "all", "own") })[core.Allowed])
+	assert.Equal(t, 48, parallel(200, func(int) core.Decision { return s.TakeAs("ann", "all", "own") })[core.Allowed])
+	assert.EqualValues(t, 70, s.Left("", "all"), "a blocked client drains no shared quota")
+	assert.Equal(t, 70, parallel(200, func(i int) core.Decision { return s.TakeAs(fmt.Sprint(i%10), "all", "own") })[core.Allowed])
 	var left int64
 	for i := range 10 {
-		left += s.left(fmt.Sprint(i), "own")
+		left += s.Left(fmt.Sprint(i), "own")
 	}
 	assert.EqualValues(t, 500-70, left, "a rejected request spends nothing")
 }

@@ -15,6 +15,7 @@ import (
 	"github.com/ratelimit/ratelimit/core"
 	"github.com/ratelimit/ratelimit/core/admin"
 	"github.com/ratelimit/ratelimit/core/internal/testsupport/redistest"
+	"github.com/ratelimit/ratelimit/core/internal/testsupport/servertest"
 	"github.com/ratelimit/ratelimit/core/redisstore"
 	"github.com/ratelimit/ratelimit/core/store"
 )
@@ -33,7 +34,7 @@ func startWatched(t *testing.T, s store.Store) watched {
 		cfg.Observer.StoreState = func(cause error) { w.state.Store(&cause) }
 	})
 	w.page = admin.New(w.Engine, func(*http.Request) (string, admin.Access) { return "on call", admin.Read })
-	w.take("connects", "p")
+	w.TakeAs("connects", "p")
 	return w
 }
 
@@ -48,7 +49,7 @@ func (w watched) shows(text string) bool {
 func TestAnIdleServerNoticesTheStoreGoAndReturn(t *testing.T) {
 	t.Parallel()
 	server := redistest.Start(t)
-	w := startWatched(t, byDefault(server))
+	w := startWatched(t, servertest.ByDefault(server))
 	server.Kill()
 	redistest.Await(t, "the outage to be noticed", func() bool { return w.cause() != nil })
 	server.Restart()
@@ -60,22 +61,22 @@ func TestAnIdleServerNoticesTheStoreGoAndReturn(t *testing.T) {
 func TestAReadOnlyReplicaIsNotTakenForARecovery(t *testing.T) {
 	t.Parallel()
 	server := redistest.Start(t)
-	w := startWatched(t, byDefault(server))
+	w := startWatched(t, servertest.ByDefault(server))
 	server.Do("replicaof 127.0.0.1 " + redistest.FreePort(t))
-	w.outcomes(5, "ann")
+	w.Outcomes(5, "ann")
 	time.Sleep(2500 * time.Millisecond) // for two probes
-	assert.Equal(t, 1, w.log.Count("\n"), w.log)
+	assert.Equal(t, 1, w.Log.Count("\n"), w.Log)
 	assert.True(t, w.shows("this process's backlog, which the store has yet to learn of: 1"))
 }
 
 func TestAFullStoreShows(t *testing.T) {
 	t.Parallel()
 	server := redistest.Start(t)
-	w := startWatched(t, byDefault(server))
-	w.outcomes(2, "used up")
+	w := startWatched(t, servertest.ByDefault(server))
+	w.Outcomes(2, "used up")
 	server.Do("config set maxmemory 1")
-	w.take("ann", "p")
-	require.Equal(t, core.Rejected, w.take("used up", "p").Outcome) // which a full store can still answer
+	w.TakeAs("ann", "p")
+	require.Equal(t, core.Rejected, w.TakeAs("used up", "p").Outcome) // which a full store can still answer
 	require.ErrorIs(t, w.cause(), store.ErrFull)
 	assert.True(t, w.shows("The store is full"))
 
@@ -93,8 +94,8 @@ func TestASlowStoreShows(t *testing.T) {
 	clients := 0
 	redistest.Await(t, "the warning", func() bool {
 		clients++
-		w.take(fmt.Sprint(clients), "p")
-		return w.log.Count("level=WARN msg=\"ratelimit: the store is slow") == 1
+		w.TakeAs(fmt.Sprint(clients), "p")
+		return w.Log.Count("level=WARN msg=\"ratelimit: the store is slow") == 1
 	})
 	assert.True(t, w.shows("The store is slow"))
 }
@@ -102,11 +103,11 @@ func TestASlowStoreShows(t *testing.T) {
 func TestPeekSaysWhenItsNumbersAreLocal(t *testing.T) {
 	t.Parallel()
 	server := redistest.Start(t)
-	s := start(t, byDefault(server), twoAnHour())
+	s := start(t, servertest.ByDefault(server), twoAnHour())
 	peeksLocally := func() bool {
 		d, err := s.Peek(t.Context(), user("ann"), "p")
 		require.NoError(t, err)
-		return isLocal(d)
+		return servertest.IsLocal(d)
 	}
 	assert.False(t, peeksLocally())
 	server.Kill()

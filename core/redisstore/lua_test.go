@@ -11,6 +11,7 @@ import (
 	"github.com/ratelimit/ratelimit/core/algorithm"
 	"github.com/ratelimit/ratelimit/core/internal/counting"
 	"github.com/ratelimit/ratelimit/core/internal/testsupport/redistest"
+	"github.com/ratelimit/ratelimit/core/internal/testsupport/servertest"
 	"github.com/ratelimit/ratelimit/core/limittest"
 	"github.com/ratelimit/ratelimit/core/redisstore"
 	"github.com/ratelimit/ratelimit/core/store"
@@ -26,13 +27,13 @@ func TestTheScriptsOnLua54(t *testing.T) {
 		shared := onLua54(t)
 		s := start(t, shared, twoAnHour("onStoreFailure: deny"))
 		require.NoError(t, s.Ping(t.Context()))
-		assert.Equal(t, twoThenRejected, s.outcomes(3, "ann"))
+		assert.Equal(t, twoThenRejected, s.Outcomes(3, "ann"))
 		_, err := s.Block(t.Context(), core.Override{Identity: "bob", For: time.Hour})
 		require.NoError(t, err)
 
 		other := start(t, shared, twoAnHour("onStoreFailure: deny"))
 		require.NoError(t, other.Ping(t.Context()))
-		assert.True(t, other.take("bob", "p").Blocked())
+		assert.True(t, other.TakeAs("bob", "p").Blocked())
 	})
 }
 
@@ -54,9 +55,9 @@ func TestAScriptThatCannotRunIsASetUpError(t *testing.T) {
 			require.ErrorIs(t, err, store.ErrSetup)
 			assert.ErrorContains(t, err, "cannot run the store's Lua script")
 
-			assert.Equal(t, twoThenRejected, s.outcomes(3, "ann"), "no error, and so no 500")
-			assert.True(t, isLocal(s.take("ann", "p")))
-			assert.Equal(t, 1, s.log.Count("level=ERROR"), s.log)
+			assert.Equal(t, twoThenRejected, s.Outcomes(3, "ann"), "no error, and so no 500")
+			assert.True(t, servertest.IsLocal(s.TakeAs("ann", "p")))
+			assert.Equal(t, 1, s.Log.Count("level=ERROR"), s.Log)
 		})
 	}
 }

@@ -55,18 +55,18 @@ func admitted(outcomes []core.Outcome) (n int) {
 func TestAFarServerIsExactFromTheFirstRequest(t *testing.T) {
 	overEachNetwork(t, 100*time.Millisecond, func(t *testing.T, url string, proxy *redistest.Proxy) {
 		s := start(t, redisstore.Store{URL: url, Prefix: rand.Text()}, fiveAMinute)
-		assert.Equal(t, 5, admitted(s.outcomes(20, "ann")))
-		assert.Empty(t, s.log.String())
+		assert.Equal(t, 5, admitted(s.Outcomes(20, "ann")))
+		assert.Empty(t, s.Log.String())
 
 		proxy.SetRoundTrip(500 * time.Millisecond)
-		assert.Equal(t, core.FailedOpen, s.take("ann", "p").Outcome)
+		assert.Equal(t, core.FailedOpen, s.TakeAs("ann", "p").Outcome)
 		proxy.SetRoundTrip(100 * time.Millisecond)
-		s.awaitDelivery()
-		assert.Equal(t, 5, admitted(s.outcomes(20, "bob")))
+		s.AwaitDelivery()
+		assert.Equal(t, 5, admitted(s.Outcomes(20, "bob")))
 		assert.LessOrEqual(t, proxy.Connections(), 4, "a blip costs no connection; one is for reading the overrides")
 
 		proxy.DropConnections()
-		assert.Equal(t, 5, admitted(s.outcomes(20, "cy")))
+		assert.Equal(t, 5, admitted(s.Outcomes(20, "cy")))
 	})
 }
 
@@ -83,7 +83,7 @@ func TestAFloodOnAFarServerWaitsBoundedlyAndIsCounted(t *testing.T) {
 		}
 		wg.Go(func() {
 			began := time.Now()
-			switch s.take(fmt.Sprint(i%100), "p").Outcome {
+			switch s.TakeAs(fmt.Sprint(i%100), "p").Outcome {
 			case core.Allowed:
 				passed.Add(1)
 			case core.FailedOpen:
@@ -98,7 +98,7 @@ func TestAFloodOnAFarServerWaitsBoundedlyAndIsCounted(t *testing.T) {
 	wg.Wait()
 	assert.Zero(t, uncounted.Load())
 	assert.Zero(t, late.Load())
-	if s.log.Count("faster than the store can decide") == 0 {
+	if s.Log.Count("faster than the store can decide") == 0 {
 		assert.EqualValues(t, 500, passed.Load())
 	}
 	assert.LessOrEqual(t, passed.Load(), int64(1000), "the store's limit, and this process's own")

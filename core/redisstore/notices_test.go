@@ -14,6 +14,7 @@ import (
 
 	"github.com/ratelimit/ratelimit/core"
 	"github.com/ratelimit/ratelimit/core/internal/testsupport/redistest"
+	"github.com/ratelimit/ratelimit/core/internal/testsupport/servertest"
 	"github.com/ratelimit/ratelimit/core/redisstore"
 )
 
@@ -46,13 +47,13 @@ const noticeAtEight = "policies: {p: {rate: 10/month, key: identity, notifyAt: [
 func TestAShareThatIsReachedInAnOutageSendsItsNotice(t *testing.T) {
 	t.Parallel()
 	var in inbox
-	p := startPair(t, redistest.Start(t), noticeAtEight, in.observe)
-	p.cutOff.outcomes(7, "ann")
-	p.inAnOutage(func() { p.cutOff.take("ann", "p") })
+	p := servertest.StartPair(t, redistest.Start(t), noticeAtEight, in.observe)
+	p.CutOff.Outcomes(7, "ann")
+	p.InAnOutage(func() { p.CutOff.TakeAs("ann", "p") })
 	require.Empty(t, in.percents())
 
-	p.other.take("ann", "p")
-	p.cutOff.take("ann", "p")
+	p.Other.TakeAs("ann", "p")
+	p.CutOff.TakeAs("ann", "p")
 	assert.Equal(t, []int{80}, in.percents())
 }
 
@@ -70,14 +71,14 @@ func TestANoticeOutlastsTheLossOfItsClaimsReply(t *testing.T) {
 		}
 	}
 	s := start(t, redisstore.Store{URL: "redis://" + link.Addr}, noticeAtEight, in.observe, loseTheNinth)
-	s.outcomes(7, "ann")
-	redistest.Await(t, "the warning that ends connecting", func() bool { return s.log.Count("may evict") == 1 })
-	s.take("ann", "p")
+	s.Outcomes(7, "ann")
+	redistest.Await(t, "the warning that ends connecting", func() bool { return s.Log.Count("may evict") == 1 })
+	s.TakeAs("ann", "p")
 	require.Empty(t, in.percents())
 
-	start(t, byDefault(server), noticeAtEight, in.observe).take("ann", "p")
+	start(t, servertest.ByDefault(server), noticeAtEight, in.observe).TakeAs("ann", "p")
 	redistest.Await(t, "the notice", func() bool { return len(in.percents()) > 0 })
-	s.take("ann", "p")
+	s.TakeAs("ann", "p")
 	assert.Equal(t, []int{80}, in.percents())
 }
 
@@ -86,9 +87,9 @@ func TestRequestsAboveAShareSeldomAskForItsClaim(t *testing.T) {
 	server := redistest.Start(t)
 	var in inbox
 	s := start(t, on(server), "{onStoreFailure: deny, policies: {p: {rate: 10000/month, key: identity, notifyAt: [1%]}}}", in.observe)
-	s.outcomes(100, "ann")
+	s.Outcomes(100, "ann")
 	before := server.ScriptCalls()
-	s.outcomes(200, "ann")
+	s.Outcomes(200, "ann")
 	assert.EqualValues(t, 202, server.ScriptCalls()-before, "one more for each percent")
 	assert.Equal(t, []int{1}, in.percents())
 }
@@ -124,11 +125,11 @@ func TestTheCallThatCrossesAShareTimesOut(t *testing.T) {
 	t.Parallel()
 	server := redistest.Start(t)
 	var in inbox
-	s := start(t, byDefault(server), noticeAtEight, in.observe)
-	s.outcomes(7, "ann")
-	freeze(server, func() { s.take("ann", "p") })
-	s.awaitDelivery()
-	s.outcomes(2, "ann")
+	s := start(t, servertest.ByDefault(server), noticeAtEight, in.observe)
+	s.Outcomes(7, "ann")
+	servertest.Freeze(server, func() { s.TakeAs("ann", "p") })
+	s.AwaitDelivery()
+	s.Outcomes(2, "ann")
 	assert.Equal(t, []int{80}, in.percents())
 }
 
@@ -144,9 +145,9 @@ func TestALateNoticeMayUseTheEngine(t *testing.T) {
 				link.Refuse(true)
 			}
 		}
-		cfg.Observer.Threshold = func(e core.Event) { used <- 10 - s.left(e.Identity, "p") }
+		cfg.Observer.Threshold = func(e core.Event) { used <- 10 - s.Left(e.Identity, "p") }
 	})
-	s.outcomes(10, "ann")
+	s.Outcomes(10, "ann")
 	require.Empty(t, used, "the notice is late")
 	link.Refuse(false)
 	select {

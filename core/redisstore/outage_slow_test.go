@@ -13,6 +13,7 @@ import (
 
 	"github.com/ratelimit/ratelimit/core/internal/testsupport/outagemodel"
 	"github.com/ratelimit/ratelimit/core/internal/testsupport/redistest"
+	"github.com/ratelimit/ratelimit/core/internal/testsupport/servertest"
 	"github.com/ratelimit/ratelimit/core/redisstore"
 )
 
@@ -20,7 +21,7 @@ func TestTwoServersInRealOutages(t *testing.T) {
 	for seed := range uint64(6) {
 		t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
 			t.Parallel()
-			server := startDurable(t)
+			server := servertest.StartDurable(t)
 			proxy := redistest.StartProxy(t, server.Addr, 2*time.Millisecond)
 			outagemodel.Run(t, redisstore.Store{URL: "redis://" + proxy.Addr}, seed,
 				outagemodel.Fault{Name: "frozen", Begin: server.Pause, End: server.Resume},
@@ -39,18 +40,18 @@ func TestTwoServersInRealOutages(t *testing.T) {
 
 func TestAnOutageThatOutlastsTheOpenChargesBansNoHonestNetwork(t *testing.T) {
 	t.Parallel()
-	server := startDurable(t)
+	server := servertest.StartDurable(t)
 	proxy := redistest.StartProxy(t, server.Addr, 0)
-	s, other := start(t, redisstore.Store{URL: "redis://" + proxy.Addr}, loginRecipe), start(t, byDefault(server), loginRecipe)
-	require.Equal(t, http.StatusOK, other.goodLogin())
-	end := s.beginLogins(10)
+	s, other := start(t, redisstore.Store{URL: "redis://" + proxy.Addr}, servertest.LoginRecipe), start(t, servertest.ByDefault(server), servertest.LoginRecipe)
+	require.Equal(t, http.StatusOK, other.GoodLogin())
+	end := s.BeginLogins(10)
 	server.Kill()
 	proxy.Refuse(true)
 	end()
 	time.Sleep(17 * time.Second) // a lease, and the second that its key outlives it
 
 	server.Restart()
-	other.awaitDelivery()
+	other.AwaitDelivery()
 	time.AfterFunc(200*time.Millisecond, func() { proxy.Refuse(false) }) // the refunds come after the login
-	assert.Equal(t, http.StatusOK, other.goodLogin())
+	assert.Equal(t, http.StatusOK, other.GoodLogin())
 }

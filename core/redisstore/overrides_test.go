@@ -9,6 +9,7 @@ import (
 
 	"github.com/ratelimit/ratelimit/core"
 	"github.com/ratelimit/ratelimit/core/internal/testsupport/redistest"
+	"github.com/ratelimit/ratelimit/core/internal/testsupport/servertest"
 	"github.com/ratelimit/ratelimit/core/redisstore"
 )
 
@@ -17,20 +18,20 @@ const (
 	lostLine     = `level=ERROR msg="ratelimit: the store has lost changes to the overrides`
 )
 
-func (s service) block(id string) {
-	_, err := s.Block(s.t.Context(), core.Override{Identity: id, For: time.Hour})
-	require.NoError(s.t, err)
+func block(s service, id string) {
+	_, err := s.Block(s.T.Context(), core.Override{Identity: id, For: time.Hour})
+	require.NoError(s.T, err)
 }
 
-func (s service) lift(id string) {
-	_, err := s.Lift(s.t.Context(), core.Override{Identity: id})
-	require.NoError(s.t, err)
+func lift(s service, id string) {
+	_, err := s.Lift(s.T.Context(), core.Override{Identity: id})
+	require.NoError(s.T, err)
 }
 
 // inForce reads the store's log, and returns what the server then goes by.
-func (s service) inForce() (all []string) {
-	overrides, err := s.Overrides(s.t.Context())
-	require.NoError(s.t, err)
+func inForce(s service) (all []string) {
+	overrides, err := s.Overrides(s.T.Context())
+	require.NoError(s.T, err)
 	for _, o := range overrides {
 		all = append(all, o.Kind+" "+o.Identity)
 	}
@@ -40,7 +41,7 @@ func (s service) inForce() (all []string) {
 // awaitInStore waits until a new server finds exactly these overrides.
 func awaitInStore(t *testing.T, server *redistest.Server, want ...string) {
 	assert.EventuallyWithT(t, func(c *assert.CollectT) {
-		assert.ElementsMatch(c, want, start(t, on(server), twoAnHour()).inForce())
+		assert.ElementsMatch(c, want, inForce(start(t, on(server), twoAnHour())))
 	}, 20*time.Second, 100*time.Millisecond)
 }
 
@@ -53,11 +54,11 @@ func TestVanishedOverridesAreWrittenBack(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			server := redistest.Start(t)
-			s, other := start(t, byDefault(server), twoAnHour()), start(t, byDefault(server), twoAnHour())
-			s.take("cy", "p")
-			s.block("ann")
-			s.block("lifted")
-			s.lift("lifted")
+			s, other := start(t, servertest.ByDefault(server), twoAnHour()), start(t, servertest.ByDefault(server), twoAnHour())
+			s.TakeAs("cy", "p")
+			block(s, "ann")
+			block(s, "lifted")
+			lift(s, "lifted")
 			_, err := s.Override(t.Context(), core.Override{Identity: "bob", Policy: "p", Rate: "9/hour", For: time.Hour})
 			require.NoError(t, err)
 			_, err = s.Grant(t.Context(), core.Override{Identity: "cy", Policy: "p", Units: 5})
@@ -66,12 +67,12 @@ func TestVanishedOverridesAreWrittenBack(t *testing.T) {
 
 			lose(server)
 			for range 70 { // longer than a poll
-				require.True(t, other.take("ann", "p").Blocked())
+				require.True(t, other.TakeAs("ann", "p").Blocked())
 				time.Sleep(10 * time.Millisecond)
 			}
 			awaitInStore(t, server, "block ann", "override bob", "grant cy")
-			assert.Positive(t, s.log.Count(lostLine)+other.log.Count(lostLine))
-			assert.EqualValues(t, 2+5, stored(t, server, twoAnHour(), "cy").Limit, "a grant that two servers know counts once")
+			assert.Positive(t, s.Log.Count(lostLine)+other.Log.Count(lostLine))
+			assert.EqualValues(t, 2+5, servertest.Stored(t, server, twoAnHour(), "cy").Limit, "a grant that two servers know counts once")
 			assert.InDelta(t, time.Hour, server.Admin.PTTL(t.Context(), overridesKey).Val(), float64(2*time.Minute))
 		})
 	}
@@ -87,18 +88,18 @@ func TestALogThatWasRolledBackAndHasGrownAgain(t *testing.T) {
 	t.Parallel()
 	server := redistest.Start(t)
 	s, proxy := behindProxy(t, server)
-	s.block("ann")
+	block(s, "ann")
 	server.Do("save")
-	s.block("bob")
+	block(s, "bob")
 
 	proxy.Refuse(true)
 	server.Restart()
-	start(t, on(server), twoAnHour()).block("cy") // at the position that bob's had
+	block(start(t, on(server), twoAnHour()), "cy") // at the position that bob's had
 	proxy.Refuse(false)
 
-	redistest.Await(t, "the new block", func() bool { return s.take("cy", "p").Blocked() })
+	redistest.Await(t, "the new block", func() bool { return s.TakeAs("cy", "p").Blocked() })
 	awaitInStore(t, server, "block ann", "block bob", "block cy")
-	assert.Equal(t, 1, s.log.Count(lostLine))
+	assert.Equal(t, 1, s.Log.Count(lostLine))
 }
 
 func TestWhatWasLiftedStaysLifted(t *testing.T) {
@@ -106,21 +107,21 @@ func TestWhatWasLiftedStaysLifted(t *testing.T) {
 	t.Run("after a snapshot from before", func(t *testing.T) {
 		t.Parallel()
 		server := redistest.Start(t)
-		s := start(t, byDefault(server), twoAnHour())
-		s.block("ann")
+		s := start(t, servertest.ByDefault(server), twoAnHour())
+		block(s, "ann")
 		raiseBob := func(length time.Duration) {
 			_, err := s.Override(t.Context(), core.Override{Identity: "bob", Policy: "p", Rate: "9/hour", For: length})
 			require.NoError(t, err)
 		}
 		raiseBob(24 * time.Hour)
 		server.Do("save")
-		s.lift("ann")
+		lift(s, "ann")
 		raiseBob(time.Second)
 		server.Restart()
 		awaitInStore(t, server)
-		assert.False(t, s.take("ann", "p").Blocked())
+		assert.False(t, s.TakeAs("ann", "p").Blocked())
 
-		s.block("ann")
+		block(s, "ann")
 		awaitInStore(t, server, "block ann")
 	})
 
@@ -130,11 +131,11 @@ func TestWhatWasLiftedStaysLifted(t *testing.T) {
 			server := redistest.Start(t)
 			s, toInformed := behindProxy(t, server)
 			stale, toStale := behindProxy(t, server)
-			s.block("ann")
-			s.block("bob")
+			block(s, "ann")
+			block(s, "bob")
 			require.NoError(t, stale.Ping(t.Context()))
 			toStale.Refuse(true)
-			s.lift("ann")
+			lift(s, "ann")
 			toInformed.Refuse(true)
 			server.Restart()
 
@@ -145,8 +146,8 @@ func TestWhatWasLiftedStaysLifted(t *testing.T) {
 			toInformed.Refuse(false)
 			awaitInStore(t, server, "block bob")
 			toStale.Refuse(false)
-			assert.Equal(t, []string{"block bob"}, stale.inForce())
-			assert.Equal(t, []string{"block bob"}, s.inForce())
+			assert.Equal(t, []string{"block bob"}, inForce(stale))
+			assert.Equal(t, []string{"block bob"}, inForce(s))
 		}
 	})
 }
@@ -154,26 +155,26 @@ func TestWhatWasLiftedStaysLifted(t *testing.T) {
 func TestAFullRedisTakesABlock(t *testing.T) {
 	t.Parallel()
 	server := redistest.Start(t)
-	s, other := start(t, byDefault(server), twoAnHour()), start(t, byDefault(server), twoAnHour())
+	s, other := start(t, servertest.ByDefault(server), twoAnHour()), start(t, servertest.ByDefault(server), twoAnHour())
 	server.Do("config set maxmemory 1")
-	s.block("ann") // which starts the list
-	s.block("bob")
-	s.lift("ann")
-	assert.Equal(t, []string{"block bob"}, other.inForce())
+	block(s, "ann") // which starts the list
+	block(s, "bob")
+	lift(s, "ann")
+	assert.Equal(t, []string{"block bob"}, inForce(other))
 }
 
 func TestAServerThatStartsInAnOutageSaysThatItKnowsNoBlocks(t *testing.T) {
 	t.Parallel()
-	server := startDurable(t)
-	start(t, on(server), twoAnHour()).block("ann")
+	server := servertest.StartDurable(t)
+	block(start(t, on(server), twoAnHour()), "ann")
 	server.Kill()
 
-	s := start(t, byDefault(server), twoAnHour())
+	s := start(t, servertest.ByDefault(server), twoAnHour())
 	require.Error(t, s.Ping(t.Context()))
-	assert.True(t, s.take("ann", "p").Allowed())
-	assert.Equal(t, 1, s.log.Count(`level=ERROR msg="ratelimit: this server has not been able to read the overrides, so it enforces no block`))
+	assert.True(t, s.TakeAs("ann", "p").Allowed())
+	assert.Equal(t, 1, s.Log.Count(`level=ERROR msg="ratelimit: this server has not been able to read the overrides, so it enforces no block`))
 
 	server.Restart()
 	redistest.Await(t, "Ping to pass", func() bool { return s.Ping(t.Context()) == nil })
-	assert.True(t, s.take("ann", "p").Blocked())
+	assert.True(t, s.TakeAs("ann", "p").Blocked())
 }

@@ -29,9 +29,9 @@ func drain(servers []service, seed uint64) int64 {
 	for i := range 4 * len(servers) {
 		wg.Go(func() {
 			s, random := servers[i%len(servers)], rand.New(rand.NewPCG(seed, uint64(i)))
-			for s.take("busy", "p").Allowed() {
+			for s.TakeAs("busy", "p").Allowed() {
 				if admitted.Add(1); random.IntN(100) == 0 {
-					s.take(fmt.Sprint("quiet", random.IntN(50)), "p")
+					s.TakeAs(fmt.Sprint("quiet", random.IntN(50)), "p")
 				}
 			}
 		})
@@ -52,7 +52,7 @@ func TestPrefetchingNeverAdmitsMoreThanTheLimit(t *testing.T) {
 	warm := func() {
 		clock.Advance(time.Minute)
 		for i := range 400 {
-			require.True(t, servers[i%4].take("busy", "p").Allowed())
+			require.True(t, servers[i%4].TakeAs("busy", "p").Allowed())
 		}
 	}
 	calls := server.ScriptCalls()
@@ -70,7 +70,7 @@ func TestPrefetchingNeverAdmitsMoreThanTheLimit(t *testing.T) {
 	warm()
 	_, err := servers[0].Block(t.Context(), core.Override{Identity: "busy", For: time.Second})
 	require.NoError(t, err)
-	assert.True(t, servers[0].take("busy", "p").Blocked())
+	assert.True(t, servers[0].TakeAs("busy", "p").Blocked())
 	_, err = servers[0].Lift(t.Context(), core.Override{Identity: "busy"})
 	require.NoError(t, err)
 	lower, err := config.Parse("limits.yaml", []byte(prefetched(400)))
@@ -86,10 +86,10 @@ func TestPrefetchingIsAllOrNothingAndReturnsTheRest(t *testing.T) {
 	server := redistest.Start(t)
 	s := start(t, on(server), "{onStoreFailure: deny, policies: {p: {rate: 1000000/day, key: global, prefetch: true}, plain: 100/day}}")
 	for range 500 {
-		s.take("", "p")
+		s.TakeAs("", "p")
 	}
-	assert.Equal(t, map[core.Outcome]int{core.Allowed: 100, core.Rejected: 200}, parallel(300, func(int) core.Decision { return s.take("", "p", "plain") }))
-	redistest.Await(t, "the rest of the advance", func() bool { return s.left("", "p") == 1_000_000-600 })
+	assert.Equal(t, map[core.Outcome]int{core.Allowed: 100, core.Rejected: 200}, parallel(300, func(int) core.Decision { return s.TakeAs("", "p", "plain") }))
+	redistest.Await(t, "the rest of the advance", func() bool { return s.Left("", "p") == 1_000_000-600 })
 }
 
 func TestPrefetchingThatCannotWork(t *testing.T) {

@@ -69,7 +69,7 @@ func TestClocksHoursApart(t *testing.T) {
 			}
 			admitted := 0
 			for i := range 60 {
-				if engines[i%2].take("", "p").Allowed() {
+				if engines[i%2].TakeAs("", "p").Allowed() {
 					admitted++
 				}
 			}
@@ -80,11 +80,11 @@ func TestClocksHoursApart(t *testing.T) {
 
 func TestRedisClockByDefault(t *testing.T) {
 	server := redistest.Start(t)
-	start(t, on(server), twoAnHour(), stoppedClock).take("ann", "p")
+	start(t, on(server), twoAnHour(), stoppedClock).TakeAs("ann", "p")
 	assert.NotContains(t, server.Do("info commandstats"), "cmdstat_time")
 	s := start(t, on(server), twoAnHour())
-	assert.Equal(t, twoThenRejected, s.outcomes(3, "bob"))
-	assert.InDelta(t, time.Hour, s.take("bob", "p").RetryAfter, float64(time.Minute))
+	assert.Equal(t, twoThenRejected, s.Outcomes(3, "bob"))
+	assert.InDelta(t, time.Hour, s.TakeAs("bob", "p").RetryAfter, float64(time.Minute))
 	assert.Contains(t, server.Do("info commandstats"), "cmdstat_time")
 }
 
@@ -93,7 +93,7 @@ func TestFixedWindowsWithRoomTakeTheShortcut(t *testing.T) {
 	s := start(t, on(server), "policies: {p: 3/second, q: 9/second}", func(cfg *core.Config) { cfg.Clock = clock })
 	for range 2 {
 		for _, want := range []bool{true, true, true, false} {
-			assert.Equal(t, want, s.take("ann", "p", "q").Allowed())
+			assert.Equal(t, want, s.TakeAs("ann", "p", "q").Allowed())
 		}
 		clock.Advance(time.Second)
 	}
@@ -104,7 +104,7 @@ func TestRedisClockHasMicroseconds(t *testing.T) {
 	server := redistest.Start(t)
 	s := start(t, on(server), "policies: {p: 1/hour}")
 	earliest := server.Admin.Time(t.Context()).Val()
-	s.take("ann", "p")
+	s.TakeAs("ann", "p")
 	began := time.UnixMicro(int64(binary.BigEndian.Uint64([]byte(server.Do("get " + server.Keys()[0]))[1:]))).Add(-time.Hour)
 	assert.WithinRange(t, began, earliest, server.Admin.Time(t.Context()).Val())
 }
@@ -121,14 +121,14 @@ func TestNothingConnectsBeforeTheFirstRequest(t *testing.T) {
 		start(t, redisstore.Store{URL: url, Mode: mode}, twoAnHour())
 	}
 	assert.Never(t, func() bool { return connections() != before }, 50*time.Millisecond, 10*time.Millisecond)
-	s.take("ann", "p")
+	s.TakeAs("ann", "p")
 	assert.NotEqual(t, before, connections())
 }
 
 func TestOwnClientStaysOpen(t *testing.T) {
 	server := redistest.Start(t)
 	s := start(t, redisstore.Store{Client: server.Admin, Timeout: patient}, twoAnHour())
-	assert.Equal(t, twoThenRejected, s.outcomes(3, "ann"))
+	assert.Equal(t, twoThenRejected, s.Outcomes(3, "ann"))
 	require.NoError(t, s.Close())
 	assert.Equal(t, "PONG", server.Do("ping"))
 }
@@ -162,7 +162,7 @@ func TestSettingsThatCannotWork(t *testing.T) {
 func TestWaitingRequestsShareACall(t *testing.T) {
 	server := redistest.Start(t)
 	s := start(t, on(server), twoAnHour("onStoreFailure: deny"))
-	s.take("first", "p")
+	s.TakeAs("first", "p")
 	before := server.ScriptCalls()
 	server.Pause()
 	var started atomic.Int64
@@ -170,7 +170,7 @@ func TestWaitingRequestsShareACall(t *testing.T) {
 		if started.Add(1) == 3000 {
 			server.Resume()
 		}
-		return s.take(fmt.Sprint(i%1000), "p")
+		return s.TakeAs(fmt.Sprint(i%1000), "p")
 	})
 	assert.Equal(t, map[core.Outcome]int{core.Allowed: 2000, core.Rejected: 1000}, counts)
 	assert.Less(t, server.ScriptCalls()-before, 1000)
@@ -187,35 +187,35 @@ func TestRejectionsAreRemembered(t *testing.T) {
 		do()
 		return server.ScriptCalls() - before
 	}
-	require.Equal(t, twoThenRejected, s.outcomes(3, "ann"))
+	require.Equal(t, twoThenRejected, s.Outcomes(3, "ann"))
 	clock.Advance(999 * time.Millisecond)
-	assert.Zero(t, callsFor(func() { assert.Equal(t, 501*time.Millisecond, s.take("ann", "p").RetryAfter) }))
+	assert.Zero(t, callsFor(func() { assert.Equal(t, 501*time.Millisecond, s.TakeAs("ann", "p").RetryAfter) }))
 	clock.Advance(time.Millisecond)
-	assert.Equal(t, 1, callsFor(func() { s.outcomes(5, "ann") }), "it is kept for one second")
+	assert.Equal(t, 1, callsFor(func() { s.Outcomes(5, "ann") }), "it is kept for one second")
 	clock.Advance(500 * time.Millisecond)
-	assert.Equal(t, twoThenRejected, s.outcomes(3, "ann"), "and no longer than the wait")
+	assert.Equal(t, twoThenRejected, s.Outcomes(3, "ann"), "and no longer than the wait")
 
 	d, err := s.Take(t.Context(), core.Subject{Identity: core.Identity{ID: "ann", Plan: "pro"}}, "p")
 	require.NoError(t, err)
 	assert.True(t, d.Allowed(), "another limit is another request")
 	require.NoError(t, s.Reset(t.Context(), user("ann"), "p"))
-	assert.True(t, s.take("ann", "p").Allowed(), "a reset is seen at once")
+	assert.True(t, s.TakeAs("ann", "p").Allowed(), "a reset is seen at once")
 	d, err = s.Take(t.Context(), core.Subject{Identity: core.Identity{ID: "ann"}, Cost: 2}, "p")
 	require.NoError(t, err)
 	assert.False(t, d.Allowed())
-	assert.True(t, s.take("ann", "p").Allowed(), "another cost is another request")
+	assert.True(t, s.TakeAs("ann", "p").Allowed(), "another cost is another request")
 
 	for _, policy := range []string{"elastic", "refunded"} {
-		assert.Equal(t, 4, callsFor(func() { s.take("", policy); s.take("", policy); s.take("", policy); s.take("", policy) }), policy)
+		assert.Equal(t, 4, callsFor(func() { s.TakeAs("", policy); s.TakeAs("", policy); s.TakeAs("", policy); s.TakeAs("", policy) }), policy)
 	}
 }
 
 func TestLogWorkDoesNotGrowWithTheLimit(t *testing.T) {
 	server := redistest.Start(t)
 	s := start(t, on(server), "policies: {p: {rate: 10000/hour, algorithm: moving-window}}")
-	require.Equal(t, map[core.Outcome]int{core.Allowed: 5000}, parallel(5000, func(int) core.Decision { return s.take("", "p") }))
+	require.Equal(t, map[core.Outcome]int{core.Allowed: 5000}, parallel(5000, func(int) core.Decision { return s.TakeAs("", "p") }))
 	server.Do("config resetstat")
-	s.take("", "p")
+	s.TakeAs("", "p")
 	assert.Contains(t, server.Do("info commandstats"), "cmdstat_lindex:calls=2,")
 }
 

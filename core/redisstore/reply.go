@@ -17,8 +17,8 @@ import (
 const (
 	// formRecord is the shortcut's answer: the record that it wrote.
 	formRecord = 1
-	// The long way answers with nine numbers of 8 bytes: remaining, reset, wait, stamp,
-	// expires, the state's three, and debt.
+	// The long way answers with eleven numbers of 8 bytes: remaining, reset, wait, stamp,
+	// expires, the state's three, debt, own and lapsed.
 	formRejected  = 2
 	formAllowed   = 3
 	formPenalised = 4
@@ -27,7 +27,7 @@ const (
 
 	timeSize       = 8
 	recordSize     = 1 + 3*8
-	longSize       = 1 + 9*8
+	longSize       = 1 + 11*8
 	failedHeadSize = 1 + 2
 )
 
@@ -111,6 +111,8 @@ func longOutcome(answer string) (out algorithm.Outcome) {
 	out.Expires = number(4)
 	out.State.Record = algorithm.Record{Time: number(5), Count: number(6), Extra: number(7)}
 	out.Debt = number(8)
+	out.Own = number(9)
+	out.Lapsed = number(10)
 	return out
 }
 

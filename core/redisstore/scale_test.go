@@ -17,6 +17,7 @@ import (
 	"github.com/ratelimit/ratelimit/core/internal/counting/backlog"
 	"github.com/ratelimit/ratelimit/core/internal/opaque"
 	"github.com/ratelimit/ratelimit/core/internal/testsupport/redistest"
+	"github.com/ratelimit/ratelimit/core/internal/testsupport/servertest"
 )
 
 // heapMiB returns the live heap. A collection counts all that is allocated while it runs
@@ -49,7 +50,7 @@ func inTurns(first, end int, do func(i int)) {
 }
 
 // keepAsking sends requests for the policy p until stop is called, which returns how they fared.
-func (s service) keepAsking(clients int) (stop func() (asked, local int, longest time.Duration)) {
+func keepAsking(s service, clients int) (stop func() (asked, local int, longest time.Duration)) {
 	var over atomic.Bool
 	var wg sync.WaitGroup
 	var asked, local int
@@ -57,7 +58,7 @@ func (s service) keepAsking(clients int) (stop func() (asked, local int, longest
 	wg.Go(func() {
 		for ; !over.Load(); asked++ {
 			began := time.Now()
-			if isLocal(s.take(fmt.Sprint(asked*7919%clients), "p")) {
+			if servertest.IsLocal(s.TakeAs(fmt.Sprint(asked*7919%clients), "p")) {
 				local++
 			}
 			longest = max(longest, time.Since(began))
@@ -75,25 +76,25 @@ func TestAMillionClientsInAnOutage(t *testing.T) {
 	const million = backlog.MaxEntries
 	const file = "policies: {p: {rate: 100/hour, key: identity}, rare: {rate: 1000000/month, key: identity}}"
 	server := redistest.Start(t)
-	s := start(t, byDefault(server), file)
-	s.take("connects", "p")
+	s := start(t, servertest.ByDefault(server), file)
+	s.TakeAs("connects", "p")
 	server.Kill()
-	s.take("ann", "rare")
-	s.outcomes(100, "used up")
+	s.TakeAs("ann", "rare")
+	s.Outcomes(100, "used up")
 
-	take := func(i int) { s.take(fmt.Sprint(i), "p") }
+	take := func(i int) { s.TakeAs(fmt.Sprint(i), "p") }
 	inTurns(0, million, take)
 	full := heapMiB()
 	inTurns(million, 3*million/2, take)
 	flooded := heapMiB()
 	assert.Less(t, flooded, full*11/10, "the memory is bounded")
-	assert.Equal(t, 1, s.log.Count("the backlog is full"))
+	assert.Equal(t, 1, s.Log.Count("the backlog is full"))
 
 	server.Restart()
 	began := time.Now()
 	counters := opaque.Engine(s.Engine).Counters
 	redistest.Await(t, "the store to be back", counters.Store.Healthy)
-	stop := s.keepAsking(million)
+	stop := keepAsking(s, million)
 	require.Eventually(t, func() bool { return counters.Backlog() == 0 }, time.Minute, 10*time.Millisecond)
 	asked, local, longest := stop()
 	t.Logf("the heap had %d MiB, and %d after half a million more; it drained in %v, beside %d requests of at most %v, and left %d MiB",
@@ -101,19 +102,19 @@ func TestAMillionClientsInAnOutage(t *testing.T) {
 
 	assert.Zero(t, local)
 	assert.InDelta(t, million, server.Admin.DBSize(t.Context()).Val(), float64(asked))
-	assert.EqualValues(t, 100, stored(t, server, file, "used up").Used, "a flood costs no client its used-up quota")
-	assert.EqualValues(t, 999_999, start(t, on(server), file).left("ann", "rare"), "nor another policy its backlog")
+	assert.EqualValues(t, 100, servertest.Stored(t, server, file, "used up").Used, "a flood costs no client its used-up quota")
+	assert.EqualValues(t, 999_999, start(t, on(server), file).Left("ann", "rare"), "nor another policy its backlog")
 }
 
 func TestAHundredThousandSlots(t *testing.T) {
 	const slots = 100_000
 	server := redistest.Start(t)
-	s := start(t, byDefault(server), "policies: {p: {rate: 1000000/hour, key: global}, slots: {concurrent: 1, key: identity}}")
+	s := start(t, servertest.ByDefault(server), "policies: {p: {rate: 1000000/hour, key: global}, slots: {concurrent: 1, key: identity}}")
 	held := make([]core.Decision, slots)
-	inTurns(0, slots, func(i int) { held[i] = s.take(fmt.Sprint(i), "slots") })
+	inTurns(0, slots, func(i int) { held[i] = s.TakeAs(fmt.Sprint(i), "slots") })
 	keys := func() int64 { return server.Admin.DBSize(t.Context()).Val() }
 
-	stop := s.keepAsking(1)
+	stop := keepAsking(s, 1)
 	time.Sleep(17 * time.Second) // longer than a lease
 	assert.EqualValues(t, slots+1, keys())
 
@@ -123,5 +124,5 @@ func TestAHundredThousandSlots(t *testing.T) {
 	asked, local, longest := stop()
 	t.Logf("they were free after %v; %d other requests took at most %v", time.Since(began).Round(100*time.Millisecond), asked, longest.Round(time.Millisecond))
 	assert.Zero(t, local)
-	assert.Empty(t, s.log.String())
+	assert.Empty(t, s.Log.String())
 }

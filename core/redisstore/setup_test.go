@@ -19,8 +19,8 @@ func TestAMissingPermissionIsAnErrorWithItsFix(t *testing.T) {
 	server := redistest.Start(t, "user app on >hunter2 ~* +@read +@write +@scripting +@connection")
 	asApp := redisstore.Store{URL: "redis://app:hunter2@" + server.Addr + "/3", Timeout: patient}
 	s := start(t, asApp, twoAnHour())
-	assert.Equal(t, map[core.Outcome]int{core.Allowed: 2, core.Rejected: 998}, parallel(1000, func(int) core.Decision { return s.take("ann", "p") }))
-	assert.Equal(t, 1, s.log.Count(`ERROR msg="ratelimit: the store will not work`), s.log.String()) // Redis 6.2 refuses the overrides too
+	assert.Equal(t, map[core.Outcome]int{core.Allowed: 2, core.Rejected: 998}, parallel(1000, func(int) core.Decision { return s.TakeAs("ann", "p") }))
+	assert.Equal(t, 1, s.Log.Count(`ERROR msg="ratelimit: the store will not work`), s.Log.String()) // Redis 6.2 refuses the overrides too
 
 	err := s.Ping(t.Context())
 	require.ErrorContains(t, err, "lacks a permission")
@@ -39,14 +39,14 @@ func TestAMissingPermissionIsAnErrorWithItsFix(t *testing.T) {
 
 func TestEvictionIsWarnedOfOnce(t *testing.T) {
 	s := start(t, on(redistest.Start(t, "maxmemory-policy allkeys-lru")), twoAnHour())
-	parallel(50, func(i int) core.Decision { return s.take(fmt.Sprint(i), "p") })
-	redistest.Await(t, "the warning", func() bool { return s.log.Count("set maxmemory-policy noeviction") > 0 })
-	assert.Equal(t, 1, s.log.Count("\n"))
+	parallel(50, func(i int) core.Decision { return s.TakeAs(fmt.Sprint(i), "p") })
+	redistest.Await(t, "the warning", func() bool { return s.Log.Count("set maxmemory-policy noeviction") > 0 })
+	assert.Equal(t, 1, s.Log.Count("\n"))
 }
 
 func TestTakeFailsAfterClose(t *testing.T) {
 	s := start(t, on(redistest.Start(t)), twoAnHour("onStoreFailure: allow"))
-	s.take("ann", "p")
+	s.TakeAs("ann", "p")
 	require.NoError(t, s.Close())
 	d, err := s.Take(t.Context(), user("ann"), "p")
 	require.ErrorContains(t, err, "the engine is closed")

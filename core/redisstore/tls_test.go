@@ -24,7 +24,7 @@ func startTLS(t *testing.T, certified string, config ...string) (*redistest.Serv
 func TestTLS(t *testing.T) {
 	_, addr := startTLS(t, "elsewhere.example", "requirepass hunter2")
 	url := "rediss://:hunter2@" + addr
-	assert.Equal(t, twoThenRejected, start(t, redisstore.Store{URL: url + "?skip_verify=true", Timeout: patient}, twoAnHour("onStoreFailure: deny")).outcomes(3, "ann"))
+	assert.Equal(t, twoThenRejected, start(t, redisstore.Store{URL: url + "?skip_verify=true", Timeout: patient}, twoAnHour("onStoreFailure: deny")).Outcomes(3, "ann"))
 	assert.ErrorContains(t, start(t, redisstore.Store{URL: url, Timeout: patient}, twoAnHour()).Ping(t.Context()), "give it one for its host")
 }
 
@@ -45,13 +45,13 @@ func TestConnectionsThatTheServerClosedCostNothing(t *testing.T) {
 	for _, s := range []redisstore.Store{{URL: "rediss://" + addr}, {Client: client}} {
 		service := start(t, fresh(s)(t), twoAnHour("onStoreFailure: allow"))
 		for round := range 3 {
-			counts := parallel(200, func(i int) core.Decision { return service.take(fmt.Sprint(round, "-", i%20), "p") })
+			counts := parallel(200, func(i int) core.Decision { return service.TakeAs(fmt.Sprint(round, "-", i%20), "p") })
 			assert.Equal(t, map[core.Outcome]int{core.Allowed: 40, core.Rejected: 160}, counts)
 			if s.Client != nil {
 				time.Sleep(250 * time.Millisecond) // only an idle one is pinged, and the time is the network's
 			}
 			server.Do("client kill type normal")
 		}
-		assert.Empty(t, service.log.String())
+		assert.Empty(t, service.Log.String())
 	}
 }

@@ -26,15 +26,15 @@ func TestCluster(t *testing.T) {
 	t.Run("policies on different slots", func(t *testing.T) {
 		shared, file := newStore(t), "onStoreFailure: deny\npolicies: {p: {rate: 30/hour, key: identity}, all: {rate: 50/hour, key: global}}"
 		engines := []service{start(t, shared, file), start(t, shared, file)}
-		counts := parallel(200, func(i int) core.Decision { return engines[i%2].take("ann", "all", "p") })
+		counts := parallel(200, func(i int) core.Decision { return engines[i%2].TakeAs("ann", "all", "p") })
 		assert.Equal(t, map[core.Outcome]int{core.Allowed: 30, core.Rejected: 170}, counts)
-		assert.EqualValues(t, 20, engines[0].left("", "all"), "a blocked client drains no shared quota")
+		assert.EqualValues(t, 20, engines[0].Left("", "all"), "a blocked client drains no shared quota")
 
-		counts = parallel(200, func(i int) core.Decision { return engines[i%2].take(fmt.Sprint(i%10), "p", "all") })
+		counts = parallel(200, func(i int) core.Decision { return engines[i%2].TakeAs(fmt.Sprint(i%10), "p", "all") })
 		assert.Equal(t, map[core.Outcome]int{core.Allowed: 20, core.Rejected: 180}, counts)
 		var used int64
 		for i := range 10 {
-			used += 30 - engines[0].left(fmt.Sprint(i), "p")
+			used += 30 - engines[0].Left(fmt.Sprint(i), "p")
 		}
 		assert.EqualValues(t, 20, used, "a lost race is refunded")
 	})
@@ -43,18 +43,18 @@ func TestCluster(t *testing.T) {
 		clock := clockwork.NewFakeClock()
 		s := start(t, newStore(t), "onStoreFailure: deny\npolicies: {p: {rate: 1/minute, key: identity, algorithm: elastic-window}, all: {rate: 5/hour, key: global}}",
 			func(cfg *core.Config) { cfg.Clock = clock })
-		s.take("ann", "p", "all")
+		s.TakeAs("ann", "p", "all")
 		for range 3 {
 			clock.Advance(50 * time.Second)
-			assert.Equal(t, time.Minute, s.take("ann", "p", "all").RetryAfter)
+			assert.Equal(t, time.Minute, s.TakeAs("ann", "p", "all").RetryAfter)
 		}
-		assert.EqualValues(t, 4, s.left("", "all"))
+		assert.EqualValues(t, 4, s.Left("", "all"))
 	})
 
 	t.Run("keys full of braces", func(t *testing.T) {
 		s := start(t, newStore(t), twoAnHour("onStoreFailure: deny"))
 		for _, id := range []string{"{}", "}{", "{a}", "{a}{b}", "}"} {
-			assert.Equal(t, twoThenRejected, s.outcomes(3, id), id)
+			assert.Equal(t, twoThenRejected, s.Outcomes(3, id), id)
 		}
 	})
 
@@ -73,7 +73,7 @@ func testMigration(t *testing.T, cluster *redistest.Cluster, newStore limittest.
 		node.Do("flushall")
 	}
 	s := start(t, newStore(t), "onStoreFailure: deny\npolicies: {a: {rate: 50/hour, key: identity}, b: {rate: 50/day, key: identity}}")
-	s.take("ann", "a", "b")
+	s.TakeAs("ann", "a", "b")
 	at := slices.IndexFunc(cluster.Nodes, func(node *redistest.Server) bool { return len(node.Keys()) == 2 })
 	from, to := cluster.Nodes[at], cluster.Nodes[(at+1)%3]
 	keys := from.Keys()
@@ -84,7 +84,7 @@ func testMigration(t *testing.T, cluster *redistest.Cluster, newStore limittest.
 	move(keys[0])
 
 	counts := make(chan map[core.Outcome]int)
-	go func() { counts <- parallel(200, func(int) core.Decision { return s.take("ann", "a", "b") }) }()
+	go func() { counts <- parallel(200, func(int) core.Decision { return s.TakeAs("ann", "a", "b") }) }()
 	redistest.Await(t, "a call to be refused", func() bool { return strings.Contains(from.Do("info errorstats")+to.Do("info errorstats"), "TRYAGAIN") })
 	move(keys[1])
 	for _, node := range []*redistest.Server{to, from} {
@@ -96,7 +96,7 @@ func testMigration(t *testing.T, cluster *redistest.Cluster, newStore limittest.
 // testFailover needs a service that denies during an outage.
 func testFailover(t *testing.T, s service, primary, replica *redistest.Server) {
 	everyone := func() map[core.Outcome]int {
-		return parallel(30, func(i int) core.Decision { return s.take(fmt.Sprint(i), "p") })
+		return parallel(30, func(i int) core.Decision { return s.TakeAs(fmt.Sprint(i), "p") })
 	}
 	require.Equal(t, map[core.Outcome]int{core.Allowed: 30}, everyone())
 	require.Equal(t, map[core.Outcome]int{core.Allowed: 30}, everyone())
@@ -109,14 +109,14 @@ func testFailover(t *testing.T, s service, primary, replica *redistest.Server) {
 		require.Zero(t, counts[core.Allowed], "the counters survive")
 		return counts[core.Rejected] == 30
 	})
-	assert.Equal(t, twoThenRejected, s.outcomes(3, "after"))
+	assert.Equal(t, twoThenRejected, s.Outcomes(3, "after"))
 }
 
 const admitsUnlessDown = "onStoreFailure: deny\npolicies: {p: {rate: 1000000/hour, key: identity}}"
 
 // admitsEveryone asks for enough clients to reach each primary.
-func (s service) admitsEveryone() bool {
-	return parallel(30, func(i int) core.Decision { return s.take(fmt.Sprint(i), "p") })[core.Allowed] == 30
+func admitsEveryone(s service) bool {
+	return parallel(30, func(i int) core.Decision { return s.TakeAs(fmt.Sprint(i), "p") })[core.Allowed] == 30
 }
 
 // On a connection for reading, a demoted primary does not redirect a script, but refuses its writes.
@@ -129,13 +129,13 @@ func TestAClusterThatReadsFromReplicasFollowsAFailover(t *testing.T) {
 	url := cluster.URL() + "&read_only=true&route_randomly=true"
 	byURL := start(t, redisstore.Store{URL: url, Mode: redisstore.Cluster, Timeout: time.Second}, admitsUnlessDown)
 	byClient := start(t, redisstore.Store{Client: client, Timeout: time.Second}, admitsUnlessDown)
-	require.True(t, byURL.admitsEveryone())
-	require.True(t, byClient.admitsEveryone())
+	require.True(t, admitsEveryone(byURL))
+	require.True(t, admitsEveryone(byClient))
 
 	replica.Do("cluster failover")
 	redistest.Await(t, "the demotion", func() bool { return strings.Contains(primary.Do("info replication"), "master_link_status:up") })
-	assert.True(t, byURL.admitsEveryone(), "the store's own client is redirected, and fails no request")
-	assert.Eventually(t, byClient.admitsEveryone, 8*time.Second, 100*time.Millisecond)
+	assert.True(t, admitsEveryone(byURL), "the store's own client is redirected, and fails no request")
+	assert.Eventually(t, func() bool { return admitsEveryone(byClient) }, 8*time.Second, 100*time.Millisecond)
 }
 
 // A call to a primary that hangs ends only with its connection's timeout, which is long.
@@ -144,11 +144,11 @@ func TestAClusterLeavesAHungPrimaryForItsReplica(t *testing.T) {
 	primary := cluster.Nodes[0]
 	replica := cluster.AddReplica(primary)
 	s := start(t, redisstore.Store{URL: cluster.URL() + "&read_timeout=5m", Mode: redisstore.Cluster}, admitsUnlessDown)
-	redistest.Await(t, "the first answers", s.admitsEveryone)
+	redistest.Await(t, "the first answers", func() bool { return admitsEveryone(s) })
 
 	primary.Pause()
 	replica.Do("cluster failover takeover")
-	redistest.Await(t, "the store to follow", s.admitsEveryone)
+	redistest.Await(t, "the store to follow", func() bool { return admitsEveryone(s) })
 }
 
 func TestSentinelFailover(t *testing.T) {
@@ -169,9 +169,9 @@ func TestAClusterBehindOneEndpoint(t *testing.T) {
 	t.Run("suite", func(t *testing.T) { limittest.TestStore(t, fresh(on(node))) })
 	for _, s := range []redisstore.Store{on(node), {Client: embedding{client}}, {Client: hiding{client}}} {
 		s := start(t, fresh(s)(t), twoAnHour("onStoreFailure: allow"))
-		counts := parallel(2000, func(i int) core.Decision { return s.take(fmt.Sprint(i%20), "p") })
+		counts := parallel(2000, func(i int) core.Decision { return s.TakeAs(fmt.Sprint(i%20), "p") })
 		assert.Equal(t, map[core.Outcome]int{core.Allowed: 40, core.Rejected: 1960}, counts)
-		assert.Empty(t, s.log.String())
+		assert.Empty(t, s.Log.String())
 	}
 }
 
@@ -179,13 +179,13 @@ func TestOnePausedPrimaryIsNothingToTheOthers(t *testing.T) {
 	cluster := redistest.StartClusterOf(t, 3, "cluster-node-timeout 60000")
 	onCluster := redisstore.Store{URL: cluster.URL(), Mode: redisstore.Cluster, Timeout: 500 * time.Millisecond}
 	s := start(t, onCluster, "{onStoreFailure: deny, policies: {p: {rate: 2/hour, key: identity, settle: true}, all: {rate: 50/hour, key: global, onStoreFailure: local}}}")
-	s.take("", "all")
+	s.TakeAs("", "all")
 	paused := cluster.Nodes[slices.IndexFunc(cluster.Nodes, func(node *redistest.Server) bool { return len(node.Keys()) == 1 })]
 	var hit, spared []string
 	for i := 0; len(hit) < 5 || len(spared) < 5; i++ {
 		id, before := fmt.Sprint(i), len(paused.Keys())
 		for range 2 {
-			require.NoError(t, s.take(id, "p").Settle(t.Context(), 1))
+			require.NoError(t, s.TakeAs(id, "p").Settle(t.Context(), 1))
 		}
 		if len(paused.Keys()) > before {
 			hit = append(hit, id)
@@ -201,7 +201,7 @@ func TestOnePausedPrimaryIsNothingToTheOthers(t *testing.T) {
 			if i%2 == 0 {
 				id, want = spared[i/2%len(spared)], core.Rejected
 			}
-			d := s.take(id, "p")
+			d := s.TakeAs(id, "p")
 			assert.Equal(t, want, d.Outcome, id)
 			return d
 		})
@@ -210,9 +210,9 @@ func TestOnePausedPrimaryIsNothingToTheOthers(t *testing.T) {
 	// A stage with one policy on each side is still all or nothing.
 	require.NoError(t, s.Reset(t.Context(), user(spared[0]), "p"))
 	for _, want := range twoThenRejected {
-		assert.Equal(t, want, s.take(spared[0], "all", "p").Outcome)
+		assert.Equal(t, want, s.TakeAs(spared[0], "all", "p").Outcome)
 	}
-	assert.EqualValues(t, 47, s.left("", "all"), "it went on from the last answer")
+	assert.EqualValues(t, 47, s.Left("", "all"), "it went on from the last answer")
 }
 
 func TestAClusterInModeSingleNamesTheFix(t *testing.T) {

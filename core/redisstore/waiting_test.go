@@ -27,7 +27,7 @@ func TestAWaiterSeesWhatAnotherServerDoes(t *testing.T) {
 			t.Parallel()
 			far := redisstore.Store{URL: "redis://" + redistest.StartProxy(t, redistest.Start(t).Addr, 4*time.Millisecond).Addr, Timeout: patient}
 			s, other := start(t, far, twoAnHour("onStoreFailure: deny")), start(t, far, twoAnHour("onStoreFailure: deny"))
-			s.outcomes(2, "ann")
+			s.Outcomes(2, "ann")
 			ended := make(chan core.Outcome, 2)
 			for range cap(ended) {
 				go func() {

@@ -19,12 +19,13 @@ import (
 //	run   verb 1, whether to try the shortcut 1, ops per request 2, requests 2, and then its ops
 //	op    the shortcut's terms 24, cost 8, stamp 8, rule 2, shadow 1
 //	rule  algorithm 2, align 1, excess 1, soft 1, limit 8, interval 8, capacity 8,
-//	      maxLockout 8, holder 8, usedUntil 8, and if aligned to a month or otherwise three ends 24
+//	      maxLockout 8, holder 8, usedUntil 8, usedAt 8, and if aligned to a month or
+//	      otherwise three ends 24
 //
 // A run is requests in a row that differ only in their keys. reply.go has the reply.
 const (
 	headSize = 14
-	ruleSize = 53
+	ruleSize = 61
 	// Offsets in a run.
 	runRequestsAt = 4
 	runOpsAt      = 6
@@ -66,7 +67,7 @@ func newCall() *call {
 		args     [firstKey + 3]any
 		rules    [1]algorithm.Rule
 		runs     [96]byte
-		argument [128]byte
+		argument [144]byte
 		answers  [1]int
 	})
 	room.call = call{
@@ -183,7 +184,7 @@ func appendRule(b []byte, s *script, r *algorithm.Rule, now int64) []byte {
 	}
 	b = binary.BigEndian.AppendUint16(b, uint16(slices.Index(s.algorithms, r.Algorithm)))
 	b = append(b, byte(align), byte(r.Excess), byteOf(r.Soft))
-	b = appendNumbers(b, r.Limit, r.Interval, r.Capacity, r.MaxLockout, r.Holder, r.UsedUntil)
+	b = appendNumbers(b, r.Limit, r.Interval, r.Capacity, r.MaxLockout, r.Holder, r.UsedUntil, r.UsedAt)
 	if align >= algorithm.AlignMonth {
 		b = appendNumbers(b, ends[:]...)
 	}

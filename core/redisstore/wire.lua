@@ -11,12 +11,12 @@ end
 
 -- readRule returns the rule at a place in the argument, and the place after it.
 local function readRule(at)
-  local algorithm, align, excess, soft, limit, interval, capacity, maxLockout, holder, usedUntil, after =
-    unpackFrom('>HBBBi8i8i8i8i8i8', argument, at)
+  local algorithm, align, excess, soft, limit, interval, capacity, maxLockout, holder, usedUntil, usedAt, after =
+    unpackFrom('>HBBBi8i8i8i8i8i8i8', argument, at)
   local rule = {
     algorithm = algorithm, align = ALIGNMENTS[align + 1], excess = excess, soft = soft == 1,
     limit = limit, interval = interval, capacity = capacity, maxLockout = maxLockout, holder = holder,
-    usedUntil = usedUntil,
+    usedUntil = usedUntil, usedAt = usedAt,
   }
   if rule.align == 'month' or rule.align == 'other' then
     rule.ends = {unpackFrom('>i8i8i8', argument, after)}

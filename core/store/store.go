@@ -94,8 +94,8 @@ type Op struct {
 
 	// Loaded is the stored state, set by the store for Compute.
 	Loaded algorithm.State
-	// Outcome is the answer. The engine needs its Result and its Debt. Where Expires is set, it
-	// also keeps the State's Record, to go on from in an outage.
+	// Outcome is the answer. The engine needs its Result and its Debt, and for bans and resets
+	// the State's Record. Where Expires is set, it goes on from that Record in an outage.
 	Outcome algorithm.Outcome
 	// Now is the time at which the store answered, on the clock that it used.
 	Now int64

@@ -4,30 +4,27 @@ import (
 	"context"
 	"errors"
 
-	"github.com/ratelimit/ratelimit/core/internal/counting/ban"
 	"github.com/ratelimit/ratelimit/core/internal/counting/guard"
 	"github.com/ratelimit/ratelimit/core/store"
 )
 
-// This file sends refunds, settlements and bans to the store. One that the store does not
-// take is applied to the local copy and put in the backlog, whatever onStoreFailure says.
+// This file sends refunds, settlements and bans to the store. One that the store does not take
+// is applied to the local copy, whatever onStoreFailure says. A change of use is also put in
+// the backlog. A ban is not: it holds here, until the store answers again.
 
 func (f *failover) adjust(ctx context.Context, ops []*Op) (err error) {
 	if f.store.Closed() {
 		return guard.ErrClosed
 	}
-	var direct, marks []*Op
+	var direct []*Op
 	for _, op := range ops {
 		if f.goesToTheStore(op) {
 			direct = append(direct, op)
-			if op.lowersUnannounced() {
-				marks = f.appendMark(marks, op)
-			}
 		} else {
 			err = errors.Join(err, f.adjustLocally(op, nil))
 		}
 	}
-	if f.toStore(ctx, store.Adjust, append(marks, direct...)) == nil {
+	if f.toStore(ctx, store.Adjust, direct) == nil {
 		return err
 	}
 	for _, op := range direct {
@@ -40,14 +37,6 @@ func (f *failover) adjust(ctx context.Context, ops []*Op) (err error) {
 		}
 	}
 	return err
-}
-
-// appendMark appends the op that tells other servers that a counter has been lowered.
-func (f *failover) appendMark(marks []*Op, op *Op) []*Op {
-	if f.backlog.Marks == nil || !op.countsUse() {
-		return marks
-	}
-	return append(marks, &Op{Op: f.backlog.Marks.Of(&op.Op)})
 }
 
 // goesToTheStore reports false for an op that has to keep its place behind the counter's
@@ -69,22 +58,12 @@ func (f *failover) goesToTheStore(op *Op) bool {
 // the store's error, or nil if the op was never sent.
 func (f *failover) adjustLocally(op *Op, failure error) error {
 	op.Status = Unasked
-	return f.backlog.InOneStep(func() error {
-		if err := f.local.Adjust(&op.Op, op.localStamp); err != nil {
-			return err
-		}
-		op.Status = Local
-		startsNoBan := ban.Is(op.Rule) && !op.Outcome.Write
-		if op.Cost == 0 || startsNoBan {
-			return nil
-		}
-		if op.lowersUnannounced() {
-			f.backlog.Mark(&op.Op)
-		}
-		if op.Breach != nil && op.Breach.Status == Local {
-			f.backlog.BanRestsOn(&op.Op, op.Breach.Op, op.Breach.Hash())
-		}
+	if err := f.local.Adjust(&op.Op, op.localStamp); err != nil {
+		return err
+	}
+	op.Status = Local
+	if op.countsUse() && op.Cost != 0 {
 		op.change = f.backlog.Amend(&op.Op, op.change, failure)
-		return nil
-	})
+	}
+	return nil
 }

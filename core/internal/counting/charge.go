@@ -8,8 +8,8 @@ import (
 	"github.com/ratelimit/ratelimit/core/store"
 )
 
-// Charge is what it takes to change or release an op's units later. It is a fifth of
-// an Op's size, as every Take keeps one.
+// Charge is what it takes to change or release an op's units later. It is far smaller than
+// an Op, as every Take keeps one.
 type Charge struct {
 	Counter uint64
 	Key     string
@@ -19,9 +19,12 @@ type Charge struct {
 	Stamp int64
 	// Status is Stored or Local: where the units were counted.
 	Status Status
+	// FinalSince is when it was made, or else stopped being open. It is zero while it is open,
+	// as a reset leaves it standing then.
+	FinalSince Moment
 
 	countsOpen, mayHaveOpen bool
-	claim                   *lease.Claim
+	hold                    *lease.Hold
 	change                  *backlog.Change
 }
 
@@ -46,7 +49,7 @@ func (op *Op) chargeAt(counter uint64, key string) Charge {
 		Status:      op.Status,
 		countsOpen:  op.openOf != nil,
 		mayHaveOpen: op.mayHaveOpen,
-		claim:       op.claim,
+		hold:        op.hold,
 		change:      op.change,
 	}
 }
@@ -58,16 +61,20 @@ func (c Charge) Change(delta int64) *Op {
 		Status:      c.Status,
 		mayHaveOpen: c.mayHaveOpen,
 		change:      c.change,
+		finalSince:  c.FinalSince,
 	}
 }
 
-// Follow takes in the answer to an op of Change. It reports whether the charge's window
-// was over, so that an extra charge has gone to a later one.
-func (c *Charge) Follow(op *Op) (moved bool) {
-	if !op.Answered() {
-		return false
+// Follow takes in the answer to an op of Change. It reports whether the earlier units are gone,
+// as their window was over or a reset has cleared them. Only an extra charge is then left.
+func (c *Charge) Follow(op *Op) (gone bool) {
+	if op.cleared {
+		c.FinalSince = op.finalSince
 	}
-	moved = op.Outcome.Stamp != op.Stamp
+	if !op.Answered() {
+		return op.cleared
+	}
+	moved := op.Outcome.Stamp != op.Stamp
 	switch {
 	case op.Status == Stored:
 		c.Status = Stored
@@ -79,11 +86,8 @@ func (c *Charge) Follow(op *Op) (moved bool) {
 		c.Stamp = op.Outcome.Stamp
 		c.change = op.change
 	}
-	return moved
+	return moved || op.cleared
 }
-
-// Hash is that of the charge's op.
-func (c Charge) Hash() uint64 { return keyhash.Of(c.Counter, []byte(c.Key)) }
 
 // waitedFor returns the hash of the counter whose waiters a release may let in.
 func (c Charge) waitedFor() uint64 {
@@ -92,14 +96,4 @@ func (c Charge) waitedFor() uint64 {
 		counter ^= openSalt
 	}
 	return keyhash.Of(counter, []byte(c.Key))
-}
-
-// refunds returns the ops for Adjust that undo those of a Take that passed.
-func refunds(ops []*Op) (undo []*Op) {
-	for _, op := range ops {
-		if op.admits() && op.Rule.Algorithm.Adjust != nil {
-			undo = append(undo, op.charge().Change(-op.Cost))
-		}
-	}
-	return undo
 }

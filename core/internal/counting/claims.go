@@ -86,7 +86,7 @@ func (j *claimJob) Next() (store.Verb, store.Op, sender.State) {
 	return store.Adjust, j.op, sender.Ready
 }
 
-func (j *claimJob) Note(_ store.Verb, answer *store.Op) (more bool) {
+func (j *claimJob) Note(answer *store.Op) (more bool) {
 	if answer.Err != nil && isOutage(answer.Err) {
 		return true
 	}

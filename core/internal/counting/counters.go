@@ -9,6 +9,7 @@
 //	leasing      keeps what this process holds in step with the store
 //	failover     calls the store, and follows onStoreFailure where that fails
 //
+// A Take that has been charged in one place and fails in another is undone in undo.go.
 // What the store misses in an outage waits in package backlog. Package sender delivers
 // that, and renews and frees the leases. Every call to a store goes through package
 // guard, which follows its health.
@@ -19,6 +20,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"math/rand/v2"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -30,9 +32,8 @@ import (
 	"github.com/ratelimit/ratelimit/core/internal/counting/ban"
 	"github.com/ratelimit/ratelimit/core/internal/counting/guard"
 	"github.com/ratelimit/ratelimit/core/internal/counting/lease"
-	"github.com/ratelimit/ratelimit/core/internal/counting/lowered"
 	"github.com/ratelimit/ratelimit/core/internal/counting/notice"
-	"github.com/ratelimit/ratelimit/core/internal/counting/sender"
+	"github.com/ratelimit/ratelimit/core/internal/counting/reset"
 	"github.com/ratelimit/ratelimit/core/internal/support/logbook"
 	"github.com/ratelimit/ratelimit/core/internal/support/memo"
 	"github.com/ratelimit/ratelimit/core/store"
@@ -52,7 +53,7 @@ type backend interface {
 }
 
 // Algorithms are those of the counters that the engine keeps beside the policies' own.
-var Algorithms = []*algorithm.Algorithm{lease.Holders, ban.Algorithm, ban.Pause, notice.Algorithm, lowered.Algorithm}
+var Algorithms = []*algorithm.Algorithm{lease.Holders, ban.Algorithm, ban.Pause, notice.Algorithm, reset.Algorithm}
 
 // closeWithin is how long Close goes on delivering to a store that answers.
 const closeWithin = 5 * time.Second
@@ -67,11 +68,13 @@ type Options struct {
 	Freed func(hash uint64)
 }
 
-// Switched is for a test's memory store that can be made to fail.
-type Switched interface {
-	// Unswitched returns the same counters without the switch.
-	Unswitched() store.Counters
-}
+// These are what a shared store may say of itself.
+type (
+	// newerStore was added after the first release, and so has none of that release's counters.
+	newerStore interface{ CameAfterTheFirstRelease() }
+	// privateStore is seen by no other process, as that of a test.
+	privateStore interface{ BelongsToOneProcess() }
+)
 
 // Counters is one engine's counters. It is safe for concurrent use.
 type Counters struct {
@@ -91,6 +94,12 @@ type Counters struct {
 	freed     func(hash uint64)
 	log       *logbook.Log
 
+	// keepsMarks says that the store can keep those of resets.
+	keepsMarks bool
+	// clockMayStandStill says that two calls, one after the other, may get the same time.
+	clockMayStandStill bool
+	resets             resetNumbers
+
 	closing atomic.Bool
 	// asking is read-locked by each Take and Peek on a shared store, for Close to wait for.
 	asking sync.RWMutex
@@ -105,28 +114,30 @@ func Open(s store.Store, o Options) (*Counters, error) {
 		return nil, err
 	}
 	guarded := guard.New(opened, o.Env.Now, o.Log, o.Observer)
-	c := &Counters{Store: guarded, holds: s.Check(lease.Holders) == nil, freed: o.Freed, log: o.Log}
-
-	switch opened := opened.(type) {
-	case memoryStore:
-		c.InProcess = true
-		c.memory = &memory{store: guarded, shortcut: opened, now: o.Env.Now, freed: o.Freed}
-		c.backend = c.memory
-	case Switched:
-		c.InProcess = true
-		guarded.WatchShared(algorithm.FixedWindow)
-		c.backend = newSwitched(newFailover(guarded, sender.NewOnDemand(guarded), o), opened, o)
-	default:
-		guarded.WatchShared(firstAccepted(s, o.Env.Algorithms))
-		c.shared = newFailover(guarded, sender.New(guarded), o)
-		if s.Check(lowered.Algorithm) == nil {
-			c.shared.backlog.Marks = lowered.NewMarks()
-		}
-		c.backend = newLeasing(c.shared, o)
-		c.backend = newMigration(c.backend, c.shared, s.Check(algorithm.ElasticWindow) == nil)
-		c.backend = newPrefetching(c.backend, c.shared, o)
-	}
+	c := &Counters{Store: guarded, freed: o.Freed, log: o.Log}
+	c.holds = s.Check(lease.Holders) == nil
+	c.keepsMarks = s.Check(reset.Algorithm) == nil
+	c.resets.first = 1 + rand.Int64N(1<<52)
+	c.resets.latest.Store(c.resets.first)
 	c.close = sync.OnceValue(c.closeOnce)
+
+	if inMemory, ok := opened.(memoryStore); ok {
+		c.InProcess = true
+		c.clockMayStandStill = true
+		c.memory = &memory{store: guarded, shortcut: inMemory, now: o.Env.Now, freed: o.Freed}
+		c.backend = c.memory
+		return c, nil
+	}
+
+	_, c.InProcess = opened.(privateStore)
+	c.clockMayStandStill = o.Env.ClockSet
+	guarded.WatchShared(firstAccepted(s, o.Env.Algorithms))
+	c.shared = newFailover(guarded, o)
+	c.backend = newLeasing(c.shared, c.InProcess, o)
+	if _, newer := opened.(newerStore); !newer {
+		c.backend = newMigration(c.backend, c.shared, s.Check(algorithm.ElasticWindow) == nil)
+	}
+	c.backend = newPrefetching(c.backend, c.shared, o)
 	return c, nil
 }
 
@@ -170,13 +181,21 @@ func (c *Counters) askUnlessClosing(ctx context.Context, verb store.Verb, ops []
 	if c.Closed() {
 		return guard.ErrClosed
 	}
-	if c.shared != nil {
-		if !c.asking.TryRLock() {
-			return guard.ErrClosed
-		}
-		defer c.asking.RUnlock()
+	if c.shared == nil {
+		return c.backend.ask(ctx, verb, ops)
 	}
-	return c.backend.ask(ctx, verb, ops)
+	if !c.asking.TryRLock() {
+		return guard.ErrClosed
+	}
+	defer c.asking.RUnlock()
+	for _, op := range ops {
+		op.chargedIn = Unasked
+	}
+	err := c.backend.ask(ctx, verb, ops)
+	if err != nil || !passed(ops) {
+		undo(ctx, c.backend, ops)
+	}
+	return err
 }
 
 // Read is Peek for an operator. It asks the store itself, and so fails in an outage.
@@ -186,6 +205,7 @@ func (c *Counters) Read(ctx context.Context, ops []*Op) error { return c.backend
 // What the store does not take goes to the backlog, and has the status Local. An error
 // is a bug, or that the store is closed.
 func (c *Counters) Adjust(ctx context.Context, ops []*Op) error {
+	c.dropClearedRefunds(ctx, ops)
 	err := c.backend.adjust(ctx, ops)
 	for _, op := range ops {
 		if op.Cost < 0 {
@@ -198,17 +218,6 @@ func (c *Counters) Adjust(ctx context.Context, ops []*Op) error {
 // Release frees the units of a held op. It does not wait for a shared store.
 func (c *Counters) Release(charge Charge, units int64) {
 	c.backend.release(charge, units)
-}
-
-// Reset forgets counters. It clears the local ones even if the store is down.
-func (c *Counters) Reset(ctx context.Context, ops []*Op) (err error) {
-	for some := range slices.Chunk(ops, store.MaxOps) {
-		err = errors.Join(err, c.backend.reset(ctx, some))
-	}
-	for _, op := range ops {
-		c.freed(op.Hash())
-	}
-	return err
 }
 
 // Backlog returns the number of counters on which a shared store is behind this process.

@@ -9,9 +9,9 @@ import (
 	"time"
 
 	"github.com/ratelimit/ratelimit/core/internal/counting/backlog"
+	"github.com/ratelimit/ratelimit/core/internal/counting/breaker"
 	"github.com/ratelimit/ratelimit/core/internal/counting/fallback"
 	"github.com/ratelimit/ratelimit/core/internal/counting/guard"
-	"github.com/ratelimit/ratelimit/core/internal/counting/lowered"
 	"github.com/ratelimit/ratelimit/core/internal/counting/sender"
 	"github.com/ratelimit/ratelimit/core/internal/support/logbook"
 	"github.com/ratelimit/ratelimit/core/store"
@@ -34,7 +34,8 @@ type failover struct {
 	pendingClaims atomic.Int64
 }
 
-func newFailover(guarded *guard.Store, s *sender.Sender, o Options) *failover {
+func newFailover(guarded *guard.Store, o Options) *failover {
+	s := sender.New(guarded)
 	local := fallback.New(o.Env, o.Log)
 	return &failover{store: guarded, local: local, sender: s, backlog: backlog.New(s, local, o.Log, o.Freed), log: o.Log}
 }
@@ -57,14 +58,22 @@ func (f *failover) toStore(ctx context.Context, verb store.Verb, ops []*Op) erro
 // remember leaves out what requests hold: other servers' slots would never be freed here.
 func (f *failover) remember(verb store.Verb, ops []*Op) {
 	for _, op := range ops {
-		if op.Status != Stored || op.Rule.Algorithm == lowered.Algorithm {
+		if op.Status != Stored {
 			continue
 		}
 		f.local.FollowClock(op.Now)
-		if hash := op.Hash(); !op.Held && !f.backlog.Has(hash) {
+		if hash := op.Hash(); !op.Held && !f.backlog.Has(hash) && !f.hidesLocalBan(op) {
 			f.local.Remember(verb, &op.Op, hash, othersOpenCharges(op, ops))
 		}
 	}
+}
+
+// hidesLocalBan reports whether an answer finds no ban in a store that could not have taken one.
+func (f *failover) hidesLocalBan(op *Op) bool {
+	if op.BanOf == nil || !op.Outcome.Allowed || f.store.Healthy() {
+		return false
+	}
+	return f.store.ConditionOf(f.store.ShardOf(&op.Op)) != breaker.Up
 }
 
 // othersOpenCharges returns the units in an op's answer that other servers may still refund.
@@ -83,13 +92,17 @@ func othersOpenCharges(op *Op, call []*Op) int64 {
 // askStore is toStore for ops that will be decided elsewhere if it fails.
 func (f *failover) askStore(ctx context.Context, verb store.Verb, ops []*Op) error {
 	failure := f.toStore(ctx, verb, ops)
-	if failure == nil || verb != store.Take {
+	if verb != store.Take {
 		return failure
+	}
+	if failure == nil {
+		noteCharges(ops)
+		return nil
 	}
 	for _, op := range ops {
 		if op.Held {
 			op.failure = op.Err // leasing sees to that
-		} else {
+		} else if op.countsUse() {
 			f.backlog.TakeFailed(&op.Op)
 		}
 	}
@@ -151,7 +164,6 @@ func (f *failover) inBacklog(op *Op) bool { return f.backlog.Has(op.Hash()) }
 func (f *failover) ask(ctx context.Context, verb store.Verb, ops []*Op) error {
 	for _, op := range ops {
 		op.failure = nil
-		op.takenBack = false
 		op.change = nil
 	}
 	failure := f.deliverBacklog(ops)
@@ -159,14 +171,14 @@ func (f *failover) ask(ctx context.Context, verb store.Verb, ops []*Op) error {
 		failure = f.askStore(ctx, verb, ops)
 	}
 	if failure != nil {
-		if err := f.askDuringOutage(ctx, verb, ops, failure); err != nil {
-			return err
+		failure = f.askDuringOutage(ctx, verb, ops, failure)
+	}
+	for _, op := range ops {
+		if op.Held && op.Status == Stored && op.admits() {
+			f.applyOwnCount(ctx, op)
 		}
 	}
-	if slices.ContainsFunc(ops, isHeld) {
-		f.applyOwnCount(ctx, verb, ops)
-	}
-	return nil
+	return failure
 }
 
 func (f *failover) read(ctx context.Context, ops []*Op) error {
@@ -185,17 +197,13 @@ func (f *failover) read(ctx context.Context, ops []*Op) error {
 func (f *failover) reset(ctx context.Context, ops []*Op) error {
 	_ = f.deliverBacklog(ops) // so that none is on its way; what stays is forgotten below
 	failure := f.toStore(ctx, store.Reset, ops)
-	var marks []*Op
 	for _, op := range ops {
 		var stillStored int64
-		if op.Err == nil {
-			marks = f.appendMark(marks, op)
-		} else if op.countsUse() {
-			stillStored, _ = f.local.Used(op.Op)
+		if op.Err != nil && op.countsUse() {
+			stillStored = f.local.Used(op.Op)
 		}
 		f.backlog.Forget(&op.Op, stillStored)
 	}
-	_ = f.toStore(ctx, store.Adjust, marks) // the counters are reset all the same
 	return errors.Join(failure, send(ctx, f.local, store.Reset, ops, Local))
 }
 

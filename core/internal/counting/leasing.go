@@ -18,9 +18,11 @@ const backlogDue = 3 * time.Second
 type leasing struct {
 	backend
 	table *lease.Table
+	// freesAtOnce is for a test's store, where a release in the background would make answers vary.
+	freesAtOnce bool
 }
 
-func newLeasing(base *failover, o Options) *leasing {
+func newLeasing(base *failover, inProcess bool, o Options) *leasing {
 	table := lease.NewTable(lease.Options{
 		Clock:     o.Clock,
 		Store:     base.store,
@@ -29,7 +31,7 @@ func newLeasing(base *failover, o Options) *leasing {
 		Freed:     o.Freed,
 	})
 	base.backlog.OpenChargesUnsent = func(counter uint64, key []byte) bool { return table.Unsent(counter^openSalt, key) }
-	return &leasing{backend: base, table: table}
+	return &leasing{backend: base, table: table, freesAtOnce: inProcess}
 }
 
 func (l *leasing) ask(ctx context.Context, verb store.Verb, ops []*Op) error {
@@ -40,31 +42,27 @@ func (l *leasing) ask(ctx context.Context, verb store.Verb, ops []*Op) error {
 	if verb == store.Peek {
 		l.sendClosed(ops)
 	}
-	err := l.askWithClaims(ctx, verb, ops)
+	err := l.askWithHolds(ctx, verb, ops)
 	// Releasing does not wait for the store. So what is in the way may be only what
 	// this process has freed already: then let the store learn of that, and ask again.
-	if err == nil && l.sendFreed(ops) {
-		err = l.askWithClaims(ctx, verb, ops)
+	if err == nil && !slices.ContainsFunc(ops, (*Op).charged) && l.sendFreed(ops) {
+		err = l.askWithHolds(ctx, verb, ops)
 	}
-	l.markIfJustBack(ops)
+	l.noteIfJustBack(ops)
 	return err
 }
 
-func (l *leasing) askWithClaims(ctx context.Context, verb store.Verb, ops []*Op) error {
+func (l *leasing) askWithHolds(ctx context.Context, verb store.Verb, ops []*Op) error {
 	for _, op := range ops {
 		if op.Held {
-			op.claim = l.table.Begin(&op.Op, op.limiting().Hash())
+			op.hold = l.table.Begin(&op.Op, op.limiting().Hash())
 		}
 	}
 	err := l.backend.ask(ctx, verb, ops)
-	charged := err == nil && verb == store.Take && passed(ops)
 	for _, op := range ops {
-		if !op.Held {
-			continue
+		if op.Held {
+			op.hold.End(lease.Result{Held: op.charged(), Recorded: op.chargedIn == Stored, Units: op.Outcome.Own, Failure: op.failure})
 		}
-		held := charged && op.admits() && op.Cost > 0
-		recorded := held && op.Status == Stored || op.takenBack
-		op.claim.End(lease.Result{Held: held, Recorded: recorded, Units: op.Outcome.Stamp, Failure: op.failure})
 	}
 	return err
 }
@@ -73,7 +71,7 @@ func (l *leasing) sendFreed(ops []*Op) (sent bool) {
 	var hashes []uint64
 	for _, op := range ops {
 		limiting := op.limiting()
-		if op.Held && op.claim.Overstated && limiting.Status == Stored && limiting.rejects() {
+		if op.Held && op.hold.Overstated && limiting.Status == Stored && limiting.rejects() {
 			hashes = append(hashes, op.Hash())
 		}
 	}
@@ -92,8 +90,8 @@ func (l *leasing) sendClosed(ops []*Op) {
 	l.table.SendFreed(hashes)
 }
 
-// markIfJustBack is for the first moments after an outage.
-func (l *leasing) markIfJustBack(ops []*Op) {
+// noteIfJustBack is for the first moments after an outage.
+func (l *leasing) noteIfJustBack(ops []*Op) {
 	last := l.table.Store.LastOutage()
 	justBack := last != nil && time.Since(last.Until) < backlogDue
 	for _, op := range ops {
@@ -126,7 +124,10 @@ func (l *leasing) read(ctx context.Context, ops []*Op) error {
 
 func (l *leasing) release(charge Charge, units int64) {
 	l.backend.release(charge, units)
-	charge.claim.Free()
+	charge.hold.Free()
+	if l.freesAtOnce {
+		l.table.SendFreed([]uint64{keyhash.Of(charge.Counter, []byte(charge.Key))})
+	}
 }
 
 func (l *leasing) close(deadline time.Time) error {

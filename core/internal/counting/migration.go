@@ -28,15 +28,15 @@ type Endpoint struct {
 // adds their use. It leaves them as they are: they expire no later than that use does.
 //
 // A counter of one method is not always an old one, as the method may have a route of
-// its own. Both look the same, so endpointMarks tells them apart.
+// its own. Both look the same, so endpointRegister tells them apart.
 type migration struct {
 	backend
-	store *failover
-	marks endpointMarks
+	store    *failover
+	register endpointRegister
 }
 
-func newMigration(next backend, base *failover, keepsMarks bool) *migration {
-	return &migration{backend: next, store: base, marks: endpointMarks{store: base, kept: keepsMarks}}
+func newMigration(next backend, base *failover, keepsRegister bool) *migration {
+	return &migration{backend: next, store: base, register: endpointRegister{store: base, kept: keepsRegister}}
 }
 
 // oldUse is what the first release has counted for one client.
@@ -62,7 +62,7 @@ func (m *migration) ask(ctx context.Context, verb store.Verb, ops []*Op) error {
 		if op.Endpoint == nil || op.Status != Stored {
 			continue
 		}
-		m.marks.renew(ctx, op)
+		m.register.renew(ctx, op)
 		openedItsCounter := op.Used() == op.Cost
 		if openedItsCounter && m.carryOver(ctx, op) {
 			carried = true
@@ -72,7 +72,7 @@ func (m *migration) ask(ctx context.Context, verb store.Verb, ops []*Op) error {
 		return nil
 	}
 	// The request was admitted to an empty counter. It has to be decided again.
-	m.undo(ctx, ops)
+	undo(ctx, m.backend, ops)
 	return m.backend.ask(ctx, verb, ops)
 }
 
@@ -88,16 +88,6 @@ func (m *migration) carryOver(ctx context.Context, op *Op) bool {
 		op.Outcome.Stamp = carry.Outcome.Stamp // the window may have a new end, which a refund has to name
 	}
 	return true
-}
-
-func (m *migration) undo(ctx context.Context, ops []*Op) {
-	held, charged := partition(ops, func(op *Op) bool { return op.Held })
-	for _, op := range held {
-		if op.admits() {
-			m.release(op.charge(), op.Cost)
-		}
-	}
-	_ = m.adjust(ctx, refunds(charged)) // a failed refund only counts too much
 }
 
 func (m *migration) read(ctx context.Context, ops []*Op) error {
@@ -144,7 +134,7 @@ func (m *migration) reset(ctx context.Context, ops []*Op) error {
 
 // findOldUse reads the counters that an op's counter replaces. It finds none if the store fails.
 func (m *migration) findOldUse(ctx context.Context, op *Op) (old oldUse) {
-	if len(op.Endpoint.PerMethod) == 0 || op.Rule.Algorithm.Adjust == nil || m.marks.outlivedOldCounters(op) {
+	if len(op.Endpoint.PerMethod) == 0 || op.Rule.Algorithm.Adjust == nil || m.register.outlivedOldCounters(op) {
 		return oldUse{}
 	}
 	var perMethod []*Op
@@ -155,7 +145,7 @@ func (m *migration) findOldUse(ctx context.Context, op *Op) (old oldUse) {
 		return oldUse{}
 	}
 	for _, counter := range perMethod {
-		if counter.Used() > 0 && m.marks.lacksMark(ctx, counter) {
+		if counter.Used() > 0 && m.register.lacks(ctx, counter) {
 			old.counters = append(old.counters, counter)
 			old.units += counter.Used()
 			old.ends = max(old.ends, counter.Now+counter.Outcome.Reset)

@@ -7,12 +7,10 @@ import (
 	"github.com/ratelimit/ratelimit/core/algorithm"
 	"github.com/ratelimit/ratelimit/core/api"
 	"github.com/ratelimit/ratelimit/core/internal/counting/backlog"
-	"github.com/ratelimit/ratelimit/core/internal/counting/ban"
 	"github.com/ratelimit/ratelimit/core/internal/counting/fallback"
 	"github.com/ratelimit/ratelimit/core/internal/counting/key"
 	"github.com/ratelimit/ratelimit/core/internal/counting/keyhash"
 	"github.com/ratelimit/ratelimit/core/internal/counting/lease"
-	"github.com/ratelimit/ratelimit/core/internal/counting/notice"
 	"github.com/ratelimit/ratelimit/core/store"
 )
 
@@ -27,11 +25,9 @@ type Op struct {
 	Held bool
 	// Prefetch says that the units may come out of an advance.
 	Prefetch bool
-	// StillOpen says, for a refund, that its units are counted as open. Other servers then
-	// know that they may come back.
-	StillOpen bool
-	// Breach is, for an op that starts a ban, the op whose rejection has earned it.
-	Breach *Op
+	// BanOf is, for the op of a ban, that of the policy's counter. Where that is counted
+	// locally, so is the ban.
+	BanOf *Op
 
 	// Status says who has answered. Op.Outcome holds only if somebody has.
 	Status Status
@@ -41,11 +37,11 @@ type Op struct {
 
 	// mayHaveOpen says that the counter's units may include open charges.
 	mayHaveOpen bool
-	// takenBack says that the store has a held op's units, although its Take has failed.
-	takenBack bool
+	// chargedIn is Stored or Local while the op stands charged there, even if its Take fails.
+	chargedIn Status
 	// openOf is, for an op of OpenCharges, the op whose charges it counts.
 	openOf *Op
-	claim  *lease.Claim
+	hold   *lease.Hold
 	// failure is the store's, for a held op's Take.
 	failure error
 
@@ -53,6 +49,9 @@ type Op struct {
 	change *backlog.Change
 	// localStamp is, for an Adjust of such a charge, its stamp in the local copy.
 	localStamp int64
+	// finalSince is, for an Adjust, that of its Charge. cleared says that a reset has come since.
+	finalSince Moment
+	cleared    bool
 }
 
 // Status is what became of an op.
@@ -102,27 +101,21 @@ func (op *Op) admits() bool { return op.Answered() && op.Outcome.Allowed }
 // rejects reports whether the op keeps the others of its Take from being charged.
 func (op *Op) rejects() bool { return op.Answered() && !op.Outcome.Allowed && !op.Shadow }
 
+func (op *Op) charged() bool { return op.chargedIn != Unasked }
+
 // limiting returns the op whose limit a held op's units count against.
 func (op *Op) limiting() *Op { return cmp.Or(op.openOf, op) }
 
 // heldByOthers returns, of a held op that the store has answered, the units of other processes.
-func (op *Op) heldByOthers() int64 {
-	if op.Rule.Algorithm != lease.Holders {
-		return 0
-	}
-	return op.Used() - op.Outcome.Stamp + op.Lapsed()
-}
+func (op *Op) heldByOthers() int64 { return op.Used() - op.Outcome.Own + op.Lapsed() }
 
 // Lapsed returns, of an op of OpenCharges, the units that Used leaves out as their server
 // has gone silent. If that is only cut off, they may still come back.
-func (op *Op) Lapsed() int64 { return lease.Lapsed(&op.Outcome) }
-
-// lowersUnannounced reports whether an Adjust takes back what other servers have taken for use.
-func (op *Op) lowersUnannounced() bool { return op.Cost < 0 && !op.StillOpen }
+func (op *Op) Lapsed() int64 { return op.Outcome.Lapsed }
 
 // countsUse reports whether the op is of a policy's own counter, and not of one beside that.
 func (op *Op) countsUse() bool {
-	return !op.Held && !ban.Is(op.Rule) && op.Rule.Algorithm != notice.Algorithm
+	return !op.Held && !slices.Contains(Algorithms, op.Rule.Algorithm)
 }
 
 func isHeld(op *Op) bool { return op.Held }

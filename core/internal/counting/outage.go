@@ -13,7 +13,7 @@ import (
 
 // This file decides a Take or a Peek of which some ops have failed. A
 // store may fail only in part, so a Take can end up with some ops in the store and some
-// in the local copy. It is still all or nothing.
+// in the local copy. Where one part then rejects it, undo gives the other back.
 
 // askDuringOutage asks the store again for the ops that have not failed, until it has
 // answered all that are left to it.
@@ -24,6 +24,7 @@ func (f *failover) askDuringOutage(ctx context.Context, verb store.Verb, ops []*
 		if !isOutage(failure) {
 			return failure
 		}
+		failBansWithTheirCounters(remote)
 		var failed []*Op
 		failed, remote = partition(remote, hasFailed)
 		if slices.ContainsFunc(failed, f.denies) {
@@ -34,7 +35,12 @@ func (f *failover) askDuringOutage(ctx context.Context, verb store.Verb, ops []*
 
 		// The store must not be charged for a request that the local copy is going to reject.
 		if verb == store.Take && len(remote) > 0 && f.rejectsLocally(ctx, local) {
-			verb = store.Peek
+			if err := f.countLocally(ctx, verb, local); err != nil { // for its penalties
+				return err
+			}
+			if anyRejects(local) { // there may be room by now
+				verb = store.Peek
+			}
 			local = nil // they have their answers
 		}
 		failure = f.askStore(ctx, verb, remote)
@@ -43,11 +49,16 @@ func (f *failover) askDuringOutage(ctx context.Context, verb store.Verb, ops []*
 	if anyRejects(remote) {
 		verb = store.Peek
 	}
-	err := f.backlog.InOneStep(func() error { return f.countLocally(ctx, verb, local) })
-	if verb == store.Take && (err != nil || anyRejects(local)) { // another request got there first
-		f.takeBack(ctx, remote)
+	return f.countLocally(ctx, verb, local)
+}
+
+// failBansWithTheirCounters keeps a local count, which may be stale, from starting a ban in the store.
+func failBansWithTheirCounters(ops []*Op) {
+	for _, op := range ops {
+		if op.BanOf != nil && op.Err == nil {
+			op.Err = op.BanOf.Err
+		}
 	}
-	return err
 }
 
 func isOutage(failure error) bool {
@@ -92,24 +103,17 @@ func (f *failover) moveToLocal(ctx context.Context, failed []*Op) []*Op {
 
 // rejectsLocally reports whether the local copy rejects a Take. It charges nothing.
 func (f *failover) rejectsLocally(ctx context.Context, ops []*Op) bool {
-	if f.toLocal(ctx, store.Peek, ops) != nil || !anyRejects(ops) {
-		return false
-	}
-	// A real Take applies the penalties of a rejection. But there may be room by now.
-	if f.toLocal(ctx, store.Take, ops) == nil && anyRejects(ops) {
-		return true
-	}
-	_ = f.toLocal(ctx, store.Adjust, refunds(ops)) // a failed refund only counts too much
-	return false
+	return f.toLocal(ctx, store.Peek, ops) == nil && anyRejects(ops)
 }
 
 // countLocally asks the local copy, and puts what that charges in the backlog.
 func (f *failover) countLocally(ctx context.Context, verb store.Verb, ops []*Op) error {
-	if err := f.toLocal(ctx, verb, ops); err != nil || verb != store.Take || anyRejects(ops) {
+	if err := f.toLocal(ctx, verb, ops); err != nil || verb != store.Take {
 		return err
 	}
+	noteCharges(ops)
 	for _, op := range ops {
-		if op.countsUse() && op.Cost > 0 && op.admits() {
+		if op.charged() && op.countsUse() {
 			op.change = f.backlog.Count(&op.Op)
 		}
 	}

@@ -10,7 +10,7 @@ import (
 )
 
 // prefetching is the backend that answers ops out of advances. The other ops of
-// their Take go on as usual, and if those do not pass, the units are put back.
+// their Take go first, so that a request which those reject spends nothing.
 type prefetching struct {
 	backend
 	advances *prefetch.Table
@@ -45,32 +45,40 @@ func (p *prefetching) ask(ctx context.Context, verb store.Verb, ops []*Op) error
 	if verb != store.Take || !slices.ContainsFunc(ops, prefetchable) {
 		return p.backend.ask(ctx, verb, ops)
 	}
-	var room [4]prefetch.Spent
-	spent := room[:0]
-	var rest []*Op
+	var room [4]*Op
+	covered := room[:0]
+	var others []*Op
 	for _, op := range ops {
-		if prefetchable(op) {
-			if units, ok := p.advances.Spend(&op.Op); ok {
-				op.Status = Stored
-				spent = append(spent, units)
-				continue
-			}
+		if prefetchable(op) && p.advances.Covers(&op.Op) {
+			op.Status = Stored
+			covered = append(covered, op)
+		} else {
+			others = append(others, op)
 		}
-		rest = append(rest, op)
 	}
-	if len(rest) == 0 {
-		return nil
+	if err := p.askStore(ctx, others); err != nil || !passed(others) {
+		return err
 	}
 
-	err := p.backend.ask(ctx, verb, rest)
-	for _, op := range rest {
-		if prefetchable(op) && op.Status == Stored {
-			p.advances.Learn(&op.Op)
+	var missed []*Op
+	for _, op := range covered {
+		if p.advances.Spend(&op.Op) {
+			op.chargedIn = Stored
+		} else { // other requests have spent the advance meanwhile
+			missed = append(missed, op)
 		}
 	}
-	if err != nil || !passed(rest) {
-		for _, units := range spent {
-			units.PutBack()
+	return p.askStore(ctx, missed)
+}
+
+func (p *prefetching) askStore(ctx context.Context, ops []*Op) error {
+	if len(ops) == 0 {
+		return nil
+	}
+	err := p.backend.ask(ctx, store.Take, ops)
+	for _, op := range ops {
+		if prefetchable(op) && op.Status == Stored {
+			p.advances.Learn(&op.Op)
 		}
 	}
 	return err

@@ -4,7 +4,6 @@ import (
 	"slices"
 
 	"github.com/ratelimit/ratelimit/core/algorithm"
-	"github.com/ratelimit/ratelimit/core/internal/counting/ban"
 	"github.com/ratelimit/ratelimit/core/store"
 )
 
@@ -23,7 +22,7 @@ const (
 	keepsItsStamp sharing = false
 )
 
-var builtin = append(algorithm.Builtin(), ban.Algorithm, ban.Pause)
+var builtin = algorithm.Builtin()
 
 func isBuiltin(r *algorithm.Rule) bool { return slices.Contains(builtin, r.Algorithm) }
 
@@ -35,8 +34,6 @@ func spanOf(op *store.Op) (stamp, until int64) {
 		return out.Stamp, out.Stamp + op.Rule.Interval
 	case algorithm.SlidingWindow:
 		return out.Stamp, out.Stamp + 2*op.Rule.Interval
-	case ban.Algorithm, ban.Pause: // a ban's stamp is the number of earlier bans
-		return op.Stamp, out.State.Time
 	default:
 		return out.Stamp, max(out.Expires, 1)
 	}
@@ -67,8 +64,15 @@ func refillTime(r *algorithm.Rule, tokens int64) int64 {
 	return int64(min(max(exact, -longest), longest))
 }
 
-// canUndo reports whether a charge can be taken back. A Take starts no ban, and starting
-// one twice changes nothing, so those are never in doubt.
-func canUndo(r *algorithm.Rule) bool {
-	return r.Algorithm.Adjust != nil && !ban.Is(r)
+// canUndo reports whether a charge can be taken back.
+func canUndo(r *algorithm.Rule) bool { return r.Algorithm.Adjust != nil }
+
+// usedAt returns the time that a store is to take for that of a change's latest use.
+//
+// A store drops use from before its present window, which may have belonged to the one
+// before. But servers find the store's return at slightly different times, and the first may
+// open a window that the others' use belongs to. So use counts as a little later than it was.
+func usedAt(r *algorithm.Rule, c *Change) int64 {
+	const most = 5_000_000
+	return c.latest + min(r.Interval/100, most)
 }

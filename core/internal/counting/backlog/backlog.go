@@ -2,13 +2,12 @@
 //
 // Each counter that the store is behind on has one entry, which holds:
 //
-//   - Use that was counted locally, or a ban that began there. It is sent as a backdated
-//     Adjust, so that it ends when it would have (see algorithm.Rule.UsedUntil).
+//   - Use that was counted locally. It is sent as a backdated Adjust, so that it ends when
+//     it would have (see algorithm.Rule.UsedUntil).
 //   - Refunds that were not delivered.
 //   - Calls that have timed out. Nothing is sent until their late replies show what they did.
-//   - Doubt: the units that the store may have too many, as a reply never came. The
-//     counter is then read, and lowered by that many, but not below a local count that
-//     is known to be right.
+//   - Doubt: the units that the store may have too many, as a reply never came. They are
+//     refunded, which errs in the client's favour by at most the calls that were in flight.
 //
 // The local copy always has this process's own count, backlog included. For as long as
 // a counter has an entry, no answer of the store's may replace that.
@@ -22,7 +21,6 @@ import (
 
 	"github.com/ratelimit/ratelimit/core/internal/counting/fallback"
 	"github.com/ratelimit/ratelimit/core/internal/counting/keyhash"
-	"github.com/ratelimit/ratelimit/core/internal/counting/lowered"
 	"github.com/ratelimit/ratelimit/core/internal/counting/sender"
 	"github.com/ratelimit/ratelimit/core/internal/support/logbook"
 	"github.com/ratelimit/ratelimit/core/store"
@@ -39,8 +37,6 @@ type Backlog struct {
 	// OpenChargesUnsent reports whether this process has open charges on a counter that the
 	// store does not know of. It may be replaced before the backlog's first use.
 	OpenChargesUnsent func(counter uint64, key []byte) bool
-	// Marks may be set before the first use, if other servers share the store.
-	Marks *lowered.Marks
 
 	sender *sender.Sender
 	local  *fallback.Counters
@@ -48,8 +44,6 @@ type Backlog struct {
 	// freed is told the hash of a counter whose refund the store has taken.
 	freed func(hash uint64)
 
-	// comparing is locked to compare the local copy with the backlog, and read-locked by InOneStep.
-	comparing sync.RWMutex
 	// size is len(entries). It spares requests the lock while there are none.
 	size atomic.Int64
 	// mu guards entries, and all that is in them.
@@ -106,14 +100,6 @@ func (b *Backlog) Deliver(ops []*store.Op) {
 	}
 }
 
-// InOneStep runs a function that charges the local copy and then calls Count or Amend, so
-// that no doubt is resolved between the two.
-func (b *Backlog) InOneStep(charge func() error) error {
-	b.comparing.RLock()
-	defer b.comparing.RUnlock()
-	return charge()
-}
-
 // Count notes a Take that the local copy has admitted.
 func (b *Backlog) Count(op *store.Op) (c *Change) {
 	b.edit(op, func(e *entry) { c = e.addUse(op, mayShareAStamp) })
@@ -152,10 +138,9 @@ func (b *Backlog) Forget(op *store.Op, known int64) {
 		return
 	}
 	b.edit(op, func(e *entry) {
-		e.dropUse()
+		e.drop((*Change).isUse)
 		if canUndo(op.Rule) {
 			e.doubt += known
-			e.mark() // the Reset may have run after all
 		}
 	})
 }
@@ -175,7 +160,7 @@ func (b *Backlog) edit(op *store.Op, change func(*entry)) {
 	defer b.mu.Unlock()
 	e := b.entries[hash]
 	if e == nil {
-		e = &entry{backlog: b, hash: hash, counter: op.Counter, key: string(op.Key), policy: op.Policy, began: b.local.Now()}
+		e = &entry{backlog: b, hash: hash, counter: op.Counter, key: string(op.Key), policy: op.Policy}
 		b.add(e)
 	}
 	e.rule = op.Rule

@@ -14,28 +14,22 @@ func (e *entry) takeMayHaveRun(cost int64, failure error) {
 	e.whenKnown(failure, func(stamp int64, err error) {
 		switch {
 		case err == nil:
-			e.refundUnannounced(stamp, cost)
+			e.addRefund(stamp, cost)
 		case store.MayHaveRun(err):
 			e.doubt += cost
 		}
 	})
 }
 
-// adjustMayHaveRun keeps a part of a change from being applied twice.
+// adjustMayHaveRun keeps a part of a change from being applied twice. Without a reply, it errs
+// in the client's favour: use is not sent again, and a refund is.
 func (e *entry) adjustMayHaveRun(c *Change, sent int64, failure error) {
-	if !canUndo(e.rule) {
-		return
-	}
 	e.whenKnown(failure, func(stamp int64, err error) {
 		switch {
 		case err == nil:
 			e.delivered(c, sent, stamp)
-		case !store.MayHaveRun(err):
-		case sent > 0: // it is sent again, and the store may then have it twice
-			e.doubt += sent
-		default: // it is not sent again, and the store may still have the units
+		case store.MayHaveRun(err) && sent > 0:
 			c.units -= sent
-			e.doubt -= sent
 		}
 	})
 }
@@ -61,28 +55,10 @@ func (e *entry) whenKnown(failure error, account func(stamp int64, err error)) {
 	})
 }
 
-// resolveDoubt turns the doubt into a refund, by the store's answer to a Peek.
-//
-// What the store will have beyond the local count is either the doubtful units or other
-// servers' use. Taking it for the first is exact on one server, and on several errs in
-// the client's favour. The rest of the doubt was never charged, unless the local count
-// was too high. Refunding it in any case would let a flood earn a fresh quota.
-func (e *entry) resolveDoubt(answer *store.Op) {
-	stored, stamp := fallback.UsedAfter(answer), answer.Outcome.Stamp
-	local, localStamp := e.backlog.local.Used(e.op(0))
-	beyondLocal := stored + e.units() - local
-	if stampsItsWindow(e.rule) && localStamp != stamp {
-		beyondLocal = stored // the local count is of another window
-	}
-	resolved := min(e.doubtRead, e.doubt) // there is none in an entry that has been dropped
-	e.doubt -= resolved
-
-	mayBeCharged := min(resolved, stored)
-	excess := max(min(mayBeCharged, beyondLocal), 0)
-	if excess > 0 {
-		e.refundUnannounced(stamp, excess)
-	}
-	if rest := mayBeCharged - excess; rest > 0 {
-		e.ifStale(e.op(0), func() { e.refundUnannounced(stamp, rest) })
-	}
+// refundDoubt turns doubt into a refund. It takes the answer to a Peek, as only that
+// names the window.
+func (e *entry) refundDoubt(doubt int64, answer *store.Op) {
+	doubt = min(doubt, e.doubt) // there is none in an entry that has been dropped
+	e.doubt -= doubt
+	e.addRefund(answer.Outcome.Stamp, min(doubt, fallback.UsedAfter(answer)))
 }

@@ -11,8 +11,7 @@ import (
 )
 
 // entry is all that the store has yet to learn about one counter. This file adds to it,
-// doubt.go has the calls that may have run, stale.go checks what rests on the local copy,
-// and job.go sends it.
+// doubt.go has the calls that may have run, and job.go sends it.
 type entry struct {
 	sender.Ticket
 	backlog *Backlog
@@ -22,21 +21,14 @@ type entry struct {
 	policy        *store.Policy
 	// rule is the latest that the counter was asked under.
 	rule *algorithm.Rule
-	// began is when the entry was added, on the store's clock.
-	began int64
 
 	changes []*Change
-	// sent is the change whose op is under way, or nil.
-	sent *Change
 	// awaited is the number of late replies that have yet to come.
 	awaited int
-	// doubt is the most units that the store may have too many, and doubtRead what that
-	// was when the latest Peek went out.
-	doubt, doubtRead int64
-	// question has yet to be put to the store, and asked is under way. Each may be nil.
-	question, asked *question
-	// unmarked says that other servers have yet to be told that the counter is being lowered.
-	unmarked bool
+	// doubt is the most units that the store may have too many.
+	doubt int64
+	// underWay is the call that the sender is making, or the zero value.
+	underWay call
 }
 
 // Change is units that one Adjust can deliver. A charge that was counted locally keeps a
@@ -50,6 +42,8 @@ type Change struct {
 	storeStamp int64
 	// until is when use is over. It is zero for a refund.
 	until int64
+	// latest is when use was last added.
+	latest int64
 	// refilledAt is, in a bucket, when these units alone would be back.
 	refilledAt int64
 	// pending says that the change is in an entry.
@@ -57,6 +51,8 @@ type Change struct {
 }
 
 func (c *Change) isUse() bool { return c.until != 0 }
+
+func (c *Change) isRefund() bool { return c.units < 0 }
 
 func (c *Change) stampInStore() int64 { return cmp.Or(c.storeStamp, c.stamp) }
 
@@ -66,6 +62,9 @@ func (c *Change) stampInStore() int64 { return cmp.Or(c.storeStamp, c.stamp) }
 // that were really used, so refilledAt keeps the use for at least its own refill time.
 func (c *Change) add(op *store.Op) {
 	c.units += op.Cost
+	if op.Cost > 0 {
+		c.latest = op.Now
+	}
 	if op.Rule.Algorithm.HasBurst {
 		c.refilledAt = max(c.refilledAt, op.Now) + refillTime(op.Rule, op.Cost)
 	}
@@ -145,12 +144,10 @@ func (e *entry) drop(match func(*Change) bool) {
 	})
 }
 
-func (e *entry) dropUse() { e.drop((*Change).isUse) }
-
 // prune drops the changes that have nothing to deliver. It leaves them all while a call
 // is under way, whose answer may yet change one.
 func (e *entry) prune() {
-	if e.sent != nil || e.awaited > 0 {
+	if e.underWay.change != nil || e.awaited > 0 {
 		return
 	}
 	now := e.backlog.local.Now()
@@ -160,10 +157,7 @@ func (e *entry) prune() {
 	})
 }
 
-func (e *entry) empty() bool {
-	inDoubt := e.awaited > 0 || e.doubt > 0 || e.question != nil
-	return len(e.changes) == 0 && !inDoubt && !e.unmarked
-}
+func (e *entry) empty() bool { return len(e.changes) == 0 && e.awaited == 0 && e.doubt == 0 }
 
 // tidy prunes the entry, and removes it from the backlog if that leaves nothing.
 func (e *entry) tidy() {
@@ -183,14 +177,6 @@ func (e *entry) requeue() {
 
 func (e *entry) hasUse() bool {
 	return slices.ContainsFunc(e.changes, func(c *Change) bool { return c.units > 0 })
-}
-
-// units returns by how much the changes will raise the store's count.
-func (e *entry) units() (sum int64) {
-	for _, c := range e.changes {
-		sum += c.units
-	}
-	return sum
 }
 
 // op returns one on the entry's counter.

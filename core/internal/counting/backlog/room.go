@@ -38,8 +38,6 @@ func (b *Backlog) remove(e *entry) {
 	}
 	e.changes = nil
 	e.doubt = 0
-	e.question = nil
-	e.unmarked = false
 	delete(b.entries, e.hash)
 	b.sender.Remove(e)
 	if b.size.Add(-1) == 0 {
@@ -90,7 +88,10 @@ func (b *Backlog) leastWorthKeeping() *entry {
 // share returns the part of its limit that an entry has. One that is in the client's
 // favour is worth more than any use.
 func (e *entry) share() float64 {
-	units := e.units()
+	var units int64
+	for _, c := range e.changes {
+		units += c.units
+	}
 	if units <= 0 {
 		return math.Inf(1)
 	}

@@ -22,8 +22,7 @@ const day = 86_400_000_000
 //go:embed ban.lua
 var lua string
 
-// Algorithm rejects during a ban. Its Stamp is the number of bans that count against
-// the key. An Adjust with that stamp starts a ban that lasts for its delta.
+// Algorithm rejects during a ban. An Adjust starts a ban that lasts for its delta.
 var Algorithm = &algorithm.Algorithm{Name: "ban", Step: check, Adjust: start, Lua: lua}
 
 // Rule is that of every Take and Peek.
@@ -40,6 +39,16 @@ func StartRule(windowWait int64) *algorithm.Rule {
 // Armed reports whether, by the answer to a Take, a rejection now starts a ban.
 func Armed(out *algorithm.Outcome, now int64) bool { return now >= out.State.Extra }
 
+// InARow returns the number of bans that count against the key, by the answer to a Take.
+func InARow(out *algorithm.Outcome, now int64) int64 { return inARow(out.State, now) }
+
+func inARow(s algorithm.State, now int64) int64 {
+	if now >= s.Time+day {
+		return 0
+	}
+	return s.Count
+}
+
 func check(_ *algorithm.Rule, s algorithm.State, now, cost int64) algorithm.Outcome {
 	arms := cost > 0 && now >= s.Time && s.Extra > 0
 	if arms {
@@ -48,19 +57,12 @@ func check(_ *algorithm.Rule, s algorithm.State, now, cost int64) algorithm.Outc
 	return answer(s, now, arms)
 }
 
-func start(r *algorithm.Rule, s algorithm.State, now, earlierBans, length int64) algorithm.Outcome {
-	ends := now + length
+func start(r *algorithm.Rule, s algorithm.State, now, _, length int64) algorithm.Outcome {
 	starts := length > 0 && now >= s.Time && now >= s.Extra
-	if r.UsedUntil != 0 {
-		// A ban that began in an outage holds whether or not this counter is armed.
-		// Sending it twice changes nothing.
-		ends = r.UsedUntil
-		starts = length > 0 && ends > s.Time
-	}
 	if starts {
-		s.Time = ends
-		s.Count = earlierBans + 1
-		s.Extra = max(ends, now+r.Interval) + day
+		s.Count = inARow(s, now) + 1
+		s.Time = now + length
+		s.Extra = now + max(length, r.Interval) + day
 	}
 	return answer(s, now, starts)
 }
@@ -76,9 +78,6 @@ func answer(s algorithm.State, now int64, write bool) (out algorithm.Outcome) {
 	}
 	if out.Expires <= now {
 		out.Remaining = 1 // the key has no record worth keeping
-	}
-	if now < s.Time+day {
-		out.Stamp = s.Count
 	}
 	return out
 }

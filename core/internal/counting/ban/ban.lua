@@ -8,7 +8,6 @@ local function answer(s, now, write)
   local out = {allowed = wait == 0, wait = wait, reset = wait, write = write, expires = 0}
   if s.count > 0 then out.expires = math.max(s.time + DAY, s.extra) end
   if out.expires <= now then out.remaining = 1 end
-  if now < s.time + DAY then out.stamp = s.count end
   return out
 end
 
@@ -18,17 +17,13 @@ local function check(_, s, now, cost)
   return answer(s, now, arms)
 end
 
-local function start(r, s, now, earlierBans, length)
-  local ends = now + length
+local function start(r, s, now, _, length)
   local starts = length > 0 and now >= s.time and now >= s.extra
-  if r.usedUntil ~= 0 then
-    ends = r.usedUntil
-    starts = length > 0 and ends > s.time
-  end
   if starts then
-    s.time = ends
-    s.count = earlierBans + 1
-    s.extra = math.max(ends, now + r.interval) + DAY
+    if now >= s.time + DAY then s.count = 0 end
+    s.count = s.count + 1
+    s.time = now + length
+    s.extra = now + math.max(length, r.interval) + DAY
   end
   return answer(s, now, starts)
 end

@@ -13,8 +13,7 @@ var pauseLua string
 // makes it last for at least its delta from now. In the record, Time is its end.
 var Pause = &algorithm.Algorithm{Name: "pause", Step: checkPause, Adjust: extendPause, Lua: pauseLua}
 
-// Is reports whether a rule is that of a ban or a pause. Those count nothing: an Adjust
-// starts one, and sending that twice changes nothing.
+// Is reports whether a rule is that of a ban or a pause.
 func Is(r *algorithm.Rule) bool { return r.Algorithm == Algorithm || r.Algorithm == Pause }
 
 func checkPause(_ *algorithm.Rule, s algorithm.State, now, _ int64) (out algorithm.Outcome) {
@@ -32,9 +31,6 @@ func checkPause(_ *algorithm.Rule, s algorithm.State, now, _ int64) (out algorit
 
 func extendPause(r *algorithm.Rule, s algorithm.State, now, _, length int64) algorithm.Outcome {
 	ends := now + length
-	if r.UsedUntil != 0 {
-		ends = r.UsedUntil
-	}
 	extends := length > 0 && ends > s.Time
 	if extends {
 		s.Time = ends

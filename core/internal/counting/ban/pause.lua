@@ -7,7 +7,6 @@ end
 
 local function extend(r, s, now, _, length)
   local ends = now + length
-  if r.usedUntil ~= 0 then ends = r.usedUntil end
   local extends = length > 0 and ends > s.time
   if extends then s.time = ends end
   local out = check(r, s, now)

@@ -82,14 +82,14 @@ func (c *Counters) ReportEvictions() {
 	}
 }
 
-// Used returns the units in use on an op's counter, and the stamp of its present window.
-func (c *Counters) Used(op store.Op) (units, stamp int64) {
+// Used returns the units in use on an op's counter.
+func (c *Counters) Used(op store.Op) int64 {
 	op.Cost = 0
 	ops := []store.Op{op}
 	if !c.Apply(context.Background(), store.Peek, ops) {
-		return 0, 0
+		return 0
 	}
-	return UsedAfter(&ops[0]), ops[0].Outcome.Stamp
+	return UsedAfter(&ops[0])
 }
 
 // UsedAfter returns the units in use after an op that has its answer, debt included.

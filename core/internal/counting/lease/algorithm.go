@@ -18,8 +18,8 @@ const DefaultLength = 15 * time.Second
 
 // Times are in microseconds.
 const (
-	// retryIn is the wait of a request that finds no slot: one may be free at any time.
-	retryIn = 1_000_000
+	// RetryIn is the wait of a request that finds no slot: one may be free at any time.
+	RetryIn = 1_000_000
 	// idleFor keeps an empty counter for a while, as its client is likely to come back.
 	idleFor = 60_000_000
 	// forever keeps a counter in which something is held.
@@ -62,7 +62,7 @@ func answer(r *algorithm.Rule, held int64, allowed, write bool) (out algorithm.O
 	out.Remaining = max(r.Limit-held, 0)
 	out.Debt = max(held-r.Limit, 0)
 	if !allowed {
-		out.Wait = retryIn
+		out.Wait = RetryIn
 	}
 	return out
 }
@@ -72,14 +72,10 @@ var holdersLua string
 
 // Holders is the algorithm in a shared store. Each record of its log is one
 // holder's: Time is when its lease ends, Count the units held, and Extra the holder.
-// The answer's Stamp is the units of the rule's Holder.
 //
 // A record of open charges stays for the rule's MaxLockout after its lease, as its server
-// may only be cut off, and still refund them. Lapsed tells their number.
+// may only be cut off, and still refund them. The answer's Lapsed is their number.
 var Holders = &algorithm.Algorithm{Name: "concurrent", Step: holdersStep, Adjust: holdersAdjust, Lua: holdersLua, KeepsLog: true}
-
-// Lapsed returns, from an answer of Holders, the units of other holders whose leases have ended.
-func Lapsed(out *algorithm.Outcome) int64 { return out.Reset }
 
 // leases is a log, sorted for the holder that asks.
 type leases struct {
@@ -131,8 +127,8 @@ func holdersAdjust(r *algorithm.Rule, s algorithm.State, now, _, delta int64) al
 
 func (l *leases) answer(r *algorithm.Rule, allowed, write bool) algorithm.Outcome {
 	out := answer(r, l.held, allowed, write)
-	out.Stamp = l.own
-	out.Reset = l.lapsed
+	out.Own = l.own
+	out.Lapsed = l.lapsed
 	return out
 }
 

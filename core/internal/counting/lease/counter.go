@@ -24,8 +24,8 @@ type counter struct {
 	// held is the truth, and stored what the holder's record has been told.
 	held, stored int64
 	takes        takeUnits
-	// claims is the number of Takes under way, and awaited that of late replies to come.
-	claims, awaited int
+	// asking is the number of Takes under way, and awaited that of late replies to come.
+	asking, awaited int
 	// abandoned is the earlier holders whose records have yet to be deleted.
 	abandoned []int64
 
@@ -80,7 +80,7 @@ func (c *counter) requeue() {
 
 func (c *counter) dropIfIdle() {
 	t := c.table
-	inUse := c.held > 0 || c.claims > 0 || c.awaited > 0 || c.sent != nil
+	inUse := c.held > 0 || c.asking > 0 || c.awaited > 0 || c.sent != nil
 	if !inUse && !c.behind() && t.counters[c.hash] == c {
 		delete(t.counters, c.hash)
 		t.Sender.Remove(c)
@@ -121,7 +121,7 @@ func (c *counter) Next() (verb store.Verb, op store.Op, state sender.State) {
 }
 
 // Note implements sender.Job.
-func (c *counter) Note(_ store.Verb, op *store.Op) (more bool) {
+func (c *counter) Note(op *store.Op) (more bool) {
 	t := c.table
 	if op.Cost < 0 {
 		defer t.Freed(c.limit)
@@ -142,7 +142,7 @@ func (c *counter) Note(_ store.Verb, op *store.Op) (more bool) {
 	case op.Err != nil:
 		c.due = true
 	case sent.holder != c.holder: // that record has been abandoned since
-	case !c.explains(sent, op.Outcome.Stamp): // after a restart of the store, for one
+	case !c.explains(sent, op.Outcome.Own): // after a restart of the store, for one
 		c.abandon()
 	default:
 		c.stored += sent.delta

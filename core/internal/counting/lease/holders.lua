@@ -34,8 +34,8 @@ local function answer(r, l, allowed, write)
     remaining = math.max(r.limit - l.held, 0),
     debt = math.max(l.held - r.limit, 0),
     wait = allowed and 0 or RETRY_IN,
-    stamp = l.own,
-    reset = l.lapsed,
+    own = l.own,
+    lapsed = l.lapsed,
   }
 end
 

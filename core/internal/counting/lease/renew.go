@@ -49,16 +49,16 @@ func (t *Table) renew(lastOutage *guard.Outage) {
 		}
 		before := lastOutage
 		lastOutage = t.Store.LastOutage()
-		t.Sender.Queue(t.markDue(lastOutage != before)...)
+		t.Sender.Queue(t.takeDue(lastOutage != before)...)
 		if t.stopRenewingIfEmpty() {
 			return
 		}
 	}
 }
 
-// markDue returns the counters to renew. Once one's time has come, those that are half
+// takeDue returns the counters to renew. Once one's time has come, those that are half
 // way there go with it, so that renewals gather in few calls.
-func (t *Table) markDue(all bool) (due []sender.Job) {
+func (t *Table) takeDue(all bool) (due []sender.Job) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	now := t.Clock.Now()

@@ -48,8 +48,8 @@ type Table struct {
 	work      sync.WaitGroup
 }
 
-// Claim is one request's units, from before its Take until it frees them.
-type Claim struct {
+// Hold is one request's units, from before its Take until it frees them.
+type Hold struct {
 	// Overstated says that the store had yet to learn of something that this process had freed.
 	Overstated bool
 
@@ -59,7 +59,7 @@ type Claim struct {
 	storedBefore int64
 }
 
-// Result is what became of a claim's Take.
+// Result is what became of a hold's Take.
 type Result struct {
 	// Held says that the request has its units.
 	Held bool
@@ -82,7 +82,7 @@ func NewTable(o Options) *Table {
 
 // Begin readies an op for a shared store. limit is the hash of the counter that the units
 // count against: for open charges that is not the op's own. End has to follow.
-func (t *Table) Begin(op *store.Op, limit uint64) *Claim {
+func (t *Table) Begin(op *store.Op, limit uint64) *Hold {
 	hash := keyhash.Of(op.Counter, op.Key)
 	t.mu.Lock()
 	defer t.mu.Unlock()
@@ -95,31 +95,31 @@ func (t *Table) Begin(op *store.Op, limit uint64) *Claim {
 	}
 	op.Rule = Shared(op.Rule, c.holder)
 	c.op.Rule = op.Rule
-	c.claims++
+	c.asking++
 	c.takes.underWay += op.Cost
 	c.takes.ever += op.Cost
-	return &Claim{Overstated: c.overstated(), counter: c, holder: c.holder, cost: op.Cost, storedBefore: c.stored}
+	return &Hold{Overstated: c.overstated(), counter: c, holder: c.holder, cost: op.Cost, storedBefore: c.stored}
 }
 
 // End notes what became of the Take.
-func (cl *Claim) End(r Result) {
-	c := cl.counter
+func (h *Hold) End(r Result) {
+	c := h.counter
 	c.table.mu.Lock()
 	defer c.table.mu.Unlock()
-	c.claims--
-	c.takes.underWay -= cl.cost
+	c.asking--
+	c.takes.underWay -= h.cost
 	if r.Held && !c.table.closed {
-		c.hold(cl.cost)
+		c.hold(h.cost)
 	}
 	switch {
 	case store.MayHaveRun(r.Failure):
-		c.distrust(cl.holder, r.Failure)
+		c.distrust(h.holder, r.Failure)
 	case !r.Recorded:
-	case cl.holder != c.holder: // the record that it went to has been abandoned since
-		c.deleteRecord(cl.holder)
+	case h.holder != c.holder: // the record that it went to has been abandoned since
+		c.deleteRecord(h.holder)
 	default:
-		c.stored += cl.cost
-		if r.Units < cl.storedBefore+cl.cost { // a renewal will show whether the store has lost some
+		c.stored += h.cost
+		if r.Units < h.storedBefore+h.cost { // a renewal will show whether the store has lost some
 			c.due = true
 		}
 	}
@@ -127,15 +127,15 @@ func (cl *Claim) End(r Result) {
 }
 
 // Free gives back what End said that the request holds. It does not wait for the store.
-func (cl *Claim) Free() {
-	c := cl.counter
+func (h *Hold) Free() {
+	c := h.counter
 	t := c.table
 	if !t.Store.Healthy() { // those who wait go by the local count, which is lower already
 		defer t.Freed(c.limit)
 	}
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	c.held = max(c.held-cl.cost, 0) // Close may have freed it
+	c.held = max(c.held-h.cost, 0) // Close may have freed it
 	c.requeue()
 }
 

@@ -23,28 +23,27 @@ import (
 //go:embed notice.lua
 var lua string
 
-// Algorithm asks for a claim in an Adjust, with the use as its delta and the attempt's number
-// as its stamp. The rule's Limit is the share in units, and its UsedUntil the period's end.
-// The answer's Stamp is the attempt that has the claim, and its Reset the rest of the period.
+// Algorithm asks for a claim in an Adjust, with the use as its delta. The rule's Holder is the
+// attempt's number, its Limit the share in units, and its UsedUntil the period's end. The
+// answer allows the attempt that has the claim, and its Reset is the rest of the period.
 var Algorithm = &algorithm.Algorithm{Name: "notice", Step: read, Adjust: claim, Lua: lua}
 
-func read(_ *algorithm.Rule, s algorithm.State, now, _ int64) (out algorithm.Outcome) {
-	out.Allowed = true
+func read(r *algorithm.Rule, s algorithm.State, now, _ int64) (out algorithm.Outcome) {
 	if now < s.Time {
+		out.Allowed = s.Extra == r.Holder
 		out.State = s
-		out.Stamp = s.Extra
 		out.Reset = s.Time - now
 		out.Expires = s.Time
 	}
 	return out
 }
 
-func claim(r *algorithm.Rule, s algorithm.State, now, attempt, use int64) algorithm.Outcome {
+func claim(r *algorithm.Rule, s algorithm.State, now, _, use int64) algorithm.Outcome {
 	if use <= 0 { // its period is over
 		return read(r, s, now, 0)
 	}
 	if now >= s.Time || s.Count < r.Limit {
-		s.Record = algorithm.Record{Time: r.UsedUntil, Extra: attempt}
+		s.Record = algorithm.Record{Time: r.UsedUntil, Extra: r.Holder}
 	}
 	s.Time = min(s.Time, r.UsedUntil) // a new anchor can cut a period short
 	s.Count = max(s.Count, use)
@@ -74,14 +73,14 @@ func NewClaim(counter *store.Op, percent int, use, periodEnd int64, won func(per
 	op.Rule.Limit = (counter.Rule.Capacity*int64(percent) + 99) / 100
 	op.Rule.Capacity = op.Rule.Limit
 	op.Rule.UsedUntil = periodEnd
+	op.Rule.Holder = 1 + rand.Int64N(1<<52)
 	op.Cost = max(use, op.Rule.Limit) // a refusal reaches the limit with less
-	op.Stamp = 1 + rand.Int64N(1<<52)
 	return &Claim{Op: op, Won: won}
 }
 
 // Answered takes in the store's answer to Op.
 func (c *Claim) Answered(answer *store.Op) {
-	if answer.Outcome.Stamp == c.Op.Stamp {
+	if answer.Outcome.Allowed {
 		c.Won(answer.Now + answer.Outcome.Reset)
 	}
 }

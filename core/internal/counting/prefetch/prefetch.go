@@ -71,13 +71,6 @@ type advance struct {
 	asking bool
 }
 
-// Spent is a request's units out of an advance.
-type Spent struct {
-	shard   *shard
-	advance *advance
-	op      *store.Op
-}
-
 // NewTable returns an empty table, which runs no goroutine until it is used.
 func NewTable(apply Apply, now func() int64) *Table {
 	return &Table{apply: apply, now: now, stop: make(chan struct{})}
@@ -88,21 +81,44 @@ func (t *Table) locate(op *store.Op) (*shard, terms) {
 	return &t.shards[hash%shards], terms{hash: hash, limit: op.Rule.Limit, end: op.Rule.Ends[1]}
 }
 
-// Spend answers an op out of its key's advance, if that covers it.
-func (t *Table) Spend(op *store.Op) (_ Spent, ok bool) {
+// Covers answers an op out of its key's advance as a Peek would, if that has enough. It counts
+// the op as demand in any case.
+func (t *Table) Covers(op *store.Op) bool {
 	now := t.now()
 	s, id := t.locate(op)
 	s.Lock()
 	defer s.Unlock()
 	a := s.advances[id]
 	if a == nil {
-		return Spent{}, false
+		return false
 	}
 	a.demand += op.Cost
-	if now >= a.until || a.held < op.Cost {
-		return Spent{}, false
+	if !a.covers(op.Cost, now) {
+		return false
+	}
+	a.answer(op, now)
+	return true
+}
+
+// Spend follows Covers, and charges the op to the advance if that still has enough.
+func (t *Table) Spend(op *store.Op) bool {
+	now := t.now()
+	s, id := t.locate(op)
+	s.Lock()
+	defer s.Unlock()
+	a := s.advances[id]
+	if a == nil || !a.covers(op.Cost, now) {
+		return false
 	}
 	a.held -= op.Cost
+	a.answer(op, now)
+	t.topUpIfDue(s, a, op.Cost, now)
+	return true
+}
+
+func (a *advance) covers(cost, now int64) bool { return now < a.until && cost <= a.held }
+
+func (a *advance) answer(op *store.Op, now int64) {
 	op.Now = now + a.skew
 	op.Err = nil
 	op.Outcome = algorithm.Outcome{Result: algorithm.Result{
@@ -111,18 +127,6 @@ func (t *Table) Spend(op *store.Op) (_ Spent, ok bool) {
 		Reset:     max(a.stamp-op.Now, 1), // a fixed window's stamp is its end
 		Stamp:     a.stamp,
 	}}
-	t.topUpIfDue(s, a, op.Cost, now)
-	return Spent{shard: s, advance: a, op: op}, true
-}
-
-// PutBack undoes Spend. If the units' window is over, so is their charge.
-func (s Spent) PutBack() {
-	s.shard.Lock()
-	defer s.shard.Unlock()
-	s.op.Outcome.Remaining += s.op.Cost
-	if s.advance.stamp == s.op.Outcome.Stamp {
-		s.advance.held += s.op.Cost
-	}
 }
 
 // Learn takes in the store's answer to an op that Spend did not cover.

@@ -27,7 +27,7 @@ func (s *Sender) Deliver(jobs []Job, maxSteps int, patience time.Duration) []err
 	open := slices.Clone(jobs) // a job that is over becomes nil
 	deadline := time.Now().Add(patience)
 	for range maxSteps {
-		turns, own := s.claim(open)
+		turns, own := s.takeTurns(open)
 		s.send(own, s.store.Revive)
 
 		anyMore := false
@@ -51,8 +51,8 @@ func (s *Sender) Deliver(jobs []Job, maxSteps int, patience time.Duration) []err
 	return failures
 }
 
-// claim returns the turn of each job that is not nil, and the jobs that nobody else is sending.
-func (s *Sender) claim(jobs []Job) (turns []*turn, own []Job) {
+// takeTurns returns the turn of each job that is not nil, and the jobs that nobody else is sending.
+func (s *Sender) takeTurns(jobs []Job) (turns []*turn, own []Job) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	turns = make([]*turn, len(jobs))
@@ -62,7 +62,7 @@ func (s *Sender) claim(jobs []Job) (turns []*turn, own []Job) {
 		}
 		t := job.ticket()
 		if !t.sending {
-			t.leaveLine()
+			t.leaveLane()
 			t.sending = true
 			own = append(own, job)
 		}

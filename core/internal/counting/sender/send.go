@@ -108,10 +108,8 @@ func (s *Sender) note(st *step) {
 	shard := notParked
 	if st.op.Err != nil {
 		shard = s.store.ShardOf(&st.op)
-	} else {
-		s.answers.Add(1)
 	}
-	more := st.job.Note(st.verb, &st.op)
+	more := st.job.Note(&st.op)
 	s.finish(st.job, outcome{err: st.op.Err, more: more}, shard)
 }
 
@@ -129,7 +127,7 @@ func (s *Sender) finish(job Job, out outcome, shard int) {
 		t.turn = nil
 	}
 	if out.more || out.later {
-		s.lines.push(job, shard)
+		s.lanes.push(job, shard)
 	}
 	switch {
 	case shard != notParked:

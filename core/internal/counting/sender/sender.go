@@ -13,7 +13,6 @@ package sender
 import (
 	"context"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"github.com/ratelimit/ratelimit/core/internal/counting/breaker"
@@ -39,7 +38,7 @@ type Job interface {
 	// Next returns the next op if the state is Ready. Note then has to follow.
 	Next() (store.Verb, store.Op, State)
 	// Note takes in the op's answer or its Err, and reports whether there may be another.
-	Note(verb store.Verb, op *store.Op) (more bool)
+	Note(op *store.Op) (more bool)
 
 	ticket() *Ticket
 }
@@ -62,32 +61,22 @@ type Sender struct {
 	stop context.CancelFunc
 	work sync.WaitGroup
 
-	mu    sync.Mutex
-	lines lines
-	// background is false if only Deliver sends, and after Stop.
-	background bool
-	workers    int
-	watching   bool
+	mu       sync.Mutex
+	lanes    lanes
+	workers  int
+	watching bool
 	// awaited is the number of late replies that have yet to come.
 	awaited int
-	// answers counts the ops that the store has answered.
-	answers atomic.Int64
 }
 
-// New returns a sender that works in the background.
+// New returns a sender without jobs.
 func New(to *guard.Store) *Sender {
-	s := NewOnDemand(to)
-	s.background = true
-	return s
-}
-
-// NewOnDemand returns a sender that does nothing but Deliver. That is enough for a store
-// which no other process reads.
-func NewOnDemand(to *guard.Store) *Sender {
-	s := &Sender{store: to, lines: lines{}}
+	s := &Sender{store: to, lanes: lanes{}}
 	s.ctx, s.stop = context.WithCancel(context.Background())
 	return s
 }
+
+func (s *Sender) running() bool { return s.ctx.Err() == nil }
 
 // Stopped is closed by Stop.
 func (s *Sender) Stopped() <-chan struct{} { return s.ctx.Done() }
@@ -100,8 +89,8 @@ func (s *Sender) Queue(jobs ...Job) {
 		switch t := job.ticket(); {
 		case t.sending:
 			t.changed = true
-		case t.line == nil:
-			s.lines.push(job, notParked)
+		case t.lane == nil:
+			s.lanes.push(job, notParked)
 			s.startWorker()
 		}
 	}
@@ -111,11 +100,11 @@ func (s *Sender) Queue(jobs ...Job) {
 func (s *Sender) Remove(job Job) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	job.ticket().leaveLine()
+	job.ticket().leaveLane()
 }
 
 func (s *Sender) startWorker() {
-	if s.background && s.workers < maxWorkers {
+	if s.running() && s.workers < maxWorkers {
 		s.workers++
 		s.work.Go(s.sendQueued)
 	}
@@ -131,8 +120,8 @@ func (s *Sender) sendQueued() {
 func (s *Sender) takeQueued() (jobs []Job) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.background {
-		jobs = s.lines.take(callSize)
+	if s.running() {
+		jobs = s.lanes.take(callSize)
 	}
 	switch len(jobs) {
 	case 0:
@@ -151,7 +140,7 @@ func (s *Sender) Watch() {
 }
 
 func (s *Sender) startWatching() {
-	if s.background && !s.watching {
+	if s.running() && !s.watching {
 		s.watching = true
 		s.work.Go(s.watch)
 	}
@@ -177,10 +166,10 @@ func (s *Sender) look() bool {
 	if !healthy {
 		s.work.Go(func() { s.store.Probe(breaker.ProbeEvery) })
 	}
-	if s.lines.reopen(s.mayRetry) {
+	if s.lanes.reopen(s.mayRetry) {
 		s.startWorker()
 	}
-	s.watching = !healthy || s.lines.anyParked()
+	s.watching = !healthy || s.lanes.anyParked()
 	return s.watching
 }
 
@@ -198,7 +187,7 @@ func (s *Sender) mayRetry(shard int, parkedFor time.Duration) bool {
 func (s *Sender) Await(late *store.Late, replied func(stamp int64, err error)) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.ctx.Err() != nil {
+	if !s.running() {
 		return
 	}
 	s.awaited++

@@ -14,7 +14,7 @@ import (
 // banOf returns the op that has the bans of a policy's op.
 func banOf(op *counting.Op, tier *rules.Tier) *counting.Op {
 	bans := &tier.Policy.Bans
-	return &counting.Op{OnFailure: op.OnFailure, Op: store.Op{
+	return &counting.Op{OnFailure: op.OnFailure, BanOf: op, Op: store.Op{
 		Counter:    op.Counter ^ tier.Counter ^ bans.ID, // the same on every plan
 		Key:        op.Key,
 		Policy:     bans,
@@ -62,12 +62,11 @@ func (l *limit) breached() bool {
 
 func (s *stage) startBan(l *limit) {
 	lengths := l.Tier.Policy.Spec.Ban
-	earlierBans := int(l.ban.Outcome.Stamp) // a ban's counter has no windows, and stamps its bans instead
+	earlierBans := int(ban.InARow(&l.ban.Outcome, l.ban.Now))
 	length := lengths[min(earlierBans, len(lengths)-1)].Microseconds()
 
 	start := s.Counters.ChargeOf(l.ban).Change(length)
 	start.Rule = ban.StartRule(l.Wait)
-	start.Breach = &l.op
 	if s.Counters.Adjust(s.req.Context, []*counting.Op{start}) != nil {
 		return // the engine is closed, and the request is rejected all the same
 	}

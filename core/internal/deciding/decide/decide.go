@@ -55,8 +55,7 @@ type Decider struct {
 	// Journal is what the admin page shows of this process. It is nil without a page.
 	Journal atomic.Pointer[journal.Journal]
 
-	asked  askedClaims
-	resets resets
+	asked askedClaims
 	// slots counts, by policy, those that are held. It does so only for an observer.
 	slots memo.Map[string, *atomic.Int64]
 }

@@ -55,10 +55,6 @@ type entry struct {
 	asked int64
 	// used is all that the counter had at the latest answer.
 	used int64
-	// resets is the number of this process's at the latest charge.
-	resets uint64
-	// finalAt is when the charge was made, or else stopped being open, on the store's clock.
-	finalAt int64
 	// skew is, for an open charge, how far the store's clock was ahead of the engine's.
 	skew int64
 	// callback is that of an entry of Callbacks.
@@ -108,8 +104,7 @@ func (r *Receipt) start(d *Decider, room []entry, first entry) *Receipt {
 
 // keep puts an entry on a result's receipt, which it starts if need be.
 func (d *Decider) keep(req *Request, result *Result, e entry) {
-	e.provisional = e.kind == units && req.provisional(e.tier.Policy)
-	e.resets = d.resets.count.Load()
+	e.provisional = e.kind != Callbacks && req.provisional(e.tier.Policy)
 	d.countSlots(&e, 1)
 	if result.Receipt == nil {
 		result.Receipt = newReceipt(d, e)
@@ -190,11 +185,6 @@ func (r *Receipt) NeedsStatus() bool {
 		return e.isStandingCharge() && len(e.tier.Policy.Spec.CountStatus) > 0 || e.wasNeverSettled()
 	})
 	return found
-}
-
-// isOpen reports, under the lock, whether a tier's charge is still counted as open.
-func (r *Receipt) isOpen(tier *rules.Tier) bool {
-	return slices.ContainsFunc(r.entries, func(e entry) bool { return e.kind == OpenCharges && e.tier == tier && !e.closed })
 }
 
 // isStandingCharge reports whether an entry is a charge that has not been refunded.

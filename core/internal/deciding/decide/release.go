@@ -69,13 +69,10 @@ func (r *Receipt) close(closed []entry, kinds Kind, match matcher) []entry {
 	defer r.mu.Unlock()
 	for i := range r.entries {
 		e := &r.entries[i]
-		if e.kind == units {
-			r.followResets(e) // while the charge is as open as it was at those
-		}
 		if !e.closed && e.kind&kinds != 0 && match(i, e) {
 			e.closed = true
 			closed = append(closed, *e)
-			if e.kind == OpenCharges && r.decider.Counters.KeepsMarks() {
+			if e.kind == OpenCharges {
 				r.noteFinal(e.tier)
 			}
 		}
@@ -91,7 +88,7 @@ func (r *Receipt) close(closed []entry, kinds Kind, match matcher) []entry {
 func (r *Receipt) noteFinal(tier *rules.Tier) {
 	for i := range r.entries {
 		if e := &r.entries[i]; e.kind == units && e.tier == tier {
-			e.finalAt = r.decider.Now() + e.skew
+			e.charge.FinalSince = r.decider.Counters.MomentAt(r.decider.Now() + e.skew)
 		}
 	}
 }

@@ -2,20 +2,15 @@ package decide
 
 import (
 	"context"
-	"sync/atomic"
 
 	"github.com/ratelimit/ratelimit/core/algorithm"
 	"github.com/ratelimit/ratelimit/core/api"
 	"github.com/ratelimit/ratelimit/core/internal/counting"
 	"github.com/ratelimit/ratelimit/core/internal/counting/notice"
-	"github.com/ratelimit/ratelimit/core/internal/deciding/rules"
 )
 
-// A charge from before a reset may be refunded after it, and must not erase later use.
-//
-// So the charges that are open, on any server, are left standing for their refunds to find. Any
-// other charge gets no refund once its counter has been reset. This process remembers its own
-// resets, and finds those of others marked in the store.
+// A reset clears the charges that are final. Those that are open, on any server, are no use yet,
+// and are left standing for their refunds and settlements to find.
 
 // Reset forgets counters, their bans and their notices. It clears the local ones even if the
 // store is down. Slots stay, as their requests are still under way.
@@ -70,70 +65,20 @@ func (pending *pendingReset) addBanAndNotices(l *limit) {
 
 // resetUse lowers a counter to its open charges, or else adds it to those to delete.
 func (d *Decider) resetUse(ctx context.Context, l *limit, pending *pendingReset) {
-	p := l.Tier.Policy
-	standing := *l
-	isKnown := p.Open && d.readWithOpenCharges(ctx, &standing)
-	if isKnown && standing.hasNothingToReset() {
+	isKnown := l.Tier.Policy.Open && d.readWithOpenCharges(ctx, l)
+	if isKnown && l.hasNothingToReset() {
 		return
 	}
-	keptOpen := isKnown && d.lowerToOpenCharges(ctx, &standing)
-	if !keptOpen {
+	pending.toMark = append(pending.toMark, &l.op)
+	if !isKnown || !d.lowerToOpenCharges(ctx, l) {
 		pending.toDelete = append(pending.toDelete, &l.op)
 	}
-	if refundOutlastsReset(p, l.op.Rule) {
-		pending.toMark = append(pending.toMark, &l.op)
-	}
-	d.resets.note(l.Hash, keptOpen)
 }
 
-// hasNothingToReset holds after most logins, and spares them three calls to the store. Only a
-// fixed window is sure to be unused on every plan, if it is on one.
+// hasNothingToReset holds after most logins, and spares them two calls to the store and a mark.
+// Only a fixed window is sure to be unused on every plan, if it is on one.
 func (l *limit) hasNothingToReset() bool {
 	return l.op.Rule.Algorithm == algorithm.FixedWindow && l.Used() == 0
-}
-
-// refundOutlastsReset reports whether a refund can find a window to go to after a reset. It cannot
-// where that deletes the counter, and the next request opens a window with a stamp of its own.
-func refundOutlastsReset(p *rules.Policy, rule *algorithm.Rule) bool {
-	startsWithARequest := rule.Algorithm == algorithm.FixedWindow && rule.Align == algorithm.AlignNone && rule.Ends[0] == 0
-	return p.Open || !startsWithARequest
-}
-
-// followResets notes, under the lock, that nothing can come back of a charge that this process has reset.
-func (r *Receipt) followResets(e *entry) {
-	resets := &r.decider.resets
-	if count := resets.count.Load(); count != e.resets {
-		if resets.cleared(e.resets, e.charge.Hash(), r.isOpen(e.tier)) {
-			e.inWindow = 0
-		}
-		e.resets = count
-	}
-}
-
-// followOthersResets takes the refund out of each change whose charge another server has reset.
-func (r *Receipt) followOthersResets(ctx context.Context, changes []change) {
-	if !r.decider.Counters.KeepsMarks() {
-		return
-	}
-	var inDoubt []change
-	for _, c := range changes {
-		if !c.op.StillOpen && refundOutlastsReset(c.tier.Policy, c.op.Rule) {
-			inDoubt = append(inDoubt, c)
-		}
-	}
-	resetAt := r.decider.Counters.ResetsByOthers(ctx, opsOf(inDoubt))
-
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	for i, c := range inDoubt {
-		if resetAt[i] <= c.finalAt {
-			continue
-		}
-		c.op.Cost = max(c.op.Cost, 0)
-		e := &r.entries[c.index]
-		e.inWindow = c.op.Cost
-		e.finalAt = resetAt[i] // an extra charge comes after that reset
-	}
 }
 
 // lowerToOpenCharges takes all else off a counter that has just been read, if that has open
@@ -172,29 +117,4 @@ func (d *Decider) readWithOpenCharges(ctx context.Context, l *limit) bool {
 	}
 	l.readAnswers()
 	return true
-}
-
-// resets remembers the latest of this process. One that is pushed out by another counter's is
-// forgotten, which errs in the client's favour.
-type resets struct {
-	// count is their number so far. A charge notes it, to tell later ones from earlier.
-	count  atomic.Uint64
-	latest [1 << 10]atomic.Pointer[reset]
-}
-
-type reset struct {
-	hash, number uint64
-	// keptOpen says that it has left the open charges standing.
-	keptOpen bool
-}
-
-func (r *resets) note(hash uint64, keptOpen bool) {
-	r.latest[hash%uint64(len(r.latest))].Store(&reset{hash: hash, number: r.count.Add(1), keptOpen: keptOpen})
-}
-
-// cleared reports whether a charge has been cleared since count was read.
-func (r *resets) cleared(count, hash uint64, open bool) bool {
-	latest := r.latest[hash%uint64(len(r.latest))].Load()
-	wasReset := latest != nil && latest.hash == hash && latest.number > count
-	return wasReset && (!open || !latest.keptOpen)
 }

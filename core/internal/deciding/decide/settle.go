@@ -105,16 +105,16 @@ func (r *Receipt) RefundEstimates(ctx context.Context) {
 	r.refundOrLog(ctx, func(_ int, e *entry) bool { return e.tier.Policy.Spec.Settle && !e.settled })
 }
 
-// Withdraw gives back what these policies were charged by address, so that they can
+// UndoProvisional gives back what these policies were charged by address, so that they can
 // be charged by identity.
-func (r *Receipt) Withdraw(ctx context.Context, bindings []rules.Binding) {
-	r.refundOrLog(ctx, func(_ int, e *entry) bool { return e.provisional && lists(bindings, e.tier.Policy) })
-	r.release(Slots|OpenCharges, func(_ int, e *entry) bool { return lists(bindings, e.tier.Policy) })
+func (r *Receipt) UndoProvisional(ctx context.Context, bindings []rules.Binding) {
+	r.undo(ctx, func(_ int, e *entry) bool { return e.provisional && lists(bindings, e.tier.Policy) })
 }
 
-// refundFrom returns the charges from an index on.
-func (r *Receipt) refundFrom(ctx context.Context, first int) {
-	r.refundOrLog(ctx, func(i int, _ *entry) bool { return i >= first })
+// undo refunds the matching charges, and frees the matching slots.
+func (r *Receipt) undo(ctx context.Context, match matcher) {
+	r.refundOrLog(ctx, match)
+	r.release(Slots|OpenCharges, match)
 }
 
 func (r *Receipt) refundOrLog(ctx context.Context, match matcher) {
@@ -140,8 +140,8 @@ type change struct {
 	op    *counting.Op
 	// asked is the difference that the caller asked for.
 	asked int64
-	// finalAt is the entry's.
-	finalAt int64
+	// stillOpen says that the charge is counted as open.
+	stillOpen bool
 }
 
 func opsOf(changes []change) []*counting.Op {
@@ -161,13 +161,12 @@ func (r *Receipt) adjust(ctx context.Context, total int64, match matcher) error 
 	if len(changes) == 0 {
 		return nil
 	}
-	r.followOthersResets(ctx, changes)
 	err := r.decider.Counters.Adjust(ctx, opsOf(changes))
 	r.followWindows(changes)
 	if r.origin != nil {
 		for _, c := range changes {
 			r.decider.tellChange(*r.origin, c.tier, c.op, c.asked)
-			if !c.op.StillOpen {
+			if !c.stillOpen {
 				r.sendNotices(c.tier)
 			}
 		}
@@ -186,14 +185,12 @@ func (r *Receipt) planChanges(total int64, match matcher) (changes []change) {
 		if !adjustable || !match(i, e) {
 			continue
 		}
-		r.followResets(e)
 		delta := max(total-e.total, -e.inWindow)
 		if delta == 0 && total == e.asked {
 			continue
 		}
 		op := e.charge.Change(delta)
-		op.StillOpen = r.isOpen(e.tier)
-		changes = append(changes, change{index: i, tier: e.tier, op: op, asked: total - e.asked, finalAt: e.finalAt})
+		changes = append(changes, change{index: i, tier: e.tier, op: op, asked: total - e.asked, stillOpen: e.charge.FinalSince == counting.Moment{}})
 		e.asked = total
 		if delta != 0 {
 			e.total = total
@@ -203,8 +200,8 @@ func (r *Receipt) planChanges(total int64, match matcher) (changes []change) {
 	return changes
 }
 
-// followWindows notes the charges whose window was over, so that an extra charge
-// went to a later one.
+// followWindows notes the charges whose window was over, or has been reset. Only an extra
+// charge can come back from those.
 func (r *Receipt) followWindows(changes []change) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -213,7 +210,7 @@ func (r *Receipt) followWindows(changes []change) {
 		if c.op.Answered() {
 			e.used = c.op.Used()
 		}
-		if moved := e.charge.Follow(c.op); moved {
+		if gone := e.charge.Follow(c.op); gone {
 			e.inWindow = max(c.op.Cost, 0)
 		}
 	}

@@ -46,9 +46,9 @@ func (d *Decider) shortcut(req *Request, b *rules.Binding, result *Result) bool 
 	switch {
 	case !answer.Allowed || !needsReceipt(req, p):
 	case req.MayCancel && !p.Concurrent && !d.observesChanges(): // there is no slot to release, so only Cancel can follow
-		result.stub = stub{decider: d, rule: rule, stamp: answer.Stamp, resets: d.resets.count.Load(), redeemed: new(atomic.Bool)}
+		result.stub = stub{decider: d, rule: rule, stamp: answer.Stamp, made: d.Counters.MomentAt(answer.Now), redeemed: new(atomic.Bool)}
 	default:
-		d.keep(req, result, entryOf(tier, chargeInMemory(ch, rule, answer.Stamp), cost))
+		d.keep(req, result, entryOf(tier, chargeInMemory(ch, rule, answer.Stamp, d.Counters.MomentAt(answer.Now)), cost))
 	}
 	return true
 }
@@ -59,7 +59,7 @@ type stub struct {
 	decider *Decider
 	rule    *algorithm.Rule
 	stamp   int64
-	resets  uint64
+	made    counting.Moment
 	// redeemed is shared by all copies of the Result. It is nil without a stub.
 	redeemed *atomic.Bool
 }
@@ -71,11 +71,10 @@ func (r *Result) Cancel(ctx context.Context) error {
 		return r.Receipt.cancel(ctx)
 	}
 	ch := r.At(r.Len() - 1)
-	e := entryOf(ch.Tier, chargeInMemory(ch, s.rule, s.stamp), ch.Cost)
-	e.resets = s.resets
+	e := entryOf(ch.Tier, chargeInMemory(ch, s.rule, s.stamp, s.made), ch.Cost)
 	return newReceipt(s.decider, e).cancel(ctx)
 }
 
-func chargeInMemory(ch *Check, rule *algorithm.Rule, stamp int64) counting.Charge {
-	return counting.Charge{Counter: ch.Hash, Policy: &ch.Tier.Policy.Stored, Rule: rule, Stamp: stamp, Status: counting.Stored}
+func chargeInMemory(ch *Check, rule *algorithm.Rule, stamp int64, made counting.Moment) counting.Charge {
+	return counting.Charge{Counter: ch.Hash, Policy: &ch.Tier.Policy.Stored, Rule: rule, Stamp: stamp, Status: counting.Stored, FinalSince: made}
 }

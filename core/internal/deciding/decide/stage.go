@@ -109,7 +109,7 @@ func (s *stage) conclude(bindings []rules.Binding, result *Result) error {
 	s.writeReceipt(bindings, result)
 	err := s.askLimiters(bindings, result)
 	if err != nil || !result.Allows() {
-		result.Receipt.refundFrom(s.req.Context, firstEntry)
+		result.Receipt.undo(s.req.Context, func(i int, _ *entry) bool { return i >= firstEntry })
 		return err
 	}
 	s.sendNotices(true)
@@ -142,16 +142,18 @@ func needsReceipt(req *Request, p *rules.Policy) bool {
 
 // keepLimit puts on the receipt what a limit of a stage that passed has been charged.
 func (s *stage) keepLimit(l *limit, result *Result) {
+	isOpen := l.open != nil && l.open.Answered() && l.open.Cost > 0
 	if l.verdict == admitted && l.op.Answered() {
 		e := entryOf(l.Tier, s.Counters.ChargeOf(&l.op), l.op.Cost)
 		e.used = l.Used()
-		e.finalAt = l.Now
-		if l.open != nil && s.Counters.KeepsMarks() {
+		if isOpen {
 			e.skew = l.Now - s.Now()
+		} else {
+			e.charge.FinalSince = s.Counters.MomentAt(l.Now)
 		}
 		s.keep(&s.req, result, e)
 	}
-	if l.open != nil && l.open.Answered() && l.open.Cost > 0 {
+	if isOpen {
 		s.keep(&s.req, result, entry{kind: OpenCharges, tier: l.Tier, charge: s.Counters.ChargeOf(l.open), total: l.open.Cost})
 		s.closeOnceFinal(l, result.Receipt)
 	}
@@ -165,17 +167,5 @@ func (s *stage) closeOnceFinal(l *limit, receipt *Receipt) {
 	}
 	if wait > 0 {
 		receipt.closeLastIn(wait)
-	}
-}
-
-// giveBack undoes a stage that has just passed.
-func (s *stage) giveBack() {
-	var undo Result
-	for i := range s.limits {
-		s.keepLimit(&s.limits[i], &undo)
-	}
-	if undo.Receipt != nil {
-		undo.Receipt.origin = nil              // the observer has not heard of the charges either
-		_ = undo.Receipt.cancel(s.req.Context) // a failed refund only counts too much
 	}
 }

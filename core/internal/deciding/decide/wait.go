@@ -117,6 +117,10 @@ func (s *stage) mayWaitFor(l *limit) bool {
 
 // ask tries to take the stage. If the request has to wait, it returns true when it is time to ask again.
 func (w *waiter) ask() (waitsOn bool, err error) {
+	if w.wait != nil && w.req.Context.Err() != nil { // its client has gone
+		w.turnAway(cmp.Or(w.limitOfPlace(), &w.limits[0]), 0)
+		return false, nil
+	}
 	behindOthers := w.limitWithOthersInFront()
 	var asked time.Time
 	if w.wait != nil { // most requests never wait, and need not read the clock
@@ -195,11 +199,7 @@ func (w *waiter) leaveAdmitted(asked time.Time) {
 	if w.wait == nil {
 		return
 	}
-	switch l := w.limitOfPlace(); {
-	case w.req.Context.Err() != nil: // its client has gone meanwhile
-		w.giveBack()
-		w.turnAway(cmp.Or(l, &w.limits[0]), 0)
-	case l != nil && time.Since(asked) > farStore:
+	if l := w.limitOfPlace(); l != nil && time.Since(asked) > farStore {
 		w.place.LeaveAndCall(l.Remaining() / max(l.Cost, 1))
 	}
 }

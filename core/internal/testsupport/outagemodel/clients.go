@@ -25,7 +25,8 @@ type client struct {
 	// calls and slots are by server.
 	calls, slots     [2]int64
 	tokens, failures int64
-	banned           bool
+	// toldOfABan says that a server has announced one, even if only on its local count.
+	toldOfABan bool
 }
 
 func (c *client) policy(kind string) string { return kind + "-" + c.algorithm.Name }
@@ -151,7 +152,7 @@ func (w *world) rejectedLogin(c *client, at int, response *httptest.ResponseReco
 	if wait > 1 {
 		require.GreaterOrEqual(w.t, c.failures, int64(loginLimit), "shut out without a breach, after\n%s", &w.history)
 	}
-	c.banned = c.banned || float64(wait) > banLength.Seconds()*0.9
+	c.toldOfABan = c.toldOfABan || float64(wait) > banLength.Seconds()*0.9
 }
 
 // stored returns what the store has for a client.
@@ -182,13 +183,17 @@ func (w *world) checkClient(c *client) {
 	w.eventually("no slot is left", func() bool { return w.stored(c, "slots").Used == 0 })
 }
 
-// checkBan expects each ban that a server has announced, and no other. But lost calls may
-// have brought the count below the limit, and then the store cannot see the breach.
+// checkBan expects each ban that has begun on the store's count, and none that no server has announced.
 func (w *world) checkBan(c *client) {
-	policy := c.policy("login")
-	banned := w.stored(c, policy).Banned
-	if banned || w.lost(policy) == 0 {
-		require.Equal(w.t, c.banned, banned, "the ban of %s, after\n%s", c.Identity.ID, &w.history)
+	banned := w.stored(c, c.policy("login")).Banned
+	_, begunInTheStore := w.bansInTheStore.Load(c.IP)
+	require.True(w.t, banned || !begunInTheStore, "%s has lost its ban, after\n%s", c.Identity.ID, &w.history)
+	require.True(w.t, c.toldOfABan || !banned, "%s is banned unawares, after\n%s", c.Identity.ID, &w.history)
+}
+
+func (w *world) noteBan(event core.Event) {
+	if event.StartedBan && !event.Local {
+		w.bansInTheStore.Store(event.IP, true)
 	}
 }
 

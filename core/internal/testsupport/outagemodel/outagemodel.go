@@ -3,7 +3,7 @@
 //
 // It keeps a ledger of what the clients have really used. Whenever all is well again and
 // the backlogs are empty, the store has to agree with that, hold no slot, and have every
-// ban that a server has announced. At no time may anybody be banned who has not breached.
+// ban that began on its own count. At no time may anybody be banned who has not breached.
 package outagemodel
 
 import (
@@ -53,6 +53,8 @@ type world struct {
 	// running has the way to end each request that is under way.
 	running []func()
 	history strings.Builder
+	// bansInTheStore has the addresses of the bans that the store has taken.
+	bansInTheStore sync.Map
 }
 
 type server struct {
@@ -125,7 +127,9 @@ func (w *world) startServer(s store.Store, open func(store.Env) (store.Counters,
 		policies["login-"+a.Name] = login
 	}
 	l := &link{Store: s, open: open, lost: map[string]int64{}}
-	engine, err := core.New(core.Config{Policies: policies, Store: l, OnStoreFailure: mode, Clock: w.clock, Logger: slog.New(slog.DiscardHandler)})
+	cfg := core.Config{Policies: policies, Store: l, OnStoreFailure: mode, Clock: w.clock, Logger: slog.New(slog.DiscardHandler)}
+	cfg.Observer.Decision = w.noteBan
+	engine, err := core.New(cfg)
 	require.NoError(w.t, err)
 	w.t.Cleanup(func() { require.NoError(w.t, engine.Close()) })
 	return &server{Engine: engine, link: l}

@@ -14,8 +14,8 @@ type Ticket struct {
 	// queued again since.
 	sending, changed bool
 
-	// line and place are nil unless the job is queued or parked.
-	line  *line
+	// lane and place are nil unless the job is queued or parked.
+	lane  *lane
 	place *list.Element
 	// turn is nil unless somebody waits for the sending to end.
 	turn *turn
@@ -23,10 +23,10 @@ type Ticket struct {
 
 func (t *Ticket) ticket() *Ticket { return t } //nolint:unused // the jobs of other packages get it by embedding
 
-func (t *Ticket) leaveLine() {
-	if t.line != nil {
-		t.line.jobs.Remove(t.place)
-		t.line = nil
+func (t *Ticket) leaveLane() {
+	if t.lane != nil {
+		t.lane.jobs.Remove(t.place)
+		t.lane = nil
 		t.place = nil
 	}
 }
@@ -37,51 +37,51 @@ const (
 	untilNextLook = -2
 )
 
-// lines has the jobs that wait to be sent. Each shard's parked jobs have a line of their
+// lanes has the jobs that wait to be sent. Each shard's parked jobs have a lane of their
 // own, so that a million of them cost nothing while that shard is down.
-type lines map[lineID]*line
+type lanes map[laneID]*lane
 
-type lineID struct {
+type laneID struct {
 	shard  int
 	urgent bool
 }
 
-type line struct {
+type lane struct {
 	jobs list.List
-	// closed is when a job was parked here. It is zero while the line's jobs may go.
+	// closed is when a job was parked here. It is zero while the lane's jobs may go.
 	closed time.Time
 }
 
 // push queues a job, or parks it with a shard.
-func (all lines) push(job Job, shard int) {
+func (all lanes) push(job Job, shard int) {
 	t := job.ticket()
-	id := lineID{shard: shard, urgent: t.Urgent}
+	id := laneID{shard: shard, urgent: t.Urgent}
 	if all[id] == nil {
-		all[id] = &line{}
+		all[id] = &lane{}
 	}
-	t.line = all[id]
-	t.place = t.line.jobs.PushBack(job)
-	if shard != notParked && t.line.closed.IsZero() {
-		t.line.closed = time.Now()
+	t.lane = all[id]
+	t.place = t.lane.jobs.PushBack(job)
+	if shard != notParked && t.lane.closed.IsZero() {
+		t.lane.closed = time.Now()
 	}
 }
 
 // take marks up to n jobs as sending. The urgent ones come first, but leave the others
 // a quarter, so that nothing waits for good.
-func (all lines) take(n int) (jobs []Job) {
+func (all lanes) take(n int) (jobs []Job) {
 	jobs = all.appendTaken(jobs, n*3/4, true)
 	jobs = all.appendTaken(jobs, n, false)
 	return all.appendTaken(jobs, n, true)
 }
 
-func (all lines) appendTaken(jobs []Job, most int, urgent bool) []Job {
+func (all lanes) appendTaken(jobs []Job, most int, urgent bool) []Job {
 	for id, l := range all {
 		if id.urgent != urgent || !l.closed.IsZero() {
 			continue
 		}
 		for len(jobs) < most && l.jobs.Len() > 0 {
 			job, _ := l.jobs.Front().Value.(Job)
-			job.ticket().leaveLine()
+			job.ticket().leaveLane()
 			job.ticket().sending = true
 			jobs = append(jobs, job)
 		}
@@ -90,8 +90,8 @@ func (all lines) appendTaken(jobs []Job, most int, urgent bool) []Job {
 }
 
 // reopen lets parked jobs go, and reports whether there are any such.
-func (all lines) reopen(mayRetry func(shard int, parkedFor time.Duration) bool) (reopened bool) {
-	maps.DeleteFunc(all, func(_ lineID, l *line) bool { return l.jobs.Len() == 0 })
+func (all lanes) reopen(mayRetry func(shard int, parkedFor time.Duration) bool) (reopened bool) {
+	maps.DeleteFunc(all, func(_ laneID, l *lane) bool { return l.jobs.Len() == 0 })
 	for id, l := range all {
 		if !l.closed.IsZero() && mayRetry(id.shard, time.Since(l.closed)) {
 			l.closed = time.Time{}
@@ -101,7 +101,7 @@ func (all lines) reopen(mayRetry func(shard int, parkedFor time.Duration) bool) 
 	return reopened
 }
 
-func (all lines) anyParked() bool {
+func (all lanes) anyParked() bool {
 	for _, l := range all {
 		if !l.closed.IsZero() && l.jobs.Len() > 0 {
 			return true
