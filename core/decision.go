@@ -63,7 +63,7 @@ func (d Decision) Violated() []string {
 	names := []string{}
 	result := opaque.Result(&d)
 	for i := range result.Len() {
-		if ch := result.At(i); ch.Violated() && !ch.Tier.Policy.Hidden {
+		if ch := result.At(i); ch.Violated() && !ch.Tier.Policy.Hidden() {
 			names = append(names, ch.Name())
 		}
 	}

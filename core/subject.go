@@ -65,7 +65,7 @@ func checkCosts(req *decide.Request, bindings []rules.Binding) error {
 		return nil
 	}
 	for name, cost := range req.Costs {
-		isThatRate := func(b rules.Binding) bool { return b.Policy.Name == name && !b.Policy.Concurrent }
+		isThatRate := func(b rules.Binding) bool { return b.Policy.Name == name && b.Policy.Kind != rules.Slots }
 		if !slices.ContainsFunc(bindings, isThatRate) {
 			return fmt.Errorf("ratelimit: Costs has %q, which is not among the rates of this call; name it there too, or remove it", name)
 		}

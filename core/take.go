@@ -2,11 +2,13 @@ package core
 
 import (
 	"context"
-	"errors"
 	"fmt"
+
+	"github.com/ratelimit/ratelimit/core/internal/operating/counter"
 
 	"github.com/ratelimit/ratelimit/core/internal/counting/guard"
 	"github.com/ratelimit/ratelimit/core/internal/deciding/decide"
+	"github.com/ratelimit/ratelimit/core/internal/deciding/rules"
 	"github.com/ratelimit/ratelimit/core/internal/engine"
 	"github.com/ratelimit/ratelimit/core/internal/opaque"
 )
@@ -45,11 +47,12 @@ func (e *Engine) decide(ctx context.Context, caller decide.Caller, s *Subject, p
 	d.Outcome = Unavailable
 
 	req := decide.Request{Caller: caller}
-	err := s.decide(ctx, inner, &req, policies, result)
-	for errors.Is(err, decide.ErrOldTerms) {
-		err = s.decide(ctx, inner, &req, policies, result)
+	list := func() ([]rules.Binding, error) { return s.list(ctx, inner, &req, policies) }
+	bindings, err := list()
+	if err != nil {
+		return err
 	}
-	req.EndWait()
+	err = inner.Decide(&req, bindings, result, list)
 	if err != nil {
 		return err
 	}
@@ -67,21 +70,16 @@ func (e *Engine) decide(ctx context.Context, caller decide.Caller, s *Subject, p
 	return nil
 }
 
-// decide takes the subject to the decision layer, under the rules that are in force now.
-func (s *Subject) decide(ctx context.Context, e *engine.Engine, req *decide.Request, policies []string, result *decide.Result) error {
+// list fills in a request about the subject, and returns its policies under the rules in force.
+func (s *Subject) list(ctx context.Context, e *engine.Engine, req *decide.Request, policies []string) ([]rules.Binding, error) {
 	if err := s.describe(ctx, e, req); err != nil {
-		return err
+		return nil, err
 	}
 	bindings, err := bindingsOf(req.Rules, policies)
-	if err != nil {
-		return err
+	if err != nil || s.Costs == nil {
+		return bindings, err
 	}
-	if s.Costs != nil {
-		if err := checkCosts(req, bindings); err != nil {
-			return err
-		}
-	}
-	return e.Decide(req, bindings, result)
+	return bindings, checkCosts(req, bindings)
 }
 
 // Reset forgets what the subject has used of the policies, on every plan, and its bans.
@@ -96,15 +94,15 @@ func (e *Engine) Reset(ctx context.Context, s Subject, policies ...string) error
 	if err != nil {
 		return err
 	}
-	var all []*decide.Counter
+	var all []*counter.Counter
 	for i := range bindings {
-		counters, err := inner.CountersOf(&req, &bindings[i])
+		counters, err := inner.Access().Of(&req, &bindings[i])
 		if err != nil {
 			return err
 		}
 		all = append(all, counters...)
 	}
-	if err := inner.Reset(&req, all); err != nil {
+	if err := inner.Access().Reset(ctx, all); err != nil {
 		return fmt.Errorf("ratelimit: resetting: %w", err)
 	}
 	return nil

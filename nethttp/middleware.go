@@ -44,11 +44,6 @@ func middleware(stage *adapter.Stage, identify func(*http.Request) core.Identity
 		router := router{pattern: o.pattern}
 		router.mux, _ = next.(*http.ServeMux)
 		return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-			if o.body != nil {
-				original := r
-				r = r.WithContext(context.WithValue(r.Context(), bodyKey{}, o.body))
-				defer httpadapter.CopyBack(original, r)
-			}
 			var pass httpadapter.Pass
 			defer pass.Leave()
 			err := pass.Begin(stage, w, r, nil, &adapter.Route{
@@ -58,6 +53,9 @@ func middleware(stage *adapter.Stage, identify func(*http.Request) core.Identity
 				Prefix:   func() string { return strippedPrefix(r) },
 				Identity: func() core.Identity { return identify(pass.Current()) },
 			})
+			if o.body != nil {
+				pass.Request = pass.Request.WithContext(context.WithValue(pass.Request.Context(), bodyKey{}, o.body))
+			}
 			switch {
 			case err != nil: // the engine has logged it
 				http.Error(w, http.StatusText(http.StatusInternalServerError), http.StatusInternalServerError)

@@ -1,14 +1,12 @@
 package adapter
 
 import (
-	"errors"
 	"fmt"
 	"log/slog"
 	"slices"
 
 	"github.com/ratelimit/ratelimit/core/api"
 	"github.com/ratelimit/ratelimit/core/internal/counting/key"
-	"github.com/ratelimit/ratelimit/core/internal/deciding/decide"
 	"github.com/ratelimit/ratelimit/core/internal/deciding/rules"
 	"github.com/ratelimit/ratelimit/core/internal/engine"
 	"github.com/ratelimit/ratelimit/core/internal/support/protect"
@@ -26,29 +24,39 @@ func (p *Pass) charge(rt *Route) error {
 	return p.chargeAs(p.stage.kind, rt)
 }
 
-// chargeAs charges one kind of stage. A request that waits does that anew from time to
-// time, and so follows a reload or a change of plan.
+// chargeAs charges one kind of stage. A request that waits finds its policies anew from time
+// to time, and so follows a reload or a change of plan.
 func (p *Pass) chargeAs(kind stageKind, rt *Route) error {
-	err := p.chargeOnce(kind, rt)
-	for errors.Is(err, decide.ErrOldTerms) {
-		p.followReload(rt)
-		err = p.chargeOnce(kind, rt)
+	e := p.stage.engine
+	bindings, err := p.list(kind, rt)
+	sparedEvenIfBlocked := len(bindings) == 0 && (p.policies == nil || p.policies.Off)
+	if err != nil || sparedEvenIfBlocked || e.Idle(bindings) {
+		return err
 	}
-	p.req.EndWait() // after a panic, Leave does that
-	return err
+	if err := p.readKeys(bindings, rt); err != nil {
+		return err
+	}
+	return e.Decide(&p.req, bindings, p.result(), func() ([]rules.Binding, error) {
+		p.followReload(rt)
+		renewed, err := p.list(kind, rt)
+		if err != nil {
+			return nil, err
+		}
+		return renewed, p.readKeys(renewed, rt)
+	})
 }
 
-func (p *Pass) chargeOnce(kind stageKind, rt *Route) error {
+func (p *Pass) list(kind stageKind, rt *Route) ([]rules.Binding, error) {
 	switch kind {
 	case beforeAuth:
-		return p.chargeBeforeAuth(rt)
+		return p.listBeforeAuth(rt), nil
 	case standIn:
 		p.findPolicies(rt)
-		return p.decide(p.policies.Before, rt)
+		return p.policies.Before, nil
 	case afterAuth:
-		return p.chargeAfterAuth(rt)
+		return p.listAfterAuth(rt)
 	default:
-		return p.chargeLimit(rt)
+		return p.listOfLimit(rt)
 	}
 }
 
@@ -63,29 +71,29 @@ func (p *Pass) followReload(rt *Route) {
 	}
 }
 
-// chargeBeforeAuth charges the route's policies that need no identity. If no later
-// stage is going to charge the others, it charges those too.
-func (p *Pass) chargeBeforeAuth(rt *Route) error {
+// listBeforeAuth returns the route's policies that need no identity. If no later
+// stage is going to charge the others, it returns those too.
+func (p *Pass) listBeforeAuth(rt *Route) []rules.Binding {
 	p.findPolicies(rt)
 	policies := p.policies
 	switch {
 	case len(policies.After) == 0 || p.req.Identified:
-		return p.decide(policies.All, rt)
+		return policies.All
 	case p.stage.chain.AfterAuth.Load():
 		p.awaitsAuth = true
-		return p.decide(policies.UntilAuth, rt)
+		return policies.UntilAuth
 	default:
 		logEach(p.stage.engine, slog.LevelWarn, policies.After,
 			"no after-auth middleware is mounted, so this policy counts by address; mount one behind your authentication")
-		return p.decide(policies.All, rt)
+		return policies.All
 	}
 }
 
-// chargeAfterAuth charges the route's policies that need an identity.
-func (p *Pass) chargeAfterAuth(rt *Route) error {
+// listAfterAuth returns the route's policies that need an identity.
+func (p *Pass) listAfterAuth(rt *Route) ([]rules.Binding, error) {
 	wasIdentified := p.req.Identified
 	if err := p.identify(rt); err != nil {
-		return err
+		return nil, err
 	}
 
 	policies := p.policiesAfterAuth(rt)
@@ -97,17 +105,17 @@ func (p *Pass) chargeAfterAuth(rt *Route) error {
 		p.state.reachedAuth.Store(true)
 		p.withdrawProvisional(policies.After)
 	}
-	return p.decide(policies.After, rt)
+	return policies.After, nil
 }
 
-// chargeLimit charges the list of a Limit.
-func (p *Pass) chargeLimit(rt *Route) error {
+// listOfLimit returns the list of a Limit.
+func (p *Pass) listOfLimit(rt *Route) ([]rules.Binding, error) {
 	list := p.stage.list
 	bindings, err := list.Under(p.req.Rules)
 	if err != nil {
-		return err
+		return nil, err
 	}
-	if slices.ContainsFunc(bindings, func(b rules.Binding) bool { return b.Policy.Named }) {
+	if slices.ContainsFunc(bindings, func(b rules.Binding) bool { return b.Policy.Origin == rules.UnderPolicies }) {
 		p.warnOfLostState() // an inline rate is this stage's alone, and cannot be charged twice
 	}
 	if routed := rt.routedPolicies(p.req.Rules, p.req.Message); routed == nil {
@@ -120,18 +128,13 @@ func (p *Pass) chargeLimit(rt *Route) error {
 	} else {
 		p.setEndpoint(routed.Endpoint)
 	}
-	return p.decide(bindings, rt)
+	return bindings, nil
 }
 
-// decide takes a list to the decision layer.
-func (p *Pass) decide(bindings []rules.Binding, rt *Route) error {
-	e := p.stage.engine
-	sparedEvenIfBlocked := len(bindings) == 0 && (p.policies == nil || p.policies.Off)
-	if sparedEvenIfBlocked || e.Idle(bindings) {
-		return nil
-	}
+// readKeys reads what only the message and the router can tell of the keys.
+func (p *Pass) readKeys(bindings []rules.Binding, rt *Route) error {
 	if !p.hasAddr {
-		if err := p.req.ReadAddress(e.Log); err != nil {
+		if err := p.req.ReadAddress(p.stage.engine.Log); err != nil {
 			return err
 		}
 		p.hasAddr = true
@@ -141,7 +144,7 @@ func (p *Pass) decide(bindings []rules.Binding, rt *Route) error {
 			return rt.param(p.req.Message, p.req.EndpointOf(b), b.Rule, name)
 		})
 	}
-	return e.Decide(&p.req, bindings, p.result())
+	return nil
 }
 
 // findPolicies finds those of the request's route. Asking the router takes time, so that

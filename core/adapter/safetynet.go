@@ -21,7 +21,7 @@ func (n *safetyNets) charge(status int) {
 	}
 	logEach(n.state.engine, slog.LevelWarn, n.bindings, "a route succeeded without the after-auth middleware, so this policy of its rule "+
 		"counts by address and in this process only; mount the middleware on the route, or use key: ip")
-	n.state.engine.ChargeSafetyNets(&n.req, n.bindings, status)
+	n.state.engine.Decider.SafetyNets.Charge(&n.req, n.bindings, status)
 }
 
 // succeeded tells a handler's answer from authentication's.

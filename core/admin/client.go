@@ -63,7 +63,7 @@ func (h *handler) viewClient(ctx context.Context, l lookup, others []fleet.Serve
 
 // addOverridesOf adds those that this server knows, and for a range all that overlap it.
 func (h *handler) addOverridesOf(c client, status *inspect.Status) {
-	found := h.engine.OverridesOf(c.Request)
+	found := h.engine.Decider.Terms.OverridesOf(c.Request)
 	if c.addresses.IsValid() && !c.Addr.IsValid() {
 		found = slices.Concat(found, h.engine.Overrides.Overlapping(c.addresses))
 	}

@@ -17,7 +17,8 @@ import (
 // Pass wraps an [adapter.Pass] for an HTTP request, and adds the quota headers. The zero
 // value is ready for Begin, and belongs on the middleware's stack.
 type Pass struct {
-	// Request is the one to go on with: it may carry state for later stages.
+	// Request is the one to go on with: it may carry state for later stages. An adapter may
+	// replace it by a copy of its own.
 	Request *http.Request
 	// Ending, if not nil, has to be told how the request ends.
 	Ending *adapter.Ending
@@ -58,15 +59,15 @@ func (p *Pass) Decision() core.Decision { return p.pass.Decision }
 // Leave has to be called when the middleware returns or panics. Defer it before Begin.
 func (p *Pass) Leave() {
 	if p.Request != p.original {
-		CopyBack(p.original, p.Request)
+		copyBack(p.original, p.Request)
 	}
 	p.pass.Leave()
 }
 
-// CopyBack shows a request what was done to a copy of it, so that outer middleware
+// copyBack shows a request what was done to a copy of it, so that outer middleware
 // sees the pattern and the form, and the server deletes the form's temporary
 // files. It writes only what has changed, as the handler would have.
-func CopyBack(original, copied *http.Request) {
+func copyBack(original, copied *http.Request) {
 	if copied.Pattern != original.Pattern {
 		original.Pattern = copied.Pattern
 	}

@@ -112,19 +112,19 @@ func Hijack(e *adapter.Ending, hijack func() (net.Conn, *bufio.ReadWriter, error
 		return conn, buffer, err
 	}
 	watched := &watchedConn{conn, closed}
-	if half, ok := conn.(HalfCloser); ok {
+	if half, ok := conn.(halfCloser); ok {
 		return halfClosableConn{watched, half}, buffer, nil
 	}
 	return watched, buffer, nil
 }
 
-// HalfCloser is a connection that can end its sending and go on reading. A ReverseProxy
+// halfCloser is a connection that can end its sending and go on reading. A ReverseProxy
 // looks for that on both ends of an upgraded connection, so a wrapper must not hide it.
-type HalfCloser interface{ CloseWrite() error }
+type halfCloser interface{ CloseWrite() error }
 
 type halfClosableConn struct {
 	*watchedConn
-	HalfCloser
+	halfCloser
 }
 
 type watchedConn struct {

@@ -21,18 +21,24 @@ import (
 	"github.com/ratelimit/ratelimit/core/internal/counting/guard"
 	"github.com/ratelimit/ratelimit/core/internal/deciding/decide"
 	"github.com/ratelimit/ratelimit/core/internal/deciding/rules"
+	"github.com/ratelimit/ratelimit/core/internal/operating/counter"
+	"github.com/ratelimit/ratelimit/core/internal/operating/journal"
 	"github.com/ratelimit/ratelimit/core/internal/operating/overrides"
+	"github.com/ratelimit/ratelimit/core/internal/operating/recorder"
 	"github.com/ratelimit/ratelimit/core/internal/support/clock"
 	"github.com/ratelimit/ratelimit/core/internal/support/logbook"
 	"github.com/ratelimit/ratelimit/core/memstore"
 	"github.com/ratelimit/ratelimit/core/store"
 )
 
-// Engine is a Decider, with what is known of its middlewares.
+// Engine is a Decider and its means, with what is known of its middlewares.
 // Once it has started, it is safe for concurrent use.
 type Engine struct {
-	decide.Decider
-	Mounts Mounts
+	decide.Means
+	Decider *decide.Decider
+	// Journal is what the admin page shows of this process. It is nil without a page.
+	Journal atomic.Pointer[journal.Journal]
+	Mounts  Mounts
 	// FailedReloads counts those that were refused.
 	FailedReloads atomic.Int64
 
@@ -73,6 +79,7 @@ func (e *Engine) Start(set *rules.Set, o Options) (err error) {
 
 	stored, _ := e.Counters.Store.Counters.(store.OverrideLog)
 	e.Overrides = overrides.NewTable(stored, e.Now, overrides.Observer{Failed: e.overridesFailed, Lost: e.overridesLost})
+	e.Decider = decide.New(&e.Means)
 	e.close = sync.OnceValue(func() error {
 		defer close(e.Closing)
 		e.Overrides.Close()
@@ -80,6 +87,27 @@ func (e *Engine) Start(set *rules.Set, o Options) (err error) {
 	})
 	return nil
 }
+
+// Decide is Decider.Decide, and then tells the journal.
+func (e *Engine) Decide(req *decide.Request, bindings []rules.Binding, result *decide.Result, renew decide.Renew) error {
+	bindings, err := e.Decider.Decide(req, bindings, result, renew)
+	if j := e.Journal.Load(); j != nil && err == nil && !req.Peek {
+		recorder.Note(j, e.Access(), req, bindings, result)
+	}
+	return err
+}
+
+// Idle reports whether Decide would do nothing with a list, whoever the client is.
+func (e *Engine) Idle(bindings []rules.Binding) bool { return len(bindings) == 0 && !e.Overrides.Any() }
+
+// Observed reports whether anybody is told of decisions, and so of their routes.
+func (e *Engine) Observed() bool {
+	o := &e.Observer
+	return o.Decision != nil || o.Settlement != nil || o.Threshold != nil || e.Journal.Load() != nil
+}
+
+// Access is the way to clients' counters outside any stage.
+func (e *Engine) Access() counter.Access { return counter.Access{Means: &e.Means, Decider: e.Decider} }
 
 // overridesFailed is told of each poll of the overrides that fails.
 func (e *Engine) overridesFailed(err error, inARow int, everRead bool) {

@@ -115,7 +115,7 @@ func list(h http.Header, name string) string {
 
 // public reports whether a check has numbers that clients may see.
 func public(ch *decide.Check) bool {
-	return ch.Answered() && !ch.Tier.Policy.Hidden && ch.Tier.Text.Item != ""
+	return ch.Answered() && !ch.Tier.Policy.Hidden() && ch.Tier.Text.Item != ""
 }
 
 // shown reports whether a check belongs in RateLimit, and with what time.

@@ -50,7 +50,7 @@ func addPolicy(list string, ch decide.Check) *rules.PolicyList {
 		Before:     list,
 		After:      string(startItem([]byte(list), &ch)) + parameters,
 		NameSuffix: ch.NameSuffix,
-		Repeats:    ch.Tier.Policy.Named && strings.Contains(list, text.Item),
+		Repeats:    ch.Tier.Policy.Origin == rules.UnderPolicies && strings.Contains(list, text.Item),
 	}
 }
 

@@ -27,7 +27,7 @@ func AppendDetail(b []byte, d *core.Decision) []byte {
 }
 
 // Names reports whether a rejection names a check's policy as violated.
-func Names(ch *decide.Check) bool { return ch.Violated() && !ch.Tier.Policy.Hidden }
+func Names(ch *decide.Check) bool { return ch.Violated() && !ch.Tier.Policy.Hidden() }
 
 // longWait is that from which people would rather read a date than seconds.
 const longWait = time.Hour

@@ -3,7 +3,6 @@ package decide
 import (
 	"github.com/ratelimit/ratelimit/core/internal/counting"
 	"github.com/ratelimit/ratelimit/core/internal/counting/ban"
-	"github.com/ratelimit/ratelimit/core/internal/deciding/rules"
 	"github.com/ratelimit/ratelimit/core/store"
 )
 
@@ -11,8 +10,9 @@ import (
 // a ban that counter rejects, so nothing is charged. Starting a ban takes a second
 // call, as only the first one's answers show whether the client has done wrong.
 
-// banOf returns the op that has the bans of a policy's op.
-func banOf(op *counting.Op, tier *rules.Tier) *counting.Op {
+// BanOp returns the op that has the bans of the limit's key.
+func (l *Limit) BanOp() *counting.Op {
+	op, tier := &l.Op, l.Tier
 	bans := &tier.Policy.Bans
 	return &counting.Op{OnFailure: op.OnFailure, BanOf: op, Op: store.Op{
 		Counter:    op.Counter ^ tier.Counter ^ bans.ID, // the same on every plan
@@ -54,20 +54,20 @@ func (s *stage) startBans() {
 
 // breached reports whether the limit's own counter has rejected the request for good,
 // and the ban is armed. Package ban says when it is.
-func (l *limit) breached() bool {
+func (l *Limit) breached() bool {
 	byItsCounter := l.verdict == rejected && !l.Banned && l.Source != FromEngine
 	forGood := !l.Pending && !l.fitsIfLapsedChargesComeBack()
 	return byItsCounter && forGood && l.ban.Answered() && ban.Armed(&l.ban.Outcome, l.ban.Now)
 }
 
-func (s *stage) startBan(l *limit) {
+func (s *stage) startBan(l *Limit) {
 	lengths := l.Tier.Policy.Spec.Ban
 	earlierBans := int(ban.InARow(&l.ban.Outcome, l.ban.Now))
 	length := lengths[min(earlierBans, len(lengths)-1)].Microseconds()
 
-	start := s.Counters.ChargeOf(l.ban).Change(length)
+	start := s.counters.ChargeOf(l.ban).Change(length)
 	start.Rule = ban.StartRule(l.Wait)
-	if s.Counters.Adjust(s.req.Context, []*counting.Op{start}) != nil {
+	if s.counters.Adjust(s.req.Context, []*counting.Op{start}) != nil {
 		return // the engine is closed, and the request is rejected all the same
 	}
 	l.readBan(start)

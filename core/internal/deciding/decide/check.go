@@ -2,7 +2,9 @@ package decide
 
 import (
 	"strconv"
+	"time"
 
+	"github.com/ratelimit/ratelimit/core/algorithm"
 	"github.com/ratelimit/ratelimit/core/api"
 	"github.com/ratelimit/ratelimit/core/internal/counting"
 	"github.com/ratelimit/ratelimit/core/internal/deciding/rules"
@@ -23,8 +25,9 @@ type Check struct {
 	// Now is the time of the answer, on the clock of its Source.
 	Now int64
 	// Hash tells the client's counter from all others, within this process.
-	Hash    uint64
-	counter uint64
+	Hash uint64
+	// Counter is the number of the policy's counter in the store.
+	Counter uint64
 
 	Source  Source
 	verdict verdict
@@ -35,7 +38,14 @@ type Check struct {
 	// NameSuffix is, from 2 up, the number that tells the policy from others of its
 	// name in one response.
 	NameSuffix uint16
-	sample     sample
+	// Sample is for whoever follows the heaviest clients, to note what it has made of a stage.
+	Sample Sample
+}
+
+// Sample is the weight that a stage has been given, for a later one that rejects the request to take back.
+type Sample struct {
+	Weight       int32
+	WithIdentity bool
 }
 
 type verdict uint8
@@ -97,7 +107,7 @@ func (ch *Check) read(answer *counting.Answer, source Source) {
 		ch.verdict = rejected
 	}
 	ch.Wait = answer.Wait
-	ch.Pending = !answer.Allowed && ch.Tier.Policy.Concurrent
+	ch.Pending = !answer.Allowed && ch.Tier.Policy.Kind == rules.Slots
 	ch.Banned = false
 }
 
@@ -106,6 +116,9 @@ func (ch *Check) Answered() bool { return ch.Source != FromNobody && ch.verdict 
 
 // Refuses reports whether the request does not fit, even if only in a shadow.
 func (ch *Check) Refuses() bool { return ch.verdict == rejected || ch.verdict == neverFits }
+
+// Withdrawn reports whether the charge has been given back, for a later stage to make anew.
+func (ch *Check) Withdrawn() bool { return ch.verdict == withdrawn }
 
 // Violated reports whether the check rejects the request.
 func (ch *Check) Violated() bool { return ch.Refuses() && !ch.Tier.Policy.Shadow }
@@ -164,15 +177,15 @@ func (ch *Check) Quota() api.Quota {
 		Name:       ch.Name(),
 		Outcome:    ch.Outcome(),
 		Limit:      ch.Tier.Rule.Limit,
-		Concurrent: p.Concurrent,
+		Concurrent: p.Kind == rules.Slots,
 		Remaining:  ch.Remaining(),
 		Reset:      clock.Duration(ch.Reset),
 		Soft:       ch.Tier.Rule.Soft,
 		Banned:     ch.Banned,
-		Hidden:     p.Hidden,
+		Hidden:     p.Hidden(),
 		Local:      ch.Source == FromLocal,
 	}
-	if !p.Concurrent {
+	if p.Kind != rules.Slots {
 		q.Interval = clock.Duration(ch.Tier.Rule.Interval)
 	}
 	if ch.Answered() {
@@ -182,4 +195,14 @@ func (ch *Check) Quota() api.Quota {
 		q.Wait = clock.Duration(ch.Wait)
 	}
 	return q
+}
+
+// PeriodEnd returns when the aligned or anchored window of an answered check ends,
+// or the zero time. An open window may end before its period, if the anchor has changed.
+func (ch *Check) PeriodEnd(anchor time.Time) time.Time {
+	end := ch.Tier.PeriodEnd(anchor, ch.Now)
+	if !end.IsZero() && ch.Reset > 0 && ch.Tier.Rule.Algorithm == algorithm.FixedWindow {
+		return time.UnixMicro(ch.Now + ch.Reset).In(end.Location())
+	}
+	return end
 }

@@ -9,42 +9,41 @@ import (
 	"github.com/ratelimit/ratelimit/core/internal/support/logbook"
 )
 
-// Observed reports whether anybody is told of decisions, and so of their routes.
-func (d *Decider) Observed() bool {
-	return d.Observer.Decision != nil || d.observesChanges() || d.Journal.Load() != nil
+// events tells the observer and the log.
+type events struct {
+	observer api.Observer
+	log      *logbook.Log
 }
 
-func (d *Decider) observesChanges() bool {
-	return d.Observer.Settlement != nil || d.Observer.Threshold != nil
+// tellsChanges reports whether anybody is told of what becomes of a charge.
+func (e *events) tellsChanges() bool {
+	return e.observer.Settlement != nil || e.observer.Threshold != nil
 }
 
-// report tells the log, the observer and the journal of the latest stage.
-func (d *Decider) report(req *Request, bindings []rules.Binding, result *Result) {
+// tellStage tells of the checks of the latest stage.
+func (e *events) tellStage(req *Request, result *Result) {
 	for i := result.StageStart(); i < result.Len(); i++ {
 		ch := result.At(i)
 		p := ch.Tier.Policy
 		if p.Shadow && ch.Refuses() {
-			d.Log.Seldom(slog.LevelInfo, p.Name, "a shadow policy would have rejected a request", slog.String("route", req.Route))
+			e.log.Seldom(slog.LevelInfo, p.Name, "a shadow policy would have rejected a request", slog.String("route", req.Route))
 		}
-		noPause := p == rules.Pause && !ch.Refuses()
-		if d.Observer.Decision != nil && !noPause {
-			d.tellCheck(req, ch, result.Allows() && ch.verdict == admitted)
+		noPause := p.Kind == rules.Pause && !ch.Refuses()
+		if e.observer.Decision != nil && !noPause {
+			e.tellCheck(req, ch, result.Allows() && ch.verdict == admitted)
 		}
-	}
-	if j := d.Journal.Load(); j != nil {
-		d.noteInJournal(j, req, bindings, result)
 	}
 }
 
-func (d *Decider) tellCheck(req *Request, ch *Check, charged bool) {
+func (e *events) tellCheck(req *Request, ch *Check, charged bool) {
 	event := req.event()
 	describe(&event, ch, charged)
-	logbook.Notify(d.Log, d.Observer.Decision, event)
+	logbook.Notify(e.log, e.observer.Decision, event)
 }
 
 // tellChange tells of a charge that was settled, refunded or cancelled. asked is the
 // difference that the caller asked for, of which op has what the counter could take.
-func (d *Decider) tellChange(event api.Event, tier *rules.Tier, op *counting.Op, asked int64) {
+func (e *events) tellChange(event api.Event, tier *rules.Tier, op *counting.Op, asked int64) {
 	if asked == 0 {
 		return
 	}
@@ -53,7 +52,7 @@ func (d *Decider) tellChange(event api.Event, tier *rules.Tier, op *counting.Op,
 		ch.read(op.Answer(), sourceOf(op))
 	}
 	describe(&event, &ch, op.Answered())
-	logbook.Notify(d.Log, d.Observer.Settlement, event)
+	logbook.Notify(e.log, e.observer.Settlement, event)
 }
 
 // event returns an event that says only whose request it is about.

@@ -2,14 +2,15 @@ package decide
 
 import (
 	"log/slog"
+	"net/netip"
 
 	"github.com/ratelimit/ratelimit/core/internal/counting/key"
 	"github.com/ratelimit/ratelimit/core/internal/deciding/message"
 	"github.com/ratelimit/ratelimit/core/internal/deciding/rules"
 )
 
-// appendKey appends the client's key under a policy, part by part.
-func (d *Decider) appendKey(k []byte, req *Request, b *rules.Binding) ([]byte, error) {
+// AppendKey appends the client's key under a policy, part by part.
+func (t *Terms) AppendKey(k []byte, req *Request, b *rules.Binding) ([]byte, error) {
 	for _, part := range b.Policy.Key {
 		switch part.Kind {
 		case key.IP, key.Network:
@@ -26,8 +27,8 @@ func (d *Decider) appendKey(k []byte, req *Request, b *rules.Binding) ([]byte, e
 			k = req.appendText(k, text)
 		default:
 			text := req.Value(b.Policy, part)
-			if text == "" && !req.described {
-				d.warnOfMissing(req, b.Policy, part)
+			if text == "" && !req.Described {
+				t.warnOfMissing(req, b.Policy, part)
 			}
 			k = req.appendText(k, text)
 		}
@@ -44,6 +45,14 @@ func (req *Request) appendAddress(k []byte, kind key.Kind) []byte {
 		addr = key.NetworkOf(addr, req.Rules.IPv6Prefix).Addr()
 	}
 	return key.AppendAddress(k, addr, req.Rules.IPv6Prefix)
+}
+
+// AddressAsCounted returns an IPv4 address alone, or an IPv6 address's network.
+func (req *Request) AddressAsCounted() netip.Prefix {
+	if req.Addr.Is6() {
+		return netip.PrefixFrom(req.Addr, req.Rules.IPv6Prefix).Masked()
+	}
+	return netip.PrefixFrom(req.Addr, req.Addr.BitLen())
 }
 
 // appendText lets the address stand in for a text that is missing, so that leaving
@@ -71,13 +80,13 @@ func (req *Request) Value(p *rules.Policy, part key.Part) string {
 	}
 }
 
-func (d *Decider) warnOfMissing(req *Request, p *rules.Policy, part key.Part) {
+func (t *Terms) warnOfMissing(req *Request, p *rules.Policy, part key.Part) {
 	clientMayOmit := part.Kind.Traits().ClientChooses && part.Kind != key.Param // a missing parameter is the route's fault
 	loggedByMiddleware := part.Kind == key.Identity && req.Identified
 	if req.Message != nil && (clientMayOmit || loggedByMiddleware) {
 		return
 	}
-	d.Log.Once(slog.LevelWarn, p.Name,
+	t.log.Once(slog.LevelWarn, p.Name,
 		"a request lacks part of a policy's key and is counted by address; if that is not meant, have the identity function or the route supply it",
 		slog.String("key", part.String()))
 }

@@ -1,9 +1,11 @@
 package decide
 
 import (
+	"context"
 	"time"
 
 	"github.com/ratelimit/ratelimit/core/algorithm"
+	"github.com/ratelimit/ratelimit/core/api"
 	"github.com/ratelimit/ratelimit/core/internal/counting"
 	"github.com/ratelimit/ratelimit/core/internal/deciding/rules"
 	"github.com/ratelimit/ratelimit/core/internal/support/clock"
@@ -12,48 +14,55 @@ import (
 // maxCost is as far as a counter can count. Only a soft limit lets a cost get near it.
 const maxCost = 1e15
 
-// limit is one policy as it applies to one request: its terms, the ops that ask its
+// Limit is one policy as it applies to one request: its terms, the ops that ask its
 // counters, and as a Check what they said.
-type limit struct {
+type Limit struct {
 	Check
-	// op is that of the policy's own counter.
-	op counting.Op
+	// Op is that of the policy's own counter.
+	Op counting.Op
 	// ban asks whether the key is banned. It is nil for a policy without bans.
 	ban *counting.Op
 	// open counts the units that may still come back. It is nil for a policy without such.
 	open *counting.Op
 }
 
-// set fills in an empty limit.
-func (l *limit) set(d *Decider, req *Request, b *rules.Binding, tier *rules.Tier, counter uint64, key []byte, cost int64) {
-	p, op := b.Policy, &l.op
+// NewLimit returns one outside any stage, on the counter with this number and key.
+func (t *Terms) NewLimit(req *Request, b *rules.Binding, tier *rules.Tier, counter uint64, key []byte, cost int64) *Limit {
+	l := new(Limit)
+	t.fill(l, req, b, tier, counter, key, cost)
+	return l
+}
+
+// fill sets the terms of an empty limit.
+func (t *Terms) fill(l *Limit, req *Request, b *rules.Binding, tier *rules.Tier, counter uint64, key []byte, cost int64) {
+	p, op := b.Policy, &l.Op
 	op.Counter = counter
 	op.Key = key
 	op.Policy = &p.Stored
-	op.Rule = tier.RuleFor(&req.Identity.Anchor, d.Now)
+	op.Rule = tier.RuleFor(&req.Identity.Anchor, t.now)
 	op.Cost = min(cost, maxCost)
 	op.Shadow = p.Shadow
-	op.Refundable = p.Open || p.Concurrent || req.provisional(p) || req.Rules.HasLimiters()
+	op.Refundable = p.Open() || p.Kind == rules.Slots || req.provisional(p) || req.Rules.HasLimiters()
 	op.OnFailure = p.OnFailure
-	op.Held = p.Concurrent
+	op.Held = p.Kind == rules.Slots
 	op.Prefetch = p.Spec.Prefetch
 	op.Endpoint = endpointOf(req, b, tier)
 
-	l.Check = Check{Tier: tier, Cost: cost, Hash: op.Hash(), counter: counter}
+	l.Check = Check{Tier: tier, Cost: cost, Hash: op.Hash(), Counter: counter}
 	if !tier.Fits(cost) {
 		l.verdict = neverFits
 		op.Cost = 0 // the counter is still read, for the headers
 	}
 	if p.HasBan() && !tier.Rule.Soft {
-		l.ban = banOf(op, tier)
+		l.ban = l.BanOp()
 	}
 }
 
-// askForOpenCharges has an op count the units which may come back. They matter to a
+// AskForOpenCharges has an op count the units which may come back. They matter to a
 // rejection, a notice, overage and a reset.
-func (l *limit) askForOpenCharges(op *counting.Op, counters *counting.Counters, caller Caller) {
+func (l *Limit) AskForOpenCharges(op *counting.Op, counters *counting.Counters, caller Caller) {
 	p := l.Tier.Policy
-	if !p.Open || !counters.OpenCharges(op, &l.op) {
+	if !p.Open() || !counters.OpenCharges(op, &l.Op) {
 		return
 	}
 	l.open = op
@@ -63,9 +72,9 @@ func (l *limit) askForOpenCharges(op *counting.Op, counters *counting.Counters, 
 	}
 }
 
-// appendOps appends the ops of the limit's counters.
-func (l *limit) appendOps(ops []*counting.Op) []*counting.Op {
-	ops = append(ops, &l.op)
+// AppendOps appends the ops of the limit's counters.
+func (l *Limit) AppendOps(ops []*counting.Op) []*counting.Op {
+	ops = append(ops, &l.Op)
 	if l.ban != nil {
 		ops = append(ops, l.ban)
 	}
@@ -75,9 +84,9 @@ func (l *limit) appendOps(ops []*counting.Op) []*counting.Op {
 	return ops
 }
 
-// readAnswers makes the limit's check of its ops' answers.
-func (l *limit) readAnswers() {
-	l.readOp(&l.op)
+// ReadAnswers makes the limit's check of its ops' answers.
+func (l *Limit) ReadAnswers() {
+	l.readOp(&l.Op)
 	if l.ban != nil {
 		l.readBan(l.ban)
 	}
@@ -91,20 +100,38 @@ func (l *limit) readAnswers() {
 	}
 }
 
-func (l *limit) fitsIfOpenChargesComeBack() bool {
+func (l *Limit) fitsIfOpenChargesComeBack() bool {
 	if l.verdict != rejected || l.Banned {
 		return false
 	}
 	return l.Cost <= l.Free+l.open.Used() || l.open.StoreJustBack && l.fitsIfLapsedChargesComeBack()
 }
 
-func (l *limit) fitsIfLapsedChargesComeBack() bool {
+func (l *Limit) fitsIfLapsedChargesComeBack() bool {
 	return l.open != nil && l.open.Answered() && l.Cost <= l.Free+l.open.Used()+l.open.Lapsed()
 }
 
+// ReadWithOpenCharges reads the counter and its open charges, and nothing else. It reports
+// whether the answers are the store's.
+func (l *Limit) ReadWithOpenCharges(ctx context.Context, counters *counting.Counters) bool {
+	l.Op.Cost = 0
+	l.Op.OnFailure = api.FailAllow
+	l.Op.Refundable = true
+	l.ban = nil
+	l.AskForOpenCharges(new(counting.Op), counters, Caller{})
+	if counters.Peek(ctx, l.AppendOps(nil)) != nil || l.Op.Status != counting.Stored {
+		return false
+	}
+	l.ReadAnswers()
+	return true
+}
+
+// OpenOnLiveServers is Open without the units of servers that have gone silent, maybe for good.
+func (l *Limit) OpenOnLiveServers() int64 { return l.Open - l.open.Lapsed() }
+
 // refundableFor returns how long a refund can still give units back, or zero for always.
 // After that the charge must not count as open, or others would hope for it in vain.
-func (l *limit) refundableFor() time.Duration {
+func (l *Limit) refundableFor() time.Duration {
 	switch rule := &l.Tier.Rule; {
 	case rule.Algorithm.HasBurst:
 		return 0

@@ -10,29 +10,29 @@ import (
 const maxHeaderNumber = 999_999_999_999_999
 
 // askLimiters asks the application's own limiters in order, until one rejects or fails.
-func (s *stage) askLimiters(bindings []rules.Binding, result *Result) error {
-	for i := 0; i < len(bindings) && result.Allows(); i++ {
-		b := &bindings[i]
-		if b.Policy.Limiter == nil || skips(&s.req, b.Policy, result) {
+func askLimiters(s *stage, result *Result, books *Books) error {
+	for i := 0; i < len(s.bindings) && result.Allows(); i++ {
+		b := &s.bindings[i]
+		if b.Policy.Kind != rules.OwnLimiter || skips(&s.req, b.Policy, result) {
 			continue
 		}
-		if err := s.askLimiter(b, result); err != nil && !s.forgives(b.Policy, err) {
+		if err := askLimiter(&s.req, b, result, books); err != nil && !forgives(books.log, b.Policy, err) {
 			return err
 		}
 	}
 	return nil
 }
 
-func (s *stage) askLimiter(b *rules.Binding, result *Result) error {
+func askLimiter(req *Request, b *rules.Binding, result *Result, books *Books) error {
 	p := b.Policy
-	v, err := callPolicy(p, "Decide", p.Limiter.Decide, s.req.forApplication(b))
+	v, err := callPolicy(p, "Decide", p.Limiter.Decide, req.forApplication(b))
 	if v.Done != nil {
-		s.keep(&s.req, result, entry{kind: Callbacks, callback: v.Done})
+		books.keep(req, result, entry{kind: Callbacks, callback: v.Done})
 	}
 	if err != nil {
 		return err
 	}
-	check := Check{Tier: tierOfVerdict(p, &v), Free: fitForHeader(v.Remaining), Now: s.Now(), Source: FromEngine}
+	check := Check{Tier: tierOfVerdict(p, &v), Free: fitForHeader(v.Remaining), Now: books.now(), Source: FromEngine}
 	if v.Rejected {
 		check.verdict = rejected
 		if v.RetryAfter > 0 {

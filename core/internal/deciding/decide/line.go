@@ -8,6 +8,7 @@ import (
 	"github.com/jonboulle/clockwork"
 
 	"github.com/ratelimit/ratelimit/core/internal/deciding/queue"
+	"github.com/ratelimit/ratelimit/core/internal/deciding/rules"
 	"github.com/ratelimit/ratelimit/core/internal/support/clock"
 	"github.com/ratelimit/ratelimit/core/store"
 )
@@ -28,41 +29,39 @@ const (
 var systemClock = clockwork.NewRealClock()
 
 // join takes a place in the line of waitsFor, unless the request has one, or turns it away.
-func (w *waiter) join() bool {
+func (w *waiter) join() (next step) {
 	l := w.waitsFor
 	l.Pending = l.roomIsPending()
-	w.pending = l.Pending
-	w.sawChange = false
 	if w.limitOfPlace() == l {
-		return true
+		return sleep
 	}
-	request := queue.Request{Line: l.line(), Cost: l.op.Cost, Arrival: w.arrival}
-	for i := range w.limits {
-		if own := &w.limits[i]; own.boundsPlaces() {
-			request.Demands = append(request.Demands, queue.Demand{Counter: own.Hash, Cost: own.op.Cost})
+	request := queue.Request{Line: l.line(), Cost: l.Op.Cost, Arrival: w.arrival}
+	for i := range w.stage.limits {
+		if own := &w.stage.limits[i]; own.boundsPlaces() {
+			request.Demands = append(request.Demands, queue.Demand{Counter: own.Hash, Cost: own.Op.Cost})
 		}
 	}
 	var err error
-	w.place, err = w.Queue.Join(request, w.place, w.isWorthWaiting)
+	w.place, err = w.room.queue.Join(request, w.place, w.isWorthWaiting)
 	if err != nil {
 		w.giveWay()
 	}
 	if w.place == nil {
 		w.shortenWaits()
-		return false
+		return leave
 	}
-	return true
+	return sleep
 }
 
 // roomIsPending reports whether a limit's room hangs on requests that are under way.
-func (l *limit) roomIsPending() bool {
+func (l *Limit) roomIsPending() bool {
 	p := l.Tier.Policy
-	mayGetRefunds := p.Open && !l.Refuses()
-	return l.Pending || p.Concurrent || mayGetRefunds || !l.Answered()
+	mayGetRefunds := p.Open() && !l.Refuses()
+	return l.Pending || p.Kind == rules.Slots || mayGetRefunds || !l.Answered()
 }
 
 // boundsPlaces reports whether a limit is one that can reject this client alone.
-func (l *limit) boundsPlaces() bool {
+func (l *Limit) boundsPlaces() bool {
 	p := l.Tier.Policy
 	return l.Answered() && !p.Shadow && !l.Tier.Rule.Soft && p.Stored.Breadth != store.Everyone
 }
@@ -76,8 +75,8 @@ func (w *waiter) isWorthWaiting(ahead queue.Ahead) bool {
 			return false
 		}
 	}
-	for i := range w.limits {
-		if l := &w.limits[i]; l != w.waitsFor && l.boundsPlaces() && !w.hasRoomInTime(l, ahead.Demanded[l.Hash]) {
+	for i := range w.stage.limits {
+		if l := &w.stage.limits[i]; l != w.waitsFor && l.boundsPlaces() && !w.hasRoomInTime(l, ahead.Demanded[l.Hash]) {
 			w.turnAway(l, 0) // it hangs on the client's other requests
 			return false
 		}
@@ -85,7 +84,7 @@ func (w *waiter) isWorthWaiting(ahead queue.Ahead) bool {
 	return true
 }
 
-func (w *waiter) hasRoomInTime(l *limit, costsAhead []int64) bool {
+func (w *waiter) hasRoomInTime(l *Limit, costsAhead []int64) bool {
 	if !l.roomIsPending() {
 		return l.roomAfter(costsAhead) <= max(w.timeLeft(l).Microseconds(), 0)
 	}
@@ -93,17 +92,17 @@ func (w *waiter) hasRoomInTime(l *limit, costsAhead []int64) bool {
 	for _, cost := range costsAhead {
 		free -= cost
 	}
-	return w.mayWaitFor(l) || l.Cost <= free
+	return w.stage.mayWaitFor(l) || l.Cost <= free
 }
 
 // addLinesToWaits adds to a rejection's waits the time for those in line, as a retry cannot overtake them.
 func (w *waiter) addLinesToWaits() {
-	for i := range w.limits {
-		l := &w.limits[i]
+	for i := range w.stage.limits {
+		l := &w.stage.limits[i]
 		if l.verdict != rejected || l.roomIsPending() {
 			continue
 		}
-		if ahead := w.Queue.CostsIn(l.line()); len(ahead) > 0 {
+		if ahead := w.room.queue.CostsIn(l.line()); len(ahead) > 0 {
 			w.useRules(withoutPenalties) // as those in the line ask
 			l.Wait = max(l.Wait, l.roomAfter(ahead))
 		}
@@ -112,10 +111,10 @@ func (w *waiter) addLinesToWaits() {
 
 // roomAfter returns the time until a limit has room for the request, if other costs go first.
 // It runs the algorithm over the latest answer.
-func (l *limit) roomAfter(costs []int64) int64 {
-	rule := l.op.Rule
-	state := l.op.State()
-	at := l.op.Now
+func (l *Limit) roomAfter(costs []int64) int64 {
+	rule := l.Op.Rule
+	state := l.Op.State()
+	at := l.Op.Now
 	state.Log = slices.Clip(state.Log) // the store may hold the same
 	pass := func(cost int64) {
 		out := rule.Algorithm.Step(rule, state, at, cost)
@@ -128,70 +127,64 @@ func (l *limit) roomAfter(costs []int64) int64 {
 	for _, cost := range costs {
 		pass(min(cost, rule.Capacity))
 	}
-	pass(l.op.Cost)
-	return at - l.op.Now
+	pass(l.Op.Cost)
+	return at - l.Op.Now
 }
 
-// sleep returns true when the request should ask again, or else turns it away.
-func (w *waiter) sleep() bool {
-	w.called = false
+// sleep waits until there is something to do.
+func (w *waiter) sleep() (next step) {
 	if w.place.IsFirst() && !w.waitsFor.Violated() { // those in front have left meanwhile
-		return w.takeTurn()
+		return askInTurn
 	}
 	alarm := w.alarm()
 	defer alarm.Stop()
-	review := time.Tick(termsLast)
+	reviewIsDue := time.Tick(termsLast)
 	var graceEnds <-chan time.Time
 	for {
 		select {
 		case <-w.place.Turn:
-			return w.takeTurn()
-		case <-w.Closing:
-			return w.takeTurn() // the answer will say so
+			return askInTurn
+		case <-w.room.closing:
+			return askInTurn // the answer will say so
 		case <-alarm.Chan():
 			if w.place.IsFirst() {
-				return w.takeTurn()
+				return askInTurn
 			}
 			if w.timeLeft(w.waitsFor) > 0 { // it was first, until an earlier request moved into its line
-				return true
+				return ask
 			}
 			graceEnds = time.After(grace)
-		case <-review:
+		case <-reviewIsDue:
 			if w.place.IsFirst() {
-				return w.takeTurn()
+				return askInTurn
 			}
 			if w.termsMayHaveChanged() {
-				return true
+				return review
 			}
 		case <-w.place.Ousted:
 			w.giveWay()
-			return false
+			return leave
 		case <-graceEnds:
 			w.turnAway(w.waitsFor, 0)
-			return false
-		case <-w.req.Context.Done():
+			return leave
+		case <-w.stage.req.Context.Done():
 			w.turnAway(w.waitsFor, 0)
-			return false
+			return leave
 		}
 	}
 }
 
 // letOthersMoveFirst waits before a request leaves the middle of its line for other terms. If those
 // are the whole line's, its turn comes meanwhile, and so all keep their order.
-func (w *waiter) letOthersMoveFirst() bool {
+func (w *waiter) letOthersMoveFirst() (next step) {
 	select {
 	case <-w.place.Turn:
-		return w.takeTurn()
+		return askInTurn
 	case <-time.After(2 * termsLast):
-	case <-w.Closing:
-	case <-w.req.Context.Done():
+	case <-w.room.closing:
+	case <-w.stage.req.Context.Done():
 	}
-	return true
-}
-
-func (w *waiter) takeTurn() bool {
-	w.called = true
-	return true
+	return ask
 }
 
 // alarm rings when the first in line is due to ask, or when another's time is over.
@@ -202,11 +195,11 @@ func (w *waiter) alarm() clockwork.Timer {
 		w.poll = min(max(2*w.poll, firstPoll), lastPoll)
 		return systemClock.NewTimer(min(w.poll, w.timeLeft(l)))
 	case first:
-		return w.Clock.NewTimer(clock.Duration(l.Wait))
+		return w.room.clock.NewTimer(clock.Duration(l.Wait))
 	case l.Pending:
 		return systemClock.NewTimer(w.timeLeft(l))
 	default:
-		return w.Clock.NewTimer(w.timeLeft(l))
+		return w.room.clock.NewTimer(w.timeLeft(l))
 	}
 }
 
@@ -216,7 +209,7 @@ func (w *waiter) termsAreOld() bool {
 }
 
 func (w *waiter) termsHaveChanged() bool {
-	return w.req.Rules != w.InForce.Load() || !slices.Equal(w.req.overrides, w.OverridesOf(&w.req))
+	return w.stage.req.Rules != w.room.inForce.Load() || !slices.Equal(w.stage.req.overrides, w.room.terms.OverridesOf(&w.stage.req))
 }
 
 // termsMayHaveChanged also holds wherever a plan or a RateFunc can change without a sign.
@@ -227,22 +220,22 @@ func (w *waiter) termsMayHaveChanged() bool {
 
 // giveWay turns the request away as there are no more places.
 func (w *waiter) giveWay() {
-	w.Log.Seldom(slog.LevelWarn, w.waitsFor.Tier.Policy.Name, "too many requests are waiting, so the newest of the longest line are rejected; "+
+	w.room.log.Seldom(slog.LevelWarn, w.waitsFor.Tier.Policy.Name, "too many requests are waiting, so the newest of the longest line are rejected; "+
 		"if that is no flood, raise the limit or shorten the wait")
 	w.turnAway(w.waitsFor, 0)
 }
 
 // turnAway has a limit reject the request, without asking the counters. A wait of zero is not known.
-func (w *waiter) turnAway(by *limit, wait int64) {
-	for i := range w.limits {
-		if l := &w.limits[i]; l != by && !l.Violated() {
+func (w *waiter) turnAway(by *Limit, wait int64) {
+	for i := range w.stage.limits {
+		if l := &w.stage.limits[i]; l != by && !l.Violated() {
 			l.verdict = admitted
 			l.Source = FromNobody // its numbers are out of date
 		}
 	}
 	by.verdict = rejected
 	by.Source = FromEngine
-	by.Now = w.Now()
+	by.Now = w.room.now()
 	by.Free = min(by.Free, 0)
 	by.Pending = wait <= 0
 	by.Wait = wait

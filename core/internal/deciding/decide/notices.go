@@ -6,6 +6,7 @@ import (
 
 	"github.com/ratelimit/ratelimit/core/algorithm"
 	"github.com/ratelimit/ratelimit/core/api"
+	"github.com/ratelimit/ratelimit/core/internal/counting"
 	"github.com/ratelimit/ratelimit/core/internal/counting/notice"
 	"github.com/ratelimit/ratelimit/core/internal/deciding/rules"
 	"github.com/ratelimit/ratelimit/core/internal/support/logbook"
@@ -20,6 +21,17 @@ import (
 
 // whole is the limit itself, as a share.
 const whole = 100
+
+// Notices sends those that are due.
+type Notices struct {
+	counters *counting.Counters
+	now      func() int64
+	events   *events
+	asked    askedClaims
+}
+
+// Forget follows the reset of the counter with this hash, which makes its notices due again.
+func (n *Notices) Forget(hash uint64) { n.asked.forget(hash) }
 
 // finding is the use that a request has found on a counter.
 type finding struct {
@@ -46,45 +58,44 @@ func (f *finding) shares() (reached []int) {
 	return slices.Compact(reached)
 }
 
-func (d *Decider) sendsNotices(tier *rules.Tier) bool {
-	return d.Observer.Threshold != nil && len(tier.Policy.Spec.NotifyAt) > 0
+func (n *Notices) areSent(tier *rules.Tier) bool {
+	return n.events.observer.Threshold != nil && len(tier.Policy.Spec.NotifyAt) > 0
 }
 
-// sendNotices looks at the counters of a stage that has been decided.
-func (s *stage) sendNotices(charged bool) {
+// afterStage looks at the counters of a stage that has been decided.
+func (n *Notices) afterStage(s *stage, charged bool) {
 	for i := range s.limits {
-		if l := &s.limits[i]; s.sendsNotices(l.Tier) && l.Source == FromStore {
+		if l := &s.limits[i]; n.areSent(l.Tier) && l.Source == FromStore {
 			event := s.req.event()
 			describe(&event, &l.Check, charged && l.verdict == admitted)
-			s.notify(l, event)
+			n.notify(l, event)
 		}
 	}
 }
 
-// sendNotices looks at the counter of a charge that has become final.
-func (r *Receipt) sendNotices(tier *rules.Tier) {
-	d := r.decider
-	if r.origin == nil || !d.sendsNotices(tier) {
+// afterChange looks at the counter of a charge that has become final.
+func (n *Notices) afterChange(r *Receipt, tier *rules.Tier) {
+	if r.origin == nil || !n.areSent(tier) {
 		return
 	}
 	e, found := r.chargeUnder(tier)
 	if !found {
 		return
 	}
-	l := limit{op: *e.charge.Change(0)}
-	atMost := finding{hash: l.op.Hash(), tier: tier, use: e.used, own: e.total, now: d.Now()}
-	if !d.asked.mayBeNews(&atMost) {
+	l := Limit{Op: *e.charge.Change(0)}
+	atMost := finding{hash: l.Op.Hash(), tier: tier, use: e.used, own: e.total, now: n.now()}
+	if !n.asked.mayBeNews(&atMost) {
 		return
 	}
 
 	l.Check = Check{Tier: tier, Hash: atMost.hash}
-	if !d.readWithOpenCharges(r.origin.Context, &l) {
+	if !l.ReadWithOpenCharges(r.origin.Context, n.counters) {
 		return // the next request finds the use
 	}
 	l.Cost = e.total
 	event := *r.origin
 	describe(&event, &l.Check, true)
-	d.notify(&l, event)
+	n.notify(&l, event)
 }
 
 // chargeUnder returns the entry of a tier's charge, unless all of that has come back, or it is
@@ -102,33 +113,33 @@ func (r *Receipt) chargeUnder(tier *rules.Tier) (_ entry, found bool) {
 }
 
 // notify asks for the claims of the shares that a limit has reached, and tells of those that it gets.
-func (d *Decider) notify(l *limit, event api.Event) {
-	f := finding{hash: l.Hash, tier: l.Tier, use: l.Settled(), now: d.Now()}
+func (n *Notices) notify(l *Limit, event api.Event) {
+	f := finding{hash: l.Hash, tier: l.Tier, use: l.Settled(), now: n.now()}
 	event.Used = f.use
 	if event.Charged {
 		f.own = event.Cost
 	}
-	f.refused = l.verdict == rejected && !l.Pending && !l.op.Outcome.Allowed
-	if !d.asked.mayBeNews(&f) {
+	f.refused = l.verdict == rejected && !l.Pending && !l.Op.Outcome.Allowed
+	if !n.asked.mayBeNews(&f) {
 		return
 	}
 
 	periodEnd := l.noticePeriodEnd(event.Client.Anchor)
-	d.asked.remember(&f, periodEnd.UnixMicro()-l.Now)
+	n.asked.remember(&f, periodEnd.UnixMicro()-l.Now)
 	var claims []*notice.Claim
 	for _, percent := range f.shares() {
-		claims = append(claims, notice.NewClaim(&l.op.Op, percent, f.use, periodEnd.UnixMicro(), func(end int64) {
+		claims = append(claims, notice.NewClaim(&l.Op.Op, percent, f.use, periodEnd.UnixMicro(), func(end int64) {
 			event := event
 			event.Percent = percent
 			event.PeriodEnd = time.UnixMicro(end).In(periodEnd.Location())
-			logbook.Notify(d.Log, d.Observer.Threshold, event)
+			logbook.Notify(n.events.log, n.events.observer.Threshold, event)
 		}))
 	}
-	d.Counters.Claim(event.Context, claims)
+	n.counters.Claim(event.Context, claims)
 }
 
 // noticePeriodEnd returns the end of the counter's window. One that has no end takes its interval.
-func (l *limit) noticePeriodEnd(anchor time.Time) time.Time {
+func (l *Limit) noticePeriodEnd(anchor time.Time) time.Time {
 	if end := l.PeriodEnd(anchor); !end.IsZero() {
 		return end
 	}

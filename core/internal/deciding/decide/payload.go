@@ -26,21 +26,18 @@ type Upload interface {
 
 // Leave has to be called when a middleware is done with a request. What is left of a body that
 // was read ahead then no longer counts.
-func (req *Request) Leave() {
-	req.EndWait()
-	req.bodyMemory.Release()
-}
+func (req *Request) Leave() { req.bodyMemory.Release() }
 
 // reserveMemory leaves no time to wait for a request whose payload has no room. It is then
 // rejected as any other that cannot fit in time.
 func (w *waiter) reserveMemory() {
-	if w.req.Patience == AsPolicySays && !w.findsRoom() {
+	if w.stage.req.Patience == AsPolicySays && !w.findsRoom() {
 		w.longest = 0
 	}
 }
 
 func (w *waiter) findsRoom() bool {
-	switch m := w.req.Message.(type) {
+	switch m := w.stage.req.Message.(type) {
 	case api.Sized:
 		w.memory = w.reserve(m.Size())
 		return w.memory != nil
@@ -60,10 +57,10 @@ func (w *waiter) findsRoom() bool {
 
 // reserve counts bytes against the client's identity, or without one against its address.
 func (w *waiter) reserve(size int64) *budget.Reservation {
-	client := w.req.appendText(nil, w.req.Identity.ID)
-	memory := w.Budget.Reserve(string(client), size)
+	client := w.stage.req.appendText(nil, w.stage.req.Identity.ID)
+	memory := w.room.budget.Reserve(string(client), size)
 	if memory == nil {
-		w.Log.Seldom(slog.LevelWarn, "", "the requests that wait have no memory left for one more of this size, so on HTTP/2 and gRPC it is rejected at once; "+
+		w.room.log.Seldom(slog.LevelWarn, "", "the requests that wait have no memory left for one more of this size, so on HTTP/2 and gRPC it is rejected at once; "+
 			"if that is no flood, raise the limit that they wait for")
 	}
 	return memory
@@ -71,7 +68,7 @@ func (w *waiter) reserve(size int64) *budget.Reservation {
 
 // mustRead reports whether the request has to read its payload before it takes a place.
 func (w *waiter) mustRead() bool {
-	switch m := w.req.Message.(type) {
+	switch m := w.stage.req.Message.(type) {
 	case api.Sized:
 		return !m.Received()
 	case Upload:
@@ -81,15 +78,14 @@ func (w *waiter) mustRead() bool {
 	}
 }
 
-// readPayload returns true when the request should ask again. It turns away one that would get
-// no place, so that nobody uploads in vain.
-func (w *waiter) readPayload() bool {
+// readPayload turns a request away that would get no place, so that nobody uploads in vain.
+func (w *waiter) readPayload() (next step) {
 	w.waitsFor.Pending = w.waitsFor.roomIsPending()
-	if !w.Queue.IsWorthJoining(w.waitsFor.line(), w.isWorthWaiting) {
+	if !w.room.queue.IsWorthJoining(w.waitsFor.line(), w.isWorthWaiting) {
 		w.shortenWaits()
-		return false
+		return leave
 	}
-	switch m := w.req.Message.(type) {
+	switch m := w.stage.req.Message.(type) {
 	case api.Sized:
 		m.Receive()
 	case Upload:
@@ -97,15 +93,15 @@ func (w *waiter) readPayload() bool {
 	}
 	w.reserveMemory() // only now is the size certain
 	w.restartWait()
-	return w.takeTurn()
+	return askInTurn
 }
 
 func (w *waiter) readBody(upload Upload) {
-	w.req.Message = upload.ReadAhead(w.memory)
+	w.stage.req.Message = upload.ReadAhead(w.memory)
 
 	// The bytes outlast the wait. A middleware that does both stages reads twice if the
 	// application has wrapped the body in between.
-	w.req.bodyMemory.Release()
-	w.req.bodyMemory = w.memory
+	w.stage.req.bodyMemory.Release()
+	w.stage.req.bodyMemory = w.memory
 	w.memory = nil
 }

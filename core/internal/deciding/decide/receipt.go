@@ -18,7 +18,7 @@ import (
 // many copies of the decision ask. It is safe for concurrent use, and a nil Receipt
 // has nothing on it.
 type Receipt struct {
-	decider *Decider
+	books *Books
 	// origin says whose request it was, if anybody observes changes.
 	origin *api.Event
 
@@ -44,7 +44,7 @@ const (
 	AllHeld = Slots | OpenCharges | Callbacks
 )
 
-// entry is one line of a receipt.
+// entry is one item of a receipt.
 type entry struct {
 	tier   *rules.Tier
 	charge counting.Charge
@@ -73,48 +73,33 @@ type entry struct {
 // entryOf returns the entry for what a policy's counter has admitted.
 func entryOf(tier *rules.Tier, charge counting.Charge, cost int64) entry {
 	kind := units
-	if tier.Policy.Concurrent {
+	if tier.Policy.Kind == rules.Slots {
 		kind = Slots
 	}
 	return entry{kind: kind, tier: tier, charge: charge, total: cost, inWindow: cost, asked: cost}
 }
 
 // newReceipt allocates a receipt together with room for one policy's entries.
-func newReceipt(d *Decider, first entry) *Receipt {
-	if first.kind == units && first.tier.Policy.Open {
+func newReceipt(b *Books, first entry) *Receipt {
+	if first.kind == units && first.tier.Policy.Open() {
 		room := new(struct {
 			receipt Receipt
 			entries [2]entry
 		})
-		return room.receipt.start(d, room.entries[:1], first)
+		return room.receipt.start(b, room.entries[:1], first)
 	}
 	room := new(struct {
 		receipt Receipt
 		entries [1]entry
 	})
-	return room.receipt.start(d, room.entries[:1], first)
+	return room.receipt.start(b, room.entries[:1], first)
 }
 
-func (r *Receipt) start(d *Decider, room []entry, first entry) *Receipt {
-	r.decider = d
+func (r *Receipt) start(b *Books, room []entry, first entry) *Receipt {
+	r.books = b
 	r.entries = room
 	r.entries[0] = first
 	return r
-}
-
-// keep puts an entry on a result's receipt, which it starts if need be.
-func (d *Decider) keep(req *Request, result *Result, e entry) {
-	e.provisional = e.kind != Callbacks && req.provisional(e.tier.Policy)
-	d.countSlots(&e, 1)
-	if result.Receipt == nil {
-		result.Receipt = newReceipt(d, e)
-	} else {
-		result.Receipt.add(e)
-	}
-	if d.observesChanges() {
-		origin := req.event()
-		result.Receipt.origin = &origin
-	}
 }
 
 func (r *Receipt) add(e entry) {

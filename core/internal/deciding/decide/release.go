@@ -2,7 +2,6 @@ package decide
 
 import (
 	"context"
-	"sync/atomic"
 	"time"
 
 	"github.com/ratelimit/ratelimit/core/internal/deciding/rules"
@@ -30,40 +29,20 @@ func (r *Receipt) release(kinds Kind, match matcher) {
 			defer e.callback() // each runs, even if another panics
 			continue
 		}
-		r.decider.countSlots(e, -1)
-		r.decider.Counters.Release(e.charge, e.total)
+		r.books.countSlots(e, -1)
+		r.books.counters.Release(e.charge, e.total)
 		if e.timer != nil {
 			e.timer.Stop()
 		}
 	}
 	for i := range closed {
 		if closed[i].kind == OpenCharges {
-			r.sendNotices(closed[i].tier)
+			r.books.notices.afterChange(r, closed[i].tier)
 		}
 	}
 }
 
-func (d *Decider) countSlots(e *entry, n int64) {
-	if e.kind != Slots || d.Observer.Decision == nil {
-		return
-	}
-	held, known := d.slots.Get(e.tier.Policy.Name)
-	if !known {
-		held = d.slots.Put(e.tier.Policy.Name, new(atomic.Int64))
-	}
-	held.Add(n)
-}
-
-// SlotsInUse returns, by policy, those that this process holds. It is empty without an observer.
-func (d *Decider) SlotsInUse() map[string]int64 {
-	inUse := map[string]int64{}
-	for policy, held := range d.slots.All() {
-		inUse[policy] = held.Load()
-	}
-	return inUse
-}
-
-// close marks the matching entries as released, and appends them.
+// close notes the matching entries as released, and appends them.
 func (r *Receipt) close(closed []entry, kinds Kind, match matcher) []entry {
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -88,7 +67,7 @@ func (r *Receipt) close(closed []entry, kinds Kind, match matcher) []entry {
 func (r *Receipt) noteFinal(tier *rules.Tier) {
 	for i := range r.entries {
 		if e := &r.entries[i]; e.kind == units && e.tier == tier {
-			e.charge.FinalSince = r.decider.Counters.MomentAt(r.decider.Now() + e.skew)
+			e.charge.FinalSince = r.books.counters.MomentAt(r.books.now() + e.skew)
 		}
 	}
 }
@@ -98,7 +77,7 @@ func (r *Receipt) closeLastIn(wait time.Duration) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	last := len(r.entries) - 1
-	r.entries[last].timer = r.decider.Clock.AfterFunc(wait, func() {
+	r.entries[last].timer = r.books.clock.AfterFunc(wait, func() {
 		r.release(OpenCharges, func(i int, _ *entry) bool { return i == last })
 	})
 }

@@ -36,11 +36,10 @@ type Request struct {
 	// Waited is how long earlier stages have held the request.
 	Waited time.Duration
 
+	// Described says that this is no real request, so that a missing part of a key is no mistake.
+	Described bool
+
 	overrides []*api.Override
-	// described says that this is no real request, so that a missing part of a key is no mistake.
-	described bool
-	// wait is this stage's, or nil.
-	wait *wait
 	// bodyMemory is reserved for a body that has been read ahead, or is nil.
 	bodyMemory *budget.Reservation
 }

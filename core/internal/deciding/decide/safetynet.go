@@ -12,22 +12,33 @@ import (
 // The first stage only reads the net. A request pays into it at its end, and only if
 // it succeeded without reaching the after-auth middleware.
 
-// addSafetyNet adds a net to the stage if it is used up, which rejects the request.
-func (s *stage) addSafetyNet(b *rules.Binding) error {
-	l := s.safetyNetOf(&s.req, b)
-	if err := s.SafetyNets.Peek(s.req.Context, []*counting.Op{&l.op}); err != nil {
-		return err
-	}
-	l.read(l.op.Answer(), FromEngine)
-	if l.Refuses() {
-		s.limits = append(s.limits, *l)
+// SafetyNets reads and charges them.
+type SafetyNets struct {
+	terms    *Terms
+	counters *counting.Counters
+}
+
+// check has each of a stage's nets that is used up refuse the request.
+func (n *SafetyNets) check(s *stage, earlier *Result) error {
+	for i := range s.bindings {
+		b := &s.bindings[i]
+		if b.Policy.Kind != rules.SafetyNet || skips(&s.req, b.Policy, earlier) {
+			continue
+		}
+		l := n.limitOf(&s.req, b)
+		if err := n.counters.Peek(s.req.Context, []*counting.Op{&l.Op}); err != nil {
+			return err
+		}
+		l.read(l.Op.Answer(), FromEngine)
+		if l.Refuses() {
+			s.refusals = append(s.refusals, l.Check)
+		}
 	}
 	return nil
 }
 
-// ChargeSafetyNets counts a request that got this status without reaching the
-// after-auth middleware.
-func (d *Decider) ChargeSafetyNets(req *Request, nets []rules.Binding, status int) {
+// Charge counts a request that got this status without reaching the after-auth middleware.
+func (n *SafetyNets) Charge(req *Request, nets []rules.Binding, status int) {
 	for i := range nets {
 		b := &nets[i]
 		if req.ExemptAddr || !b.Policy.Counts(status) {
@@ -39,16 +50,13 @@ func (d *Decider) ChargeSafetyNets(req *Request, nets []rules.Binding, status in
 				continue
 			}
 		}
-		l := d.safetyNetOf(req, b)
-		_ = d.SafetyNets.Take(req.Context, []*counting.Op{&l.op}) // the next request's Peek reports a bug
+		l := n.limitOf(req, b)
+		_ = n.counters.Take(req.Context, []*counting.Op{&l.Op}) // the next request's Peek reports a bug
 	}
 }
 
-func (d *Decider) safetyNetOf(req *Request, b *rules.Binding) *limit {
+func (n *SafetyNets) limitOf(req *Request, b *rules.Binding) *Limit {
 	tier := b.Policy.Base
-	key, _ := d.appendKey(nil, req, b) // an address cannot fail
-	l := new(limit)
-	l.set(d, req, b, tier, counterOf(req, b, tier, &Result{}), key, b.Cost)
-	l.counter = 0 // it is in other counters than the stage's, and takes no number from them
-	return l
+	key, _ := n.terms.AppendKey(nil, req, b) // an address cannot fail
+	return n.terms.NewLimit(req, b, tier, CounterOf(req, b, tier), key, b.Cost)
 }

@@ -90,7 +90,7 @@ func (r *Receipt) WarnOfUnsettled() {
 			return
 		}
 		tier.Policy.SettleChecked.Store(true)
-		r.decider.Log.Once(slog.LevelWarn, tier.Policy.Name, "a handler succeeded without calling Settle, so this policy counts its estimate as the real cost; "+
+		r.books.log.Once(slog.LevelWarn, tier.Policy.Name, "a handler succeeded without calling Settle, so this policy counts its estimate as the real cost; "+
 			"call ratelimit.Settle before the handler returns, or remove settle from the policy")
 	}
 }
@@ -119,7 +119,7 @@ func (r *Receipt) undo(ctx context.Context, match matcher) {
 
 func (r *Receipt) refundOrLog(ctx context.Context, match matcher) {
 	if err := r.refund(ctx, match); err != nil {
-		r.decider.Log.Seldom(slog.LevelWarn, "", "a refund failed, so its charge stands", slog.Any("error", err))
+		r.books.log.Seldom(slog.LevelWarn, "", "a refund failed, so its charge stands", slog.Any("error", err))
 	}
 }
 
@@ -161,13 +161,13 @@ func (r *Receipt) adjust(ctx context.Context, total int64, match matcher) error 
 	if len(changes) == 0 {
 		return nil
 	}
-	err := r.decider.Counters.Adjust(ctx, opsOf(changes))
+	err := r.books.counters.Adjust(ctx, opsOf(changes))
 	r.followWindows(changes)
 	if r.origin != nil {
 		for _, c := range changes {
-			r.decider.tellChange(*r.origin, c.tier, c.op, c.asked)
+			r.books.events.tellChange(*r.origin, c.tier, c.op, c.asked)
 			if !c.stillOpen {
-				r.sendNotices(c.tier)
+				r.books.notices.afterChange(r, c.tier)
 			}
 		}
 	}

@@ -20,35 +20,38 @@ import (
 func (d *Decider) shortcut(req *Request, b *rules.Binding, result *Result) bool {
 	p := b.Policy
 	takesAtOnce := !req.Peek && req.Patience != UntilDeadline
-	if !p.Plain || !takesAtOnce || !d.Counters.HasShortcut() || skips(req, p, result) {
+	if !p.Plain || !takesAtOnce || !d.counters.HasShortcut() || skips(req, p, result) {
+		return false
+	}
+	if req.blockedUntil() != 0 {
 		return false
 	}
 	// Only the application's functions can fail, and a plain policy has none.
-	tier, cost, _ := d.termsOf(req, b)
+	tier, cost, _ := d.Terms.rateAndCost(req, b)
 	if tier == nil || cost > tier.Rule.Capacity {
 		return false
 	}
 	var room [key.MaxPartSize]byte
-	k, _ := d.appendKey(room[:0], req, b)
-	counter := counterOf(req, b, tier, result)
+	k, _ := d.Terms.AppendKey(room[:0], req, b)
+	counter := counterAfter(req, b, tier, result)
 	hash := keyhash.Of(counter, k)
-	rule := tier.RuleFor(&req.Identity.Anchor, d.Now)
+	rule := tier.RuleFor(&req.Identity.Anchor, d.Terms.now)
 
 	var answer counting.Answer
-	if !d.Counters.TakeKnown(&p.Stored, hash, rule, cost, &answer) {
+	if !d.counters.TakeKnown(&p.Stored, hash, rule, cost, &answer) {
 		return false
 	}
 	ch := result.push()
-	*ch = Check{Tier: tier, Cost: cost, Hash: hash, counter: counter}
+	*ch = Check{Tier: tier, Cost: cost, Hash: hash, Counter: counter}
 	ch.read(&answer, FromStore)
 	result.weigh(ch)
 
 	switch {
 	case !answer.Allowed || !needsReceipt(req, p):
-	case req.MayCancel && !p.Concurrent && !d.observesChanges(): // there is no slot to release, so only Cancel can follow
-		result.stub = stub{decider: d, rule: rule, stamp: answer.Stamp, made: d.Counters.MomentAt(answer.Now), redeemed: new(atomic.Bool)}
+	case req.MayCancel && p.Kind != rules.Slots && !d.events.tellsChanges(): // there is no slot to release, so only Cancel can follow
+		result.stub = stub{books: &d.Books, rule: rule, stamp: answer.Stamp, made: d.counters.MomentAt(answer.Now), redeemed: new(atomic.Bool)}
 	default:
-		d.keep(req, result, entryOf(tier, chargeInMemory(ch, rule, answer.Stamp, d.Counters.MomentAt(answer.Now)), cost))
+		d.Books.keep(req, result, entryOf(tier, chargeInMemory(ch, rule, answer.Stamp, d.counters.MomentAt(answer.Now)), cost))
 	}
 	return true
 }
@@ -56,10 +59,10 @@ func (d *Decider) shortcut(req *Request, b *rules.Binding, result *Result) bool 
 // stub is all that the shortcut keeps of a Take. Few are ever cancelled, and a whole
 // Receipt would cost as much as the decision, so Cancel makes one from this.
 type stub struct {
-	decider *Decider
-	rule    *algorithm.Rule
-	stamp   int64
-	made    counting.Moment
+	books *Books
+	rule  *algorithm.Rule
+	stamp int64
+	made  counting.Moment
 	// redeemed is shared by all copies of the Result. It is nil without a stub.
 	redeemed *atomic.Bool
 }
@@ -72,7 +75,7 @@ func (r *Result) Cancel(ctx context.Context) error {
 	}
 	ch := r.At(r.Len() - 1)
 	e := entryOf(ch.Tier, chargeInMemory(ch, s.rule, s.stamp, s.made), ch.Cost)
-	return newReceipt(s.decider, e).cancel(ctx)
+	return newReceipt(s.books, e).cancel(ctx)
 }
 
 func chargeInMemory(ch *Check, rule *algorithm.Rule, stamp int64, made counting.Moment) counting.Charge {

@@ -8,25 +8,33 @@ import (
 	"github.com/ratelimit/ratelimit/core/api"
 	"github.com/ratelimit/ratelimit/core/internal/counting"
 	"github.com/ratelimit/ratelimit/core/internal/deciding/rules"
+	"github.com/ratelimit/ratelimit/core/internal/operating/overrides"
+	"github.com/ratelimit/ratelimit/core/internal/support/logbook"
 	"github.com/ratelimit/ratelimit/core/internal/support/protect"
 )
 
-// setTerms makes a limit of each policy that applies to the request. Own limiters
-// have no terms, and are asked after the counters.
-func (s *stage) setTerms(bindings []rules.Binding, earlier *Result) error {
+// Terms finds what a policy means for one client: its rate, its cost and its key.
+type Terms struct {
+	overrides *overrides.Table
+	now       func() int64
+	log       *logbook.Log
+}
+
+// addLimits makes a limit of each policy that applies to the request, and is counted in the store.
+func (t *Terms) addLimits(s *stage, earlier *Result) error {
 	if earlier.Len() > 0 {
 		s.firstAt = earlier.At(0).Now
 		s.firstSource = earlier.At(0).Source
 	}
 	// A limit must not move once it is made, as the op of its open charges points into it.
-	s.limits = slices.Grow(s.limits, len(bindings))
-	s.opens = slices.Grow(s.opens[:0], len(bindings))[:len(bindings)]
-	for i := range bindings {
-		b := &bindings[i]
-		if b.Policy.Limiter != nil || skips(&s.req, b.Policy, earlier) || s.has(b.Policy) {
+	s.limits = slices.Grow(s.limits, len(s.bindings))
+	s.opens = slices.Grow(s.opens[:0], len(s.bindings))[:len(s.bindings)]
+	for i := range s.bindings {
+		b := &s.bindings[i]
+		if !b.Policy.IsInTheStore() || skips(&s.req, b.Policy, earlier) || s.has(b.Policy) {
 			continue
 		}
-		if err := s.addLimit(b, earlier); err != nil && !s.forgives(b.Policy, err) {
+		if err := t.addLimit(s, b, earlier); err != nil && !forgives(t.log, b.Policy, err) {
 			return err
 		}
 	}
@@ -47,42 +55,44 @@ func (s *stage) has(p *rules.Policy) bool {
 	return false
 }
 
-func (s *stage) addLimit(b *rules.Binding, earlier *Result) error {
-	if b.Policy.SafetyNet {
-		return s.addSafetyNet(b)
-	}
-	tier, cost, err := s.termsOf(&s.req, b)
+func (t *Terms) addLimit(s *stage, b *rules.Binding, earlier *Result) error {
+	tier, cost, err := t.rateAndCost(&s.req, b)
 	if tier == nil || err != nil {
 		return err
 	}
 	keyAt := len(s.keys)
-	keys, err := s.appendKey(s.keys, &s.req, b)
+	keys, err := t.AppendKey(s.keys, &s.req, b)
 	if err != nil {
 		return err
 	}
 	s.keys = keys
 
-	counter := counterOf(&s.req, b, tier, earlier)
+	counter := counterAfter(&s.req, b, tier, earlier)
 	for s.hasCounter(counter) {
 		counter++
 	}
-	s.limits = append(s.limits, limit{})
+	s.limits = append(s.limits, Limit{})
 	l := &s.limits[len(s.limits)-1]
-	l.set(s.Decider, &s.req, b, tier, counter, slices.Clip(s.keys[keyAt:]), cost)
-	l.askForOpenCharges(&s.opens[len(s.limits)-1], s.Counters, s.req.Caller)
+	t.fill(l, &s.req, b, tier, counter, slices.Clip(s.keys[keyAt:]), cost)
+	l.AskForOpenCharges(&s.opens[len(s.limits)-1], s.counters, s.req.Caller)
 	return nil
 }
 
-// counterOf names a tier's counter. Two limits that start-up could not see together,
-// such as a Limit on a group and one on its route, may come to the same name. The
-// later one in the request then takes the next number.
-func counterOf(req *Request, b *rules.Binding, tier *rules.Tier, earlier *Result) uint64 {
-	counter := tier.Counter
+// CounterOf names a tier's counter.
+func CounterOf(req *Request, b *rules.Binding, tier *rules.Tier) uint64 {
 	if b.Policy.PerEndpoint {
-		counter ^= req.EndpointOf(b).ID
+		return tier.Counter ^ req.EndpointOf(b).ID
 	}
+	return tier.Counter
+}
+
+// counterAfter is CounterOf for a request with earlier checks. Two limits that start-up could not
+// see together, such as a Limit on a group and one on its route, may come to the same name. The
+// later one in the request then takes the next number.
+func counterAfter(req *Request, b *rules.Binding, tier *rules.Tier, earlier *Result) uint64 {
+	counter := CounterOf(req, b, tier)
 	for i := range earlier.Len() {
-		if ch := earlier.At(i); ch.counter == counter && !ch.Tier.Policy.Is(b.Policy) {
+		if ch := earlier.At(i); ch.Counter == counter && !ch.Tier.Policy.Is(b.Policy) {
 			counter++
 		}
 	}
@@ -91,7 +101,7 @@ func counterOf(req *Request, b *rules.Binding, tier *rules.Tier, earlier *Result
 
 func (s *stage) hasCounter(counter uint64) bool {
 	for i := range s.limits {
-		if s.limits[i].counter == counter {
+		if s.limits[i].Counter == counter {
 			return true
 		}
 	}
@@ -102,24 +112,24 @@ func (s *stage) hasCounter(counter uint64) bool {
 func endpointOf(req *Request, b *rules.Binding, tier *rules.Tier) *counting.Endpoint {
 	e, p := req.EndpointOf(b), b.Policy
 	// A limit that is written out in a rule is never counted both ways.
-	mayBeTakenForOld := e.OneMethod && !p.InRouteRule
+	mayBeTakenForOld := e.OneMethod && p.Origin != rules.InARule
 	if len(e.PerMethod) == 0 && !mayBeTakenForOld {
 		return nil
 	}
-	if !p.ByEndpoint() || p.Concurrent {
+	if !p.ByEndpoint() || p.Kind == rules.Slots {
 		return nil
 	}
 	return &counting.Endpoint{ID: e.ID, PerMethod: e.PerMethod, Base: tier.Counter, InCounter: p.PerEndpoint}
 }
 
-// termsOf chooses the client's rate and cost under a policy. A nil tier skips it.
-func (d *Decider) termsOf(req *Request, b *rules.Binding) (tier *rules.Tier, cost int64, err error) {
+// rateAndCost chooses the client's rate and cost under a policy. A nil tier skips it.
+func (t *Terms) rateAndCost(req *Request, b *rules.Binding) (tier *rules.Tier, cost int64, err error) {
 	if b.Policy.Spec.SkipFunc != nil {
 		if skip, err := askSkipFunc(req, b); skip || err != nil {
 			return nil, 0, err
 		}
 	}
-	tier, err = d.tierOf(req, b)
+	tier, err = t.tierOf(req, b)
 	if tier == nil || err != nil {
 		return nil, 0, err
 	}
@@ -132,7 +142,7 @@ func (d *Decider) termsOf(req *Request, b *rules.Binding) (tier *rules.Tier, cos
 
 // tierOf returns the client's rate under a policy, or nil for off. An operator's
 // override wins over RateFunc, and that over the client's plan.
-func (d *Decider) tierOf(req *Request, b *rules.Binding) (tier *rules.Tier, err error) {
+func (t *Terms) tierOf(req *Request, b *rules.Binding) (tier *rules.Tier, err error) {
 	tier = b.Policy.TierFor(req.Identity.Plan)
 	if b.Policy.Spec.RateFunc != nil {
 		tier, err = askRateFunc(req, b, tier)
@@ -141,14 +151,20 @@ func (d *Decider) tierOf(req *Request, b *rules.Binding) (tier *rules.Tier, err 
 		}
 	}
 	if req.overrides != nil {
-		tier = d.applyOverrides(req, b.Policy, tier)
+		tier = t.applyOverrides(req, b.Policy, tier)
 	}
 	return tier, nil
 }
 
+// OwnTier is a client's rate under a policy outside any stage, or nil for off.
+func (t *Terms) OwnTier(req *Request, b *rules.Binding) (*rules.Tier, error) {
+	req.overrides = t.OverridesOf(req)
+	return t.tierOf(req, b)
+}
+
 // costUnder returns the cost that the caller has named, or else the policy's own.
 func (req *Request) costUnder(p *rules.Policy, own int64) int64 {
-	if p.Concurrent || p == rules.Pause {
+	if p.Kind == rules.Slots || p.Kind == rules.Pause {
 		return 1
 	}
 	if req.Costs != nil {
@@ -203,9 +219,9 @@ func callPolicy[T any](p *rules.Policy, name string, fn func(api.Request) (T, er
 }
 
 // forgives reports whether an error is a shadow's, which must not fail a request.
-func (d *Decider) forgives(p *rules.Policy, err error) bool {
+func forgives(log *logbook.Log, p *rules.Policy, err error) bool {
 	if p.Shadow {
-		d.Log.Seldom(slog.LevelError, p.Name, "a shadow policy failed", slog.Any("error", err))
+		log.Seldom(slog.LevelError, p.Name, "a shadow policy failed", slog.Any("error", err))
 	}
 	return p.Shadow
 }

@@ -1,11 +1,16 @@
 package decide
 
 import (
-	"cmp"
-	"errors"
+	"math"
+	"sync/atomic"
 	"time"
 
+	"github.com/jonboulle/clockwork"
+
+	"github.com/ratelimit/ratelimit/core/internal/deciding/budget"
 	"github.com/ratelimit/ratelimit/core/internal/deciding/queue"
+	"github.com/ratelimit/ratelimit/core/internal/deciding/rules"
+	"github.com/ratelimit/ratelimit/core/internal/support/logbook"
 )
 
 // A request that may wait asks the counters as any other does. If they reject it, and all
@@ -16,83 +21,81 @@ import (
 // A wait is of one of two kinds. For a window or a bucket, the time of room is known.
 // For slots and open charges it is pending: it hangs on requests that are under way.
 //
-// Terms can change meanwhile. So a request whose terms are old starts its stage anew before it
-// asks, and keeps its place. line.go has the time in a line, patience.go how long that may be,
-// and payload.go what becomes of its body.
+// Terms can change meanwhile. So a request whose terms are old has them renewed before it asks,
+// and keeps its place. line.go has the time in a line, patience.go how long that may be, and
+// payload.go what becomes of its body.
 
 // farStore is the time of a store's answer from which as many ask at once as have
 // room. One after another they would fall behind the rate.
 const farStore = 5 * time.Millisecond
 
-// ErrOldTerms says that a request is still waiting. Its caller has to find its rules, identity
-// and policies anew, and call Decide again.
-var ErrOldTerms = errors.New("the terms are old")
-
-// EndWait has to follow the last Decide of a stage that may wait. A second call does nothing.
-func (req *Request) EndWait() {
-	if req.wait != nil {
-		req.Waited += req.wait.end()
-		req.wait = nil
-	}
+// waitingRoom is what all waiting requests share.
+type waitingRoom struct {
+	queue   *queue.Queue
+	budget  budget.Budget
+	inForce *atomic.Pointer[rules.Set]
+	terms   *Terms
+	clock   clockwork.Clock
+	now     func() int64
+	closing chan struct{}
+	log     *logbook.Log
 }
 
-// waiter takes a stage through the queue, on one set of terms.
+// waiter takes one stage through the room.
 type waiter struct {
-	*stage
-	// wait is nil until the request is found to have no room.
-	*wait
+	room  *waitingRoom
+	stage *stage
 	// waitsFor is the limit in whose line the request stands, or is about to.
-	waitsFor *limit
+	waitsFor *Limit
+	place    *queue.Place
+	// arrival is the highest number until the request is found to have no room.
+	arrival uint64
+
+	// began is on the engine's clock.
+	began int64
+	// beganOnSystemClock times a pending wait: the other requests end by that clock,
+	// whatever a test does to the engine's.
+	beganOnSystemClock time.Time
+	// longest is how long the context and the server allow. It is zero for a request that cannot wait.
+	longest time.Duration
+	// termsFrom is when the terms were found, on the system's clock.
+	termsFrom time.Time
+	poll      time.Duration
+	// memory is reserved for a call's message, or for a body that has yet to be read. It may be nil.
+	memory *budget.Reservation
 }
 
-// waitAndCount is count, after any wait that the caller and the policies allow. The stage works
-// on a copy of req, and a wait changes that.
-func (s *stage) waitAndCount(req *Request) error {
-	if !s.mayWait() {
-		return s.count(s.req.Peek)
-	}
-	defer func() { *req = s.req }() // also if the body's reader panics, so that Leave finds its memory
-	w := waiter{stage: s, wait: s.req.wait}
-	if w.wait != nil {
-		w.termsFrom = time.Now()
-		if waitsOn := w.resume(); !waitsOn || w.termsAreOld() {
-			return w.endOrRenew(waitsOn)
-		}
-	}
-	for {
-		waitsOn, err := w.ask()
-		if err != nil {
-			return err
-		}
-		if !waitsOn || w.termsAreOld() {
-			return w.endOrRenew(waitsOn)
-		}
-	}
-}
+// step is what a waiter does next.
+type step uint8
 
-func (w *waiter) endOrRenew(waitsOn bool) error {
-	if waitsOn {
-		return ErrOldTerms
-	}
-	w.leave() // now, as the own limiters and the observer may take their time
-	return nil
-}
+const (
+	// ask charges the counters, unless others wait in front. Then it only reads them.
+	ask step = iota
+	// askInTurn charges them in any case.
+	askInTurn
+	sleep
+	// review renews the terms of a request that is not first in its line.
+	review
+	// leave ends the wait. The stage has its answers.
+	leave
+)
 
-// resume is for a request that has found its terms anew. It returns when that should ask, or
-// false if it has been turned away.
-func (w *waiter) resume() (waitsOn bool) {
-	l := w.limitOfPlace()
-	switch {
-	case w.called || w.sawChange:
-		return true
-	case l != nil:
-		w.waitsFor = l
-		l.Pending = w.pending
-		return w.sleep()
-	default:
-		w.sawChange = true
-		return w.letOthersMoveFirst()
+// waitAndCount is stage.count, after any wait that the caller and the policies allow. renew
+// gives the stage new limits.
+func (room *waitingRoom) waitAndCount(s *stage, renew func() error) (err error) {
+	w := waiter{room: room, stage: s, arrival: math.MaxUint64}
+	defer w.end()
+	for next := ask; next != leave && err == nil; {
+		switch next {
+		case sleep:
+			next = w.sleep()
+		case review:
+			next, err = w.review(renew)
+		default:
+			next, err = w.ask(next, renew)
+		}
 	}
+	return err
 }
 
 func (s *stage) mayWait() bool {
@@ -104,56 +107,83 @@ func (s *stage) mayWait() bool {
 	return false
 }
 
-func (s *stage) mayWaitFor(l *limit) bool {
+func (s *stage) mayWaitFor(l *Limit) bool {
 	switch s.req.Patience {
 	case UntilDeadline:
 		return !l.Tier.Policy.Shadow
 	case AsPolicySays:
-		return l.Tier.Policy.Waits
+		return l.Tier.Policy.Waits()
 	default:
 		return false
 	}
 }
 
-// ask tries to take the stage. If the request has to wait, it returns true when it is time to ask again.
-func (w *waiter) ask() (waitsOn bool, err error) {
-	if w.wait != nil && w.req.Context.Err() != nil { // its client has gone
-		w.turnAway(cmp.Or(w.limitOfPlace(), &w.limits[0]), 0)
-		return false, nil
-	}
-	behindOthers := w.limitWithOthersInFront()
+// ask tries to take the stage.
+func (w *waiter) ask(how step, renew func() error) (next step, err error) {
+	s := w.stage
 	var asked time.Time
-	if w.wait != nil { // most requests never wait, and need not read the clock
+	if w.hasBegun() { // most requests never wait, and need not read the clock
+		if s.req.Context.Err() != nil { // its client has gone
+			w.turnAway(w.waitsFor, 0)
+			return leave, nil
+		}
+		if w.termsAreOld() {
+			if err := w.renewTerms(renew); err != nil {
+				return leave, err
+			}
+		}
 		asked = time.Now()
 	}
-	w.useRules(withoutPenalties)
-	if err := w.count(behindOthers != nil); err != nil {
-		return false, err
+
+	var behindOthers *Limit
+	if how != askInTurn || w.limitOfPlace() == nil {
+		behindOthers = w.limitWithOthersInFront()
 	}
-	if w.passed() && behindOthers == nil {
+	w.useRules(withoutPenalties)
+	if err := s.count(behindOthers != nil); err != nil {
+		return leave, err
+	}
+	if s.passed() && behindOthers == nil {
 		w.leaveAdmitted(asked)
-		return false, nil
+		return leave, nil
 	}
 
-	w.beginWait()
-	if w.passed() {
+	w.begin()
+	if s.passed() {
 		w.waitsFor = behindOthers
 	} else if !w.chooseLine() {
-		return false, w.leaveRejected()
+		return leave, w.leaveRejected()
 	}
 	if w.mustRead() {
 		return w.readPayload(), nil
 	}
-	return w.join() && w.sleep(), nil
+	return w.join(), nil
+}
+
+// review lets a request sleep on if its new terms have the same line.
+func (w *waiter) review(renew func() error) (next step, err error) {
+	pending := w.waitsFor.Pending
+	if err := w.renewTerms(renew); err != nil || !w.stage.mayWait() {
+		return ask, err
+	}
+	w.waitsFor = w.limitOfPlace()
+	if w.waitsFor == nil {
+		w.waitsFor = &w.stage.limits[0] // in case its client goes meanwhile
+		return w.letOthersMoveFirst(), nil
+	}
+	w.waitsFor.Pending = pending
+	return sleep, nil
+}
+
+func (w *waiter) renewTerms(renew func() error) error {
+	w.termsFrom = time.Now()
+	return renew()
 }
 
 // limitWithOthersInFront returns one in whose line the request has to wait its turn, or nil.
-func (w *waiter) limitWithOthersInFront() *limit {
-	if w.wait != nil && w.called && w.limitOfPlace() != nil {
-		return nil
-	}
-	for i := range w.limits {
-		if l := &w.limits[i]; w.mayWaitFor(l) && w.Queue.AnyBefore(l.line(), w.arrivalOrLatest()) {
+func (w *waiter) limitWithOthersInFront() *Limit {
+	for i := range w.stage.limits {
+		if l := &w.stage.limits[i]; w.stage.mayWaitFor(l) && w.room.queue.AnyBefore(l.line(), w.arrival) {
 			return l
 		}
 	}
@@ -161,28 +191,28 @@ func (w *waiter) limitWithOthersInFront() *limit {
 }
 
 // limitOfPlace returns nil if the request has no place, or one on terms that it no longer has.
-func (w *waiter) limitOfPlace() *limit {
-	for i := range w.limits {
-		if l := &w.limits[i]; w.place != nil && w.place.Line == l.line() {
+func (w *waiter) limitOfPlace() *Limit {
+	for i := range w.stage.limits {
+		if l := &w.stage.limits[i]; w.place != nil && w.place.Line == l.line() {
 			return l
 		}
 	}
 	return nil
 }
 
-func (l *limit) line() queue.LineID {
+func (l *Limit) line() queue.LineID {
 	return queue.LineID{Counter: l.Hash, Limit: l.Tier.Rule.Limit, Capacity: l.Tier.Rule.Capacity}
 }
 
 // chooseLine picks the limit with the longest wait. It reports false, and picks none,
 // unless the request can wait for all that reject it.
 func (w *waiter) chooseLine() bool {
-	if w.cannotPass() {
+	if w.stage.cannotPass() {
 		return false
 	}
-	var longest *limit
-	for i := range w.limits {
-		l := &w.limits[i]
+	var longest *Limit
+	for i := range w.stage.limits {
+		l := &w.stage.limits[i]
 		if l.verdict == unavailable || l.Violated() && !w.canWaitFor(l) {
 			return false
 		}
@@ -194,11 +224,8 @@ func (w *waiter) chooseLine() bool {
 	return true
 }
 
-// leaveAdmitted leaves the line, if the request was in one. asked is when it asked the store.
+// leaveAdmitted lets others follow at once from a distant store. asked is when the request asked that.
 func (w *waiter) leaveAdmitted(asked time.Time) {
-	if w.wait == nil {
-		return
-	}
 	if l := w.limitOfPlace(); l != nil && time.Since(asked) > farStore {
 		w.place.LeaveAndCall(l.Remaining() / max(l.Cost, 1))
 	}
@@ -207,19 +234,19 @@ func (w *waiter) leaveAdmitted(asked time.Time) {
 // leaveRejected ends the wait of a request that cannot fit in time.
 func (w *waiter) leaveRejected() error {
 	if l := w.limitOfPlace(); l != nil {
-		waitedForOpenCharges := w.req.Patience == AsPolicySays && l.Tier.Policy.Spec.Wait == 0
+		waitedForOpenCharges := w.stage.req.Patience == AsPolicySays && l.Tier.Policy.Spec.Wait == 0
 		if waitedForOpenCharges && l.Violated() && !l.Pending {
 			w.place.LeaveAndCall(queue.MaxPerLine) // they have become final, so all will get the same answer
 		}
 	}
 	// Waiting is no rejection, but this is one, and has the penalties of any other.
-	if w.hasPenalties() && w.req.Context.Err() == nil {
+	if w.hasPenalties() && w.stage.req.Context.Err() == nil {
 		w.useRules(withPenalties)
-		if err := w.count(false); err != nil {
+		if err := w.stage.count(false); err != nil {
 			return err
 		}
 	}
-	w.leave()
+	w.leaveLine()
 	w.addLinesToWaits()
 	w.shortenWaits()
 	return nil
@@ -235,20 +262,20 @@ const (
 
 // useRules gives each op its rule for the present, as a period may end during a wait.
 func (w *waiter) useRules(p penalties) {
-	for i := range w.limits {
-		l := &w.limits[i]
-		l.op.Rule = l.Tier.RuleFor(&w.req.Identity.Anchor, w.Now)
-		if l.op.Rule.Algorithm.HasLockout && p == withoutPenalties {
-			rule := *l.op.Rule
+	for i := range w.stage.limits {
+		l := &w.stage.limits[i]
+		l.Op.Rule = l.Tier.RuleFor(&w.stage.req.Identity.Anchor, w.room.now)
+		if l.Op.Rule.Algorithm.HasLockout && p == withoutPenalties {
+			rule := *l.Op.Rule
 			rule.MaxLockout = rule.Interval
-			l.op.Rule = &rule
+			l.Op.Rule = &rule
 		}
 	}
 }
 
 func (w *waiter) hasPenalties() bool {
-	for i := range w.limits {
-		if w.limits[i].Tier.Rule.Algorithm.HasLockout {
+	for i := range w.stage.limits {
+		if w.stage.limits[i].Tier.Rule.Algorithm.HasLockout {
 			return true
 		}
 	}

@@ -24,7 +24,7 @@ func checkConcurrent(ms *mistakes, p *Policy, s store.Store) {
 		ms.add(p.at.field("concurrent"), "a policy has either a rate or concurrent; make it two policies, and list both")
 	}
 	setsAlgorithm := spec.Algorithm != "" || spec.Align || spec.Burst != 0 || spec.MaxLockout != 0
-	setsCost := spec.Cost != 0 || spec.CostFunc != nil || p.Open
+	setsCost := spec.Cost != 0 || spec.CostFunc != nil || p.Open()
 	if setsAlgorithm || setsCost {
 		ms.add(p.at.field("concurrent"), "each request takes one slot until it ends, so algorithm, align, burst, maxLockout, cost, countStatus and settle mean nothing here; remove them")
 	}
@@ -59,7 +59,7 @@ func concurrentTier(ms *mistakes, at place, p *Policy, plan api.Plan) *Tier {
 func checkLease(ms *mistakes, p *Policy) {
 	switch at, length := p.at.field("lease"), p.Spec.Lease; {
 	case length == 0:
-	case !p.Concurrent:
+	case p.Kind != Slots:
 		ms.add(at, "only a policy with concurrent has a lease; remove it")
 	case length < time.Second || length > time.Hour:
 		ms.add(at, "%v is out of range; use 1s to 1h", length)

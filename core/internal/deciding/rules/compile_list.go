@@ -82,7 +82,7 @@ func (c *Compiler) bindings(at place, entry api.Policy, s site) []Binding {
 	case c.Named[use] != nil:
 		c.onlyFields(at, entry, api.Policy{Cost: entry.Cost}, "only cost can be set beside use; set other options on the policy itself")
 		c.checkCost(at.field("cost"), c.Named[use], entry.Cost)
-		if entry.Cost != 0 && c.Named[use].Concurrent {
+		if entry.Cost != 0 && c.Named[use].Kind == Slots {
 			c.add(at.field("cost"), "each request takes one slot; remove cost")
 		}
 		b := Bind(c.Named[use])
@@ -104,7 +104,9 @@ func (c *Compiler) bindings(at place, entry api.Policy, s site) []Binding {
 	entry.Use = ""
 	p := c.policy(at, entry, s.id, "")
 	p.PerEndpoint = s.perEndpoint
-	p.InRouteRule = s.rule != nil
+	if s.rule != nil {
+		p.Origin = InARule
+	}
 	return []Binding{Bind(p)}
 }
 
@@ -125,6 +127,7 @@ func (c *Compiler) limiterPolicy(at place, entry api.Policy) *Policy {
 	c.onlyFields(at, entry, api.Policy{Name: entry.Name, Stage: entry.Stage, Hidden: entry.Hidden, Shadow: entry.Shadow},
 		"an own limiter takes only name, stage, hidden and shadow; remove the other options")
 	p := &Policy{
+		Kind:    OwnLimiter,
 		Spec:    entry,
 		at:      at,
 		Name:    printable(entry.Use),
@@ -132,7 +135,6 @@ func (c *Compiler) limiterPolicy(at place, entry api.Policy) *Policy {
 		Limiter: c.limiters[entry.Use],
 		Shadow:  entry.Shadow || c.allShadows,
 	}
-	p.Hidden = p.Shadow || entry.Hidden
 	c.stage(p)
 	return p
 }
@@ -180,5 +182,5 @@ func (c *Compiler) checkLimiterRefunds(at place, list []Binding) {
 }
 
 func hasLimiter(list []Binding) bool {
-	return slices.ContainsFunc(list, func(b Binding) bool { return b.Policy.Limiter != nil })
+	return slices.ContainsFunc(list, func(b Binding) bool { return b.Policy.Kind == OwnLimiter })
 }

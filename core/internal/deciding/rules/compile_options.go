@@ -28,12 +28,11 @@ func checkWait(ms *mistakes, p *Policy) {
 	if wait := p.Spec.Wait; wait < 0 || wait > maxWait {
 		ms.add(p.at.field("wait"), "%v is out of range; use at most 1m", wait)
 	}
-	p.Waits = !p.Shadow && p.MaxWait(true) > 0
 }
 
 func checkNotices(ms *mistakes, p *Policy, s store.Store) {
 	at, shares := p.at.field("notifyAt"), p.Spec.NotifyAt
-	if len(shares) > maxShares || len(shares) > 0 && p.Concurrent {
+	if len(shares) > maxShares || len(shares) > 0 && p.Kind == Slots {
 		ms.add(at, "notifyAt takes up to %d shares of a rate; shorten the list, or remove it", maxShares)
 	}
 	for i, percent := range shares {
@@ -51,7 +50,7 @@ func checkPrefetch(ms *mistakes, p *Policy) {
 		return
 	}
 	at := p.at.field("prefetch")
-	needsExactCount := p.Open || p.Spec.Soft || p.HasBan() || len(p.Spec.NotifyAt) > 0
+	needsExactCount := p.Open() || p.Spec.Soft || p.HasBan() || len(p.Spec.NotifyAt) > 0
 	if !p.canBe(algorithm.FixedWindow) {
 		ms.add(at, "only a fixed window can be charged in advance; use fixed-window, or remove prefetch")
 	} else if needsExactCount {
@@ -78,7 +77,7 @@ func checkBan(ms *mistakes, p *Policy, s store.Store) {
 	}
 	waitsForRoom := p.Spec.Wait > 0 && len(p.Spec.CountStatus) == 0
 	switch {
-	case p.Concurrent || p.Spec.Soft || waitsForRoom:
+	case p.Kind == Slots || p.Spec.Soft || waitsForRoom:
 		ms.add(at, "a request that finds no slot, is in overage or may wait has done no wrong; put ban on a policy without concurrent, soft and wait")
 	case p.Algorithm.HasLockout && p.Algorithm != unknownAlgorithm:
 		ms.add(at, "%s has a penalty of its own; use fixed-window with ban, or remove ban", p.Algorithm.Name)

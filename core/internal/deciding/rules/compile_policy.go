@@ -41,18 +41,20 @@ func (c *Compiler) namedPolicy(name string, spec api.Policy) *Policy {
 // policy compiles spec. An inline limit has no name.
 func (c *Compiler) policy(at place, spec api.Policy, id, name string) *Policy {
 	p := &Policy{
-		Spec:       spec,
-		at:         at,
-		id:         id,
-		Named:      name != "",
-		Label:      cmp.Or(spec.Name, name, rate.Tidy(spec.Rate), concurrentText(spec.Concurrent)),
-		OnFailure:  c.failureMode(at.field("onStoreFailure"), cmp.Or(spec.OnStoreFailure, c.onStoreFailure)),
-		Shadow:     spec.Shadow || c.allShadows,
-		Open:       spec.Settle || len(spec.CountStatus) > 0,
-		Concurrent: spec.Concurrent != 0,
+		Spec:      spec,
+		at:        at,
+		id:        id,
+		Label:     cmp.Or(spec.Name, name, rate.Tidy(spec.Rate), concurrentText(spec.Concurrent)),
+		OnFailure: c.failureMode(at.field("onStoreFailure"), cmp.Or(spec.OnStoreFailure, c.onStoreFailure)),
+		Shadow:    spec.Shadow || c.allShadows,
 	}
 	p.Name = cmp.Or(name, p.Label)
-	p.Hidden = p.Shadow || spec.Hidden
+	if name != "" {
+		p.Origin = UnderPolicies
+	}
+	if spec.Concurrent != 0 {
+		p.Kind = Slots
+	}
 	if spec.Name != "" {
 		c.checkName(at.field("name"), spec.Name)
 	}
@@ -62,7 +64,7 @@ func (c *Compiler) policy(at place, spec api.Policy, id, name string) *Policy {
 		p.Stored = store.Policy{Name: "the rates given to Take"}
 	}
 	c.stage(p)
-	if p.Concurrent {
+	if p.Kind == Slots {
 		checkConcurrent(&c.mistakes, p, c.store)
 	} else {
 		c.chooseAlgorithm(p)
@@ -82,11 +84,11 @@ func (c *Compiler) policy(at place, spec api.Policy, id, name string) *Policy {
 }
 
 func isPlain(p *Policy) bool {
-	builtin := p.Concurrent || slices.Contains(algorithm.Builtin(), p.Algorithm)
+	builtin := p.Kind == Slots || slices.Contains(algorithm.Builtin(), p.Algorithm)
 	if !builtin || p.Algorithm.KeepsLog || p.hasFuncs() {
 		return false
 	}
-	if p.Shadow || p.Open || p.Waits {
+	if p.Shadow || p.Open() || p.Waits() {
 		return false
 	}
 	return !p.HasBan() && len(p.Spec.NotifyAt) == 0
@@ -96,19 +98,18 @@ func isPlain(p *Policy) bool {
 // no safety net. Its functions may need the identity, so only SkipFunc is kept.
 func safetyNetOf(p *Policy) *Policy {
 	canReject := !p.Shadow && p.Base != nil && !p.Base.Rule.Soft
-	if !p.AfterAuth || p.Concurrent || !canReject {
+	if !p.AfterAuth || p.Kind == Slots || !canReject {
 		return nil
 	}
 	net := &Policy{
-		SafetyNet:   true,
+		Kind:        SafetyNet,
 		Key:         []key.Part{{Kind: key.IP}},
 		PerEndpoint: true,
-		Hidden:      p.Hidden,
 		Name:        p.Name,
 		Label:       p.Label,
 		Algorithm:   p.Algorithm,
 		Stored:      p.Stored,
-		Spec:        api.Policy{CountStatus: p.Spec.CountStatus, SkipFunc: p.Spec.SkipFunc},
+		Spec:        api.Policy{CountStatus: p.Spec.CountStatus, SkipFunc: p.Spec.SkipFunc, Hidden: p.Hidden()},
 	}
 	tier := *p.Base
 	tier.Policy = net
@@ -189,7 +190,7 @@ func (c *Compiler) checkOpen(p *Policy) {
 			c.add(at.index(i), "%.80q is not a status; use a code from 100 to 599, or a class such as 4xx", status)
 		}
 	}
-	if p.Open && p.Algorithm.Adjust == nil {
+	if p.Open() && p.Algorithm.Adjust == nil {
 		c.add(p.at, "countStatus and settle need an Adjust step, which %s lacks; add one, or use another algorithm", p.Algorithm.Name)
 	}
 }

@@ -32,7 +32,7 @@ func compileTiers(ms *mistakes, p *Policy) {
 
 // compileTier returns nil for off and for a bad rate.
 func compileTier(ms *mistakes, at place, p *Policy, plan api.Plan) *Tier {
-	if p.Concurrent {
+	if p.Kind == Slots {
 		return concurrentTier(ms, at, p, plan)
 	}
 	if plan.Concurrent != 0 {

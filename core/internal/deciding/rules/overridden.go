@@ -32,7 +32,7 @@ func (p *Policy) TierOf(plan api.Plan) (*Tier, error) {
 // counter, and whether the client's plan is soft.
 func (p *Policy) Overridden(text string, soft bool) (*Tier, error) {
 	plan := api.Plan{Rate: text, Soft: soft}
-	if p.Concurrent && !isWord(text, "off") {
+	if p.Kind == Slots && !isWord(text, "off") {
 		number := strings.TrimSpace(strings.TrimSuffix(text, "concurrent"))
 		n, err := strconv.ParseInt(number, 10, 64)
 		if err != nil || n == 0 {

@@ -10,19 +10,20 @@ import (
 	"github.com/ratelimit/ratelimit/core/store"
 )
 
-// PauseEntry stands for Pause among the arguments of Wait. No policy can have such a name.
+// PauseEntry stands for the pause among the arguments of Wait. No policy can have such a name.
 const PauseEntry = "\x00pause"
 
-// Pause is the policy that keeps outgoing calls waiting while their receiver has asked for that.
+// PausePolicy is the one that keeps outgoing calls waiting while their receiver has asked for that.
 // It is the same under all rules.
-var Pause = newPause()
+var PausePolicy = newPause()
 
 func newPause() *Policy {
 	const name = "Retry-After"
 	counter := key.Fingerprint("pause") // part of the stored format
 	p := &Policy{
 		Key:       []key.Part{{Kind: key.Identity}},
-		Hidden:    true,
+		Kind:      Pause,
+		Spec:      api.Policy{Hidden: true},
 		Name:      name,
 		Label:     name,
 		OnFailure: api.FailLocal,
@@ -38,5 +39,5 @@ func (s *Set) pauseList() []Binding {
 	if s.Unlimited || s.store.Check(ban.Pause) != nil {
 		return nil
 	}
-	return []Binding{Bind(Pause)}
+	return []Binding{Bind(PausePolicy)}
 }

@@ -14,9 +14,34 @@ import (
 	"github.com/ratelimit/ratelimit/core/store"
 )
 
+// Kind is what a policy does.
+type Kind uint8
+
+// The kinds.
+const (
+	Rate       Kind = iota // counts requests, or their costs, over time
+	Slots                  // counts the requests under way
+	OwnLimiter             // asks the application's Limiter
+	SafetyNet              // stands in for an after-auth policy that requests never reach
+	Pause                  // holds outgoing calls back while their receiver has asked for that
+	Block                  // stands for an operator's block
+)
+
+// Origin is where a policy is written.
+type Origin uint8
+
+// The origins.
+const (
+	InAList       Origin = iota // in the default, or in the arguments of Limit or Take
+	InARule                     // in a route's rule
+	UnderPolicies               // it has a name, and so is one policy wherever it is used
+)
+
 // Policy is an api.Policy, checked and ready to run.
 type Policy struct {
-	Key []key.Part
+	Kind   Kind
+	Origin Origin
+	Key    []key.Part
 	// Base is the policy at its own rate.
 	Base *Tier
 
@@ -27,29 +52,14 @@ type Policy struct {
 	AfterAuth bool
 	// PerEndpoint says that each endpoint has counters of its own.
 	PerEndpoint bool
-	// Named says that it stands under policies, and so is one wherever it is used.
-	Named bool
-	// InRouteRule says that it is written out in a route's rule.
-	InRouteRule bool
 	// Shadow is the policy's own option, or the switch for all.
 	Shadow bool
-	// Hidden keeps the policy from clients' eyes, as being a shadow does.
-	Hidden bool
-	// Open says that a charge may change until its request ends.
-	Open bool
-	// Concurrent says that it limits the requests under way.
-	Concurrent bool
-	// Waits says that a request may wait for it in a middleware.
-	Waits bool
-	// SafetyNet marks the stand-in that counts, in this process and by address,
-	// the requests that never reach an after-auth policy.
-	SafetyNet bool
 
 	// Name is for logs and metrics, and Label for responses.
 	Name, Label string
 	OnFailure   api.FailureMode
 	Algorithm   *algorithm.Algorithm
-	// Limiter is an own limiter. It is set in place of Key, Base and Algorithm.
+	// Limiter is that of an OwnLimiter. It is set in place of Key, Base and Algorithm.
 	Limiter api.Limiter
 	// Spec is the policy as it was written.
 	Spec api.Policy
@@ -147,10 +157,10 @@ func (p *Policy) Is(q *Policy) bool {
 	if p == q {
 		return true
 	}
-	if p.Named && q.Named {
+	if p.Origin == UnderPolicies && q.Origin == UnderPolicies {
 		return p.Name == q.Name && p.Stored.ID == q.Stored.ID
 	}
-	return p.Limiter != nil && q.Limiter != nil && p.Spec.Use == q.Spec.Use
+	return p.Kind == OwnLimiter && q.Kind == OwnLimiter && p.Spec.Use == q.Spec.Use
 }
 
 // KeyedBy reports whether the key has a part of one of these kinds.
@@ -173,6 +183,18 @@ func (p *Policy) Counts(status int) bool {
 		return listed == string(code) || isClass && listed[0] == code[0]
 	})
 }
+
+// IsInTheStore reports whether the policy's counters are in the engine's store.
+func (p *Policy) IsInTheStore() bool { return p.Kind == Rate || p.Kind == Slots || p.Kind == Pause }
+
+// Hidden reports whether the policy is kept from clients' eyes.
+func (p *Policy) Hidden() bool { return p.Shadow || p.Spec.Hidden }
+
+// Open reports whether a charge may change until its request ends.
+func (p *Policy) Open() bool { return p.Spec.Settle || len(p.Spec.CountStatus) > 0 }
+
+// Waits reports whether a request may wait for the policy in a middleware.
+func (p *Policy) Waits() bool { return !p.Shadow && p.MaxWait(true) > 0 }
 
 // HasBan reports whether a rejection may ban the key.
 func (p *Policy) HasBan() bool { return len(p.Spec.Ban) > 0 }
@@ -201,7 +223,7 @@ func (p *Policy) canBe(algorithms ...*algorithm.Algorithm) bool {
 }
 
 func (p *Policy) needsRoute() bool {
-	return p.AfterAuth || p.hasFuncs() || p.Limiter != nil || p.KeyedBy(key.Endpoint, key.Param)
+	return p.AfterAuth || p.hasFuncs() || p.Kind == OwnLimiter || p.KeyedBy(key.Endpoint, key.Param)
 }
 
 func (p *Policy) sharesCounter(q *Policy) bool {

@@ -99,7 +99,7 @@ func (s *Set) LimitsRoutes() bool {
 func (s *Set) AlgorithmsInUse() []*algorithm.Algorithm {
 	used := []*algorithm.Algorithm{algorithm.FixedWindow}
 	for p := range s.Policies() {
-		if p.Algorithm != nil && !p.Concurrent && !slices.Contains(used, p.Algorithm) {
+		if p.Algorithm != nil && p.Kind != Slots && !slices.Contains(used, p.Algorithm) {
 			used = append(used, p.Algorithm)
 		}
 	}
@@ -120,7 +120,7 @@ func (s *Set) Policies() iter.Seq[*Policy] {
 			lists = append(lists, r.list)
 		}
 		for _, b := range slices.Concat(lists...) {
-			if !b.Policy.Named && !b.inherited && !yield(b.Policy) {
+			if b.Policy.Origin != UnderPolicies && !b.inherited && !yield(b.Policy) {
 				return
 			}
 		}
@@ -141,7 +141,7 @@ func (s *Set) VersionOf(earlier *Policy) *Policy {
 // Names returns those of the policies that have counters, each once, in the order of Policies.
 func (s *Set) Names() (names []string) {
 	for p := range s.Policies() {
-		if p.Limiter == nil && !slices.Contains(names, p.Name) {
+		if p.Kind != OwnLimiter && !slices.Contains(names, p.Name) {
 			names = append(names, p.Name)
 		}
 	}

@@ -43,7 +43,7 @@ func Describe(t *Tier) TierText {
 	interval := t.Rule.Interval
 	inMonths := t.Rule.Align == algorithm.AlignMonth || t.Calendar != nil && t.Calendar.Months > 0
 	text.Item = text.Name + ";q=" + text.Limit
-	if t.Policy.Concurrent {
+	if t.Policy.Kind == Slots {
 		text.Item += `;qu="concurrent-requests"`
 	} else if interval > 0 && interval%second == 0 && !inMonths {
 		text.Item += ";w=" + strconv.FormatInt(interval/second, 10)

@@ -17,8 +17,9 @@ import (
 	"strings"
 	"time"
 
+	"github.com/ratelimit/ratelimit/core/internal/operating/counter"
+
 	"github.com/ratelimit/ratelimit/core/internal/counting/guard"
-	"github.com/ratelimit/ratelimit/core/internal/deciding/decide"
 	"github.com/ratelimit/ratelimit/core/internal/engine"
 	"github.com/ratelimit/ratelimit/core/internal/operating/journal"
 	"github.com/ratelimit/ratelimit/core/store"
@@ -113,11 +114,11 @@ func This(ctx context.Context, e *engine.Engine) Server {
 func (s *Server) checkBans(ctx context.Context, e *engine.Engine) {
 	j := e.Journal.Load()
 	bans := j.Bans()
-	counters := make([]*decide.KeptCounter, len(bans))
+	counters := make([]*counter.Kept, len(bans))
 	for i := range bans {
-		counters[i], _ = bans[i].Counter.(*decide.KeptCounter)
+		counters[i], _ = bans[i].Counter.(*counter.Kept)
 	}
-	left, err := e.BansLeft(ctx, counters)
+	left, err := e.Access().BansLeft(ctx, counters)
 	if err != nil {
 		return // they are shown as they were last seen
 	}

@@ -7,7 +7,8 @@ import (
 	"slices"
 	"time"
 
-	"github.com/ratelimit/ratelimit/core/internal/deciding/decide"
+	"github.com/ratelimit/ratelimit/core/internal/operating/counter"
+
 	"github.com/ratelimit/ratelimit/core/internal/engine"
 	"github.com/ratelimit/ratelimit/core/internal/operating/journal"
 )
@@ -30,15 +31,15 @@ type order struct {
 // Reset clears the counters of this server's own rejections. If the store is down it returns
 // an error, and has cleared the server's own counts.
 func Reset(ctx context.Context, e *engine.Engine, rejections []journal.Rejection) error {
-	var counters []*decide.Counter
+	var counters []*counter.Counter
 	var ids []string
 	for _, r := range rejections {
-		if kept, ok := r.Counter.(*decide.KeptCounter); ok {
+		if kept, ok := r.Counter.(*counter.Kept); ok {
 			counters = append(counters, &kept.Counter)
 			ids = append(ids, r.CounterID)
 		}
 	}
-	err := e.Reset(&decide.Request{Context: ctx}, counters)
+	err := e.Access().Reset(ctx, counters)
 	if err == nil {
 		e.Journal.Load().Cleared(ids)
 	}

@@ -20,7 +20,7 @@ type candidate struct {
 func candidates(set *rules.Set, given *rules.Endpoint) (all []candidate) {
 	add := func(list []rules.Binding, guess bool) {
 		for _, b := range list {
-			if b.Policy.Limiter == nil {
+			if b.Policy.Kind != rules.OwnLimiter {
 				all = append(all, candidate{b, guess && b.Policy.ByEndpoint()})
 			}
 		}

@@ -7,6 +7,8 @@ import (
 	"strings"
 	"time"
 
+	"github.com/ratelimit/ratelimit/core/internal/operating/counter"
+
 	"github.com/ratelimit/ratelimit/core/api"
 	"github.com/ratelimit/ratelimit/core/internal/deciding/decide"
 	"github.com/ratelimit/ratelimit/core/internal/engine"
@@ -26,10 +28,10 @@ func (s *Status) AddRejections(ctx context.Context, e *engine.Engine, rejections
 		client := decide.Request{Rules: e.Rules()}
 		client.Addr = r.IP
 		client.Identity = api.Identity{ID: r.Identity, Attrs: r.Attrs}
-		for _, o := range e.OverridesOf(&client) {
+		for _, o := range e.Decider.Terms.OverridesOf(&client) {
 			s.AddOverride(o)
 		}
-		switch kept, isOwn := r.Counter.(*decide.KeptCounter); {
+		switch kept, isOwn := r.Counter.(*counter.Kept); {
 		case isOwn && !added[r.CounterID]:
 			s.addOwn(ctx, e, r, kept)
 		case !isOwn && r.Stands(e.Time()) && !s.changedSince(r):
@@ -49,8 +51,8 @@ func (s *Status) AddOverride(o *api.Override) {
 
 // addOwn puts a counter in the place of one that was found by the description, as it knows the
 // client's plan and the request's cost.
-func (s *Status) addOwn(ctx context.Context, e *engine.Engine, r *journal.Rejection, kept *decide.KeptCounter) {
-	check, applies, err := e.Recheck(ctx, kept)
+func (s *Status) addOwn(ctx context.Context, e *engine.Engine, r *journal.Rejection, kept *counter.Kept) {
+	check, applies, err := e.Access().Recheck(ctx, kept)
 	if err != nil || !applies || !check.Answered() {
 		return
 	}

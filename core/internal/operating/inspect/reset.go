@@ -4,6 +4,8 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/ratelimit/ratelimit/core/internal/operating/counter"
+
 	"github.com/ratelimit/ratelimit/core/internal/deciding/decide"
 	"github.com/ratelimit/ratelimit/core/internal/deciding/rules"
 	"github.com/ratelimit/ratelimit/core/internal/engine"
@@ -25,10 +27,10 @@ func Reset(e *engine.Engine, req *decide.Request, policies []string, dryRun bool
 		}
 	}
 
-	var counters []*decide.Counter
+	var counters []*counter.Counter
 	for _, r := range readings {
 		p := r.Tier.Policy
-		byDefault := len(policies) == 0 && !p.Concurrent
+		byDefault := len(policies) == 0 && p.Kind != rules.Slots
 		switch {
 		case slices.Contains(policies, p.Name), byDefault && r.Key.Breadth == store.OneClient:
 			counters = append(counters, r.counter)
@@ -42,7 +44,7 @@ func Reset(e *engine.Engine, req *decide.Request, policies []string, dryRun bool
 	if dryRun {
 		return cleared, kept, nil
 	}
-	if err := e.Reset(req, counters); err != nil {
+	if err := e.Access().Reset(req.Context, counters); err != nil {
 		return nil, nil, storeError(err)
 	}
 	return cleared, kept, nil
@@ -55,7 +57,7 @@ func checkResettable(set *rules.Set, name string, unknown []*rules.Policy) error
 		return err
 	case slices.Contains(unknown, p):
 		return fmt.Errorf("%q counts by %s; give that", p.Name, keyOf(p))
-	case p.Concurrent:
+	case p.Kind == rules.Slots:
 		return fmt.Errorf("%q counts requests under way, which free their slots as they end; override it to allow more", p.Name)
 	default:
 		return nil

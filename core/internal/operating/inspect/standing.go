@@ -44,7 +44,7 @@ func standingOf(ch *decide.Check, anchor time.Time) Standing {
 		Rate:         rateOf(ch.Tier),
 		State:        stateOf(ch),
 	}
-	if !ch.Tier.Policy.Concurrent {
+	if ch.Tier.Policy.Kind != rules.Slots {
 		s.Interval = intervalOf(ch.Tier)
 	}
 	if ch.Refuses() {
@@ -63,7 +63,7 @@ func standingOf(ch *decide.Check, anchor time.Time) Standing {
 func intervalOf(t *rules.Tier) string { return rate.SpellInterval(clock.Duration(t.Rule.Interval)) }
 
 func rateOf(t *rules.Tier) string {
-	if t.Policy.Concurrent {
+	if t.Policy.Kind == rules.Slots {
 		return fmt.Sprint(t.Rule.Limit, " concurrent")
 	}
 	interval := intervalOf(t)

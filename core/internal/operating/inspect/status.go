@@ -30,7 +30,7 @@ type Status struct {
 // Counter is one of a client's. If its plan is not known, Plans has how it would
 // stand on each, and Standing only what holds on all.
 type Counter struct {
-	// ID is decide.Counter's PublicID, and Kept says that the counter has rejected the client lately.
+	// ID is counter.Counter's PublicID, and Kept says that the counter has rejected the client lately.
 	ID     string   `json:"id"`
 	Kept   bool     `json:"kept,omitempty"`
 	Policy string   `json:"policy"`
@@ -70,7 +70,7 @@ func StatusOf(e *engine.Engine, req *decide.Request) (*Status, error) {
 	}
 	s := NewStatus()
 	s.Note = UnknownPlan(req.Rules, req.Identity.Plan)
-	for _, o := range e.OverridesOf(req) {
+	for _, o := range e.Decider.Terms.OverridesOf(req) {
 		s.Overrides = append(s.Overrides, *o)
 	}
 	for _, p := range unknown {
@@ -147,11 +147,11 @@ func onEveryPlan(e *engine.Engine, req *decide.Request, r *Reading) (Counter, er
 
 func standingOnPlan(e *engine.Engine, req decide.Request, b *rules.Binding, plan string) (Standing, error) {
 	req.Identity.Plan = plan
-	counters, err := e.CountersOf(&req, b)
+	counters, err := e.Access().Of(&req, b)
 	if err != nil || !counters[0].Current {
 		return Standing{Rate: "off", State: "not limited"}, err
 	}
-	check, err := e.Read(&req, counters[0])
+	check, err := e.Access().Read(req.Context, counters[0])
 	if err != nil {
 		return Standing{}, err
 	}

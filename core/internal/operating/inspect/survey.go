@@ -10,6 +10,8 @@ import (
 	"slices"
 	"time"
 
+	"github.com/ratelimit/ratelimit/core/internal/operating/counter"
+
 	"github.com/ratelimit/ratelimit/core/internal/deciding/decide"
 	"github.com/ratelimit/ratelimit/core/internal/deciding/rules"
 	"github.com/ratelimit/ratelimit/core/internal/engine"
@@ -18,16 +20,16 @@ import (
 // Reading is what the store says of one counter of a client's.
 type Reading struct {
 	decide.Check
-	Key       decide.Key
+	Key       counter.Key
 	PeriodEnd time.Time
 
 	binding rules.Binding
-	counter *decide.Counter
+	counter *counter.Counter
 	// expected says that the client's requests are known to count here.
 	expected bool
 }
 
-// CounterID is decide.Counter's PublicID.
+// CounterID is counter.Counter's PublicID.
 func (r *Reading) CounterID() string { return r.counter.PublicID() }
 
 // InUse reports whether something is spent, or the key is banned.
@@ -48,14 +50,14 @@ func Survey(e *engine.Engine, req *decide.Request) ([]Reading, error) {
 // readAll reads every counter that the client's description settles. It also returns the
 // policies whose keys that leaves unknown.
 func readAll(e *engine.Engine, req *decide.Request) (readings []Reading, unknown []*rules.Policy, err error) {
-	seen := map[decide.CounterID]bool{}
+	seen := map[counter.ID]bool{}
 	for _, c := range candidates(req.Rules, req.Endpoint) {
-		key := decide.DescribeKey(req, &c.Binding)
+		key := counter.DescribeKey(req, &c.Binding)
 		if key.Unknown {
 			unknown = append(unknown, c.Policy)
 			continue
 		}
-		counters, err := e.CountersOf(req, &c.Binding)
+		counters, err := e.Access().Of(req, &c.Binding)
 		if err != nil {
 			return nil, nil, err
 		}
@@ -64,7 +66,7 @@ func readAll(e *engine.Engine, req *decide.Request) (readings []Reading, unknown
 				continue
 			}
 			seen[counter.ID()] = true
-			check, err := e.Read(req, counter)
+			check, err := e.Access().Read(req.Context, counter)
 			if err != nil {
 				return nil, nil, storeError(err)
 			}

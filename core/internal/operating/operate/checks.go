@@ -125,7 +125,7 @@ func checkBlock(set *rules.Set, o *api.Override) error {
 // PolicyNamed returns a policy by the name that logs and metrics have for it.
 func PolicyNamed(set *rules.Set, name string) (*rules.Policy, error) {
 	for p := range set.Policies() {
-		if p.Limiter == nil && p.Name == name {
+		if p.Kind != rules.OwnLimiter && p.Name == name {
 			return p, nil
 		}
 	}

@@ -90,13 +90,13 @@ func ownsCounter(p *rules.Policy, t overrides.Target, ipv6Prefix int) bool {
 // currentWindow reads the client's counter. Plans whose intervals differ have one each.
 // Then it is that of the client's plan, or without a plan the only one in use.
 func currentWindow(e *engine.Engine, req *decide.Request, p *rules.Policy) (decide.Check, error) {
-	counters, err := e.CountersOf(req, new(rules.Bind(p)))
+	counters, err := e.Access().Of(req, new(rules.Bind(p)))
 	if err != nil {
 		return decide.Check{}, err
 	}
 	var found []decide.Check
 	for _, counter := range counters {
-		window, err := e.Read(req, counter)
+		window, err := e.Access().Read(req.Context, counter)
 		if err != nil {
 			return decide.Check{}, fmt.Errorf("the store: %w", err)
 		}

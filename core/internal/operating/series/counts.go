@@ -89,7 +89,7 @@ func (c *Counts) Read(engine *core.Engine, report Report) {
 	}
 	sites := c.sitesWithZeros(e.Rules())
 	readDecisions(sites, report)
-	readByPolicy(sites, e.Rules(), e.SlotsInUse(), report)
+	readByPolicy(sites, e.Rules(), e.Decider.Books.SlotsInUse(), report)
 
 	report(Waiters, int64(e.Queue.Len()))
 	report(Backlog, int64(e.Counters.Backlog()))
@@ -142,7 +142,7 @@ func readByPolicy(sites map[site]*counts, set *rules.Set, slots map[string]int64
 		if p.HasBan() {
 			bans[p.Name] = 0
 		}
-		if _, used := slots[p.Name]; p.Concurrent && !used {
+		if _, used := slots[p.Name]; p.Kind == rules.Slots && !used {
 			slots[p.Name] = 0
 		}
 	}

@@ -7,6 +7,8 @@ import (
 	"slices"
 	"time"
 
+	"github.com/ratelimit/ratelimit/core/internal/operating/counter"
+
 	"github.com/ratelimit/ratelimit/core/api"
 	"github.com/ratelimit/ratelimit/core/internal/deciding/clientip"
 	"github.com/ratelimit/ratelimit/core/internal/deciding/decide"
@@ -68,7 +70,7 @@ func Request(e *engine.Engine, r *http.Request, id api.Identity) (*Explanation, 
 		return nil, err
 	}
 	var result decide.Result
-	if err := e.Decide(req, limits.All, &result); err != nil {
+	if err := e.Decide(req, limits.All, &result, nil); err != nil {
 		return nil, err
 	}
 
@@ -152,12 +154,12 @@ func chargeOf(req *decide.Request, b *rules.Binding, result *decide.Result) Char
 	if p.AfterAuth {
 		charge.Stage = api.AfterAuth
 	}
-	if p.Limiter != nil {
+	if p.Kind == rules.OwnLimiter {
 		return charge
 	}
 	charge.Algorithm = p.Algorithm.Name
 	charge.Cost = b.Cost
-	charge.Key = decide.DescribeKey(req, b).Parts
+	charge.Key = counter.DescribeKey(req, b).Parts
 	if p.Spec.Wait > 0 {
 		charge.Wait = p.Spec.Wait.String()
 	}

@@ -21,9 +21,9 @@ type Caveat struct {
 // would fall back to the address, and report rejections that would not happen.
 func leftOut(p *rules.Policy) string {
 	switch {
-	case p.Limiter != nil:
+	case p.Kind == rules.OwnLimiter:
 		return "it is an own limiter"
-	case p.Concurrent:
+	case p.Kind == rules.Slots:
 		return "a log does not show which requests ran at the same time"
 	case key.TraitsOf(p.Key).NotInLogs:
 		return "a log does not show its key, " + strings.Join(p.Spec.Key, ", ")
@@ -38,7 +38,7 @@ func caveatsOf(set *rules.Set, hasUsers bool) (caveats []Caveat) {
 	seen := map[string]bool{}
 	add := func(p *rules.Policy, site string, belowPrefix bool) {
 		c := Caveat{Policy: p.Name, Reason: whyNotJudged(p, belowPrefix, hasUsers)}
-		if !p.Named && p.Limiter == nil {
+		if p.Origin != rules.UnderPolicies && p.Kind != rules.OwnLimiter {
 			c.Policy = strings.TrimSpace(p.Spec.Name+" "+p.Spec.Rate) + " in " + site
 		}
 		if c.Reason != "" && !seen[c.Policy] {

@@ -120,7 +120,7 @@ func (p *player) stage(req *decide.Request, bindings []rules.Binding, result *de
 	req.ReadParams(bindings, func(b *rules.Binding, name string) string {
 		return message.PathParam(p.request.URL, "", b.Endpoint.Pattern, name)
 	})
-	return p.engine.Decide(req, bindings, result)
+	return p.engine.Decide(req, bindings, result, nil)
 }
 
 func (p *player) stagesOf(limits *rules.RoutePolicies) stages {

@@ -1,8 +1,10 @@
-package decide
+package counter
 
 import (
 	"fmt"
 	"net/netip"
+
+	"github.com/ratelimit/ratelimit/core/internal/deciding/decide"
 
 	"github.com/ratelimit/ratelimit/core/internal/counting/key"
 	"github.com/ratelimit/ratelimit/core/internal/deciding/rules"
@@ -23,7 +25,7 @@ type Key struct {
 }
 
 // DescribeKey returns a client's key under a policy.
-func DescribeKey(req *Request, b *rules.Binding) Key {
+func DescribeKey(req *decide.Request, b *rules.Binding) Key {
 	k := Key{Breadth: store.Everyone}
 	for _, part := range b.Policy.Key {
 		breadth := part.Kind.Traits().Breadth
@@ -59,7 +61,7 @@ func (k *Key) addAddress(text string, breadth store.Breadth, addr netip.Addr) {
 	k.Unknown = k.Unknown || !addr.IsValid()
 }
 
-func (k *Key) addValue(req *Request, p *rules.Policy, part key.Part) {
+func (k *Key) addValue(req *decide.Request, p *rules.Policy, part key.Part) {
 	value := req.Value(p, part)
 	if value == "" {
 		k.addAddress(fmt.Sprintf("%s=%s (missing, so the address)", part, addressOf(req)), store.OneClient, req.Addr)
@@ -78,7 +80,7 @@ func endOf(secret string) string {
 	return "…" + secret[len(secret)-min(most, len(secret)/3):]
 }
 
-func addressOf(req *Request) string {
+func addressOf(req *decide.Request) string {
 	if req.Addr.Is6() {
 		return req.AddressAsCounted().String()
 	}
