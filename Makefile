@@ -3,7 +3,7 @@ GOLANGCI_LINT_VERSION := v2.15.0
 TOOLS   := $(CURDIR)/.tools
 LINT    := $(TOOLS)/golangci-lint-$(GOLANGCI_LINT_VERSION)/golangci-lint
 MODULES  = $(shell go list -m -f '{{.Dir}}')
-LIBRARY := core core/otelmetrics core/prommetrics gin echo echo/echo5 nethttp grpc legacy
+LIBRARY := core core/pgstore core/cmd/ratelimit core/otelmetrics core/prommetrics gin echo echo/echo5 nethttp grpc legacy
 
 FUZZTIME ?= 3m
 SOAKTIME ?= 10m
@@ -12,7 +12,7 @@ POSTGRESQLS := 9.5.3 18.6
 
 export PATH := $(PATH):$(TOOLS)/bin:/usr/sbin
 
-.PHONY: run test test-slow test-scale test-footprint servers test-servers test-install test-oldest test-modules bench fuzz soak lint tidy dist release pictures
+.PHONY: run test test-slow test-scale test-footprint servers test-servers test-install test-oldest test-modules bench fuzz soak lint tidy pin dist release pictures
 
 ## run: start the example server on loopback; ARGS='-framework echo' passes flags
 run:
@@ -20,7 +20,7 @@ run:
 
 ## test: the tests, under the race detector; lint does the vetting. Go's cache would miss a change to the manual
 test: servers
-	go test -count=1 -race -vet=off $$(go list -f '{{if or .TestGoFiles .XTestGoFiles}}{{.ImportPath}}{{end}}' work)
+	go test -count=1 -race -vet=off -parallel 16 $$(go list -f '{{if or .TestGoFiles .XTestGoFiles}}{{.ImportPath}}{{end}}' work)
 
 ## test-slow: the tests that wait for a network or a browser, and those of the alerts
 test-slow: servers
@@ -65,13 +65,14 @@ test-servers: servers
 test-install:
 	go test -count=1 ./tools/install -install
 
-## test-oldest: the adapters on the oldest frameworks that they allow; in the workspace they get the newest
-test-oldest:
-	@set -e; for module in gin echo echo/echo5 grpc; do (cd $$module && GOWORK=off go test ./...); done
+## test-oldest: the modules on the oldest libraries that they allow; in the workspace they get the newest
+test-oldest: servers
+	@set -e; for module in gin echo echo/echo5 grpc core/prommetrics core/otelmetrics; do scripts/alone $$module test ./...; done
+	scripts/alone core test -parallel 16 ./redisstore ./kvstore
 
 ## test-modules: each module's tests without the workspace
 test-modules: servers
-	@set -e; for module in $(MODULES); do (cd $$module && GOWORK=off go test ./...); done
+	@set -e; for module in $(MODULES); do scripts/alone $$module test ./...; done
 
 ## bench: this limiter beside its peers, then the replay; ARGS='-only Redis' picks sections
 bench: servers
@@ -91,7 +92,8 @@ soak: servers
 ## lint: go vet and golangci-lint on every module, tests included; and each go.mod has to stand alone
 lint: $(LINT)
 	go vet -tags slow,scale work
-	@set -e; for module in $(MODULES); do (cd $$module && GOWORK=off go mod tidy -diff); done
+	@set -e; for module in $(MODULES); do scripts/alone $$module mod tidy -diff; done
+	scripts/pin --check
 	@before=$$(cksum go.work.sum); go doc ./core Engine >/dev/null; go list -m all >/dev/null; \
 		[ "$$before" = "$$(cksum go.work.sum)" ] || { echo "go doc has changed go.work.sum; run make tidy" >&2; exit 1; }
 	$(LINT) run $(addsuffix /...,$(MODULES))
@@ -101,8 +103,12 @@ $(LINT):
 
 ## tidy: bring every go.mod and go.sum up to date, and fill go.work.sum, so that no go command has to add to it
 tidy:
-	@set -e; for module in $(MODULES); do (cd $$module && GOWORK=off go mod tidy); done
+	@set -e; for module in $(MODULES); do scripts/alone $$module mod tidy; done
 	rm -f go.work.sum && go mod download && go list -m all >/dev/null
+
+## pin: have the command require core and pgstore as they are at HEAD
+pin:
+	scripts/pin
 
 ## dist: the library's modules as a file proxy, at VERSION or else at one made of the time
 dist:

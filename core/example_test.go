@@ -10,6 +10,45 @@ import (
 	"github.com/ratelimit/ratelimit/core"
 )
 
+func ExamplePolicy() {
+	engine, err := core.New(core.Config{Policies: map[string]core.Policy{
+		"exports": {Rate: "10/day", Key: []string{"identity"}, Plans: map[string]core.Plan{"pro": {Rate: "500/day"}}},
+	}})
+	if err != nil {
+		log.Panic(err)
+	}
+	defer engine.Close()
+
+	for _, id := range []core.Identity{{ID: "ann"}, {ID: "bob", Plan: "pro"}} {
+		d, _ := engine.Take(context.Background(), core.Subject{Identity: id}, "exports")
+		for q := range d.Quotas() {
+			fmt.Println(id.ID, "has", q.Remaining, "of", q.Limit)
+		}
+	}
+	// Output:
+	// ann has 9 of 10
+	// bob has 499 of 500
+}
+
+func ExampleDecision_Settle() {
+	engine, err := core.New(core.Config{Policies: map[string]core.Policy{
+		"tokens": {Rate: "1000/day", Key: []string{"identity"}, Cost: 500, Settle: true},
+	}})
+	if err != nil {
+		log.Panic(err)
+	}
+	defer engine.Close()
+
+	ctx, ann := context.Background(), core.Subject{Identity: core.Identity{ID: "ann"}}
+	d, _ := engine.Take(ctx, ann, "tokens") // charges the estimate
+	if err := d.Settle(ctx, 120); err != nil {
+		log.Panic(err)
+	}
+	usage, _ := engine.Usage(ctx, ann)
+	fmt.Println(usage[0].Used)
+	// Output: 120
+}
+
 func ExampleEngine_Take() {
 	engine, err := core.New(core.Config{
 		Policies: map[string]core.Policy{"messages": {Rate: "5/minute", Key: []string{"identity"}}},

@@ -2,10 +2,19 @@ package core
 
 import "github.com/ratelimit/ratelimit/core/api"
 
+// Policy is one limit: a rate, whom it counts, and how. Only Rate is needed:
+//
+//	core.Policy{Rate: "100/minute"}                            // for each address
+//	core.Policy{Rate: "1000/day", Key: []string{"identity"}}   // for each user
+//	core.Policy{Rate: "10/second", Algorithm: "token-bucket"}  // evenly
+//	core.Policy{Rate: "5/hour", CountStatus: []string{"401"}}  // only failures
+//	core.Policy{Concurrent: 3}                                 // requests under way
+//
+// [api.Policy] has all the fields: go doc core/api.Policy
+type Policy = api.Policy
+
 // These types describe limits. Package api has their fields.
 type (
-	// Policy is one limit; see [api.Policy].
-	Policy = api.Policy
 	// Plan is a rate for some identities; see [api.Plan].
 	Plan = api.Plan
 	// List is the limits of the default or of a rule; see [api.List].

@@ -1,10 +1,7 @@
 package ratelimit_test
 
 import (
-	"cmp"
-	"fmt"
 	"io"
-	"log/slog"
 	"net/http"
 	"net/http/httptest"
 	"net/http/httputil"
@@ -16,8 +13,6 @@ import (
 	"testing"
 	"time"
 
-	"github.com/go-chi/chi/v5"
-	"github.com/go-chi/chi/v5/middleware"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
@@ -91,14 +86,12 @@ func TestRulesHoldAroundAnyHandler(t *testing.T) {
 	defer upstream.Close()
 	target, err := url.Parse(upstream.URL)
 	require.NoError(t, err)
-	mux, router, catchAll := http.NewServeMux(), chi.NewRouter(), http.NewServeMux()
+	mux, catchAll := http.NewServeMux(), http.NewServeMux()
 	mux.Handle("GET /users/{id}", ok)
-	router.Get("/users/{id}", ok)
 	catchAll.Handle("/", httputil.NewSingleHostReverseProxy(target))
 
 	for name, next := range map[string]http.Handler{
 		"a wrapped mux":     http.HandlerFunc(mux.ServeHTTP),
-		"chi":               router,
 		"a reverse proxy":   httputil.NewSingleHostReverseProxy(target),
 		"a mux's catch-all": catchAll,
 		"a mux on its own":  mux,
@@ -113,16 +106,6 @@ func TestRulesHoldAroundAnyHandler(t *testing.T) {
 func TestBothRulesApplyWhenCleaningSelectsAnother(t *testing.T) {
 	h := ratelimit.HTTP(engineWith(t, map[string]core.List{"/admin/*": core.Use("1/minute"), "/healthz": core.Use("off")}))(ok)
 	assert.Equal(t, []int{200, 429, 429, 200}, send(h, "GET /admin/../healthz", "GET /admin/../healthz", "get /admin", "GET /healthz"))
-}
-
-func TestWithPatternCountsPerRoute(t *testing.T) {
-	router := chi.NewRouter()
-	router.Use(ratelimit.HTTP(engineWith(t, map[string]core.List{"/admin/*": core.Use("1/minute")}), ratelimit.WithPattern(func(r *http.Request) string {
-		return router.Find(chi.NewRouteContext(), r.Method, r.URL.Path)
-	})))
-	router.Get("/admin/users/{id:[0-9]+}", ok)
-	router.Get("/admin/logs", ok)
-	assert.Equal(t, []int{200, 429, 200}, send(router, "GET /admin/users/1", "GET /admin/users/2", "GET /admin/logs"))
 }
 
 func TestLimitsWithoutAPatternKeepTheirOwnCounts(t *testing.T) {
@@ -159,8 +142,8 @@ func TestVerify(t *testing.T) {
 	require.NoError(t, ratelimit.Verify(engine, mux))
 	require.ErrorContains(t, ratelimit.Verify(engineWith(t, map[string]core.List{"/b/c": off}), mux), "matches no route")
 
-	require.ErrorContains(t, ratelimit.Verify(engine, chi.NewRouter()), "list the routes")
-	require.ErrorContains(t, ratelimit.Verify(engine, chi.NewRouter(), "GET /a/{id}"), "matches no route")
+	require.ErrorContains(t, ratelimit.Verify(engine, ok), "list the routes")
+	require.ErrorContains(t, ratelimit.Verify(engine, ok, "GET /a/{id}"), "matches no route")
 	require.NoError(t, ratelimit.Verify(engine, ok, "/*"))
 }
 
@@ -206,53 +189,6 @@ func TestStagesOnBothSidesOfATimeoutHandlerAndStripPrefix(t *testing.T) {
 	w := httptest.NewRecorder()
 	ratelimit.HTTP(engine)(http.StripPrefix("/api", http.TimeoutHandler(second, time.Minute, ""))).ServeHTTP(w, httptest.NewRequest(http.MethodGet, "/api/me", http.NoBody))
 	assert.Equal(t, `"9/hour";r=8;t=3600, "5/hour";r=4;t=3600`, w.Header().Get("RateLimit"))
-}
-
-func TestBehindChisRealIP(t *testing.T) {
-	for _, proxies := range [][]string{nil, {"127.0.0.1", "10.0.0.0/8"}} {
-		var log strings.Builder
-		engine := limittest.FromConfig(t, core.Config{
-			Default: core.Use("1/minute"), TrustedProxies: proxies, Exempt: core.Exempt{IPs: []string{"203.0.113.9"}},
-			Logger: slog.New(slog.NewTextHandler(&log, nil)),
-		}).Engine
-		server := httptest.NewServer(middleware.RealIP(ratelimit.HTTP(engine)(ok))) //nolint:staticcheck // applications have it
-		var codes []int
-		for i, forged := range []string{"198.51.100.1", "198.51.100.2", "2001:db8::1", "203.0.113.9", "10.0.0.1"} {
-			r, err := http.NewRequest(http.MethodGet, server.URL, http.NoBody)
-			require.NoError(t, err)
-			r.Header.Set("X-Real-IP", forged)
-			r.Header.Set("X-Forwarded-For", fmt.Sprint("192.0.2.", i))
-			res, err := server.Client().Do(r)
-			require.NoError(t, err)
-			require.NoError(t, res.Body.Close())
-			codes = append(codes, res.StatusCode)
-		}
-		server.Close()
-		assert.Equal(t, []int{200, 429, 429, 429, 429}, codes)
-		assert.Regexp(t, `^[^\n]*level=ERROR[^\n]*RealIP[^\n]*remove that middleware[^\n]*\n$`, log.String())
-
-		usage, err := engine.Usage(t.Context(), core.Subject{IP: netip.MustParseAddr("198.51.100.1")})
-		require.NoError(t, err)
-		assert.Zero(t, usage[0].Used, "the address that was forged")
-	}
-}
-
-func TestBehindChisURLFormat(t *testing.T) {
-	router := chi.NewRouter()
-	router.Use(middleware.URLFormat, ratelimit.HTTP(engineWith(t, map[string]core.List{"POST /login": core.Use("1/minute")}), ratelimit.WithPattern(func(r *http.Request) string {
-		return router.Find(chi.NewRouteContext(), r.Method, cmp.Or(chi.RouteContext(r.Context()).RoutePath, r.URL.RawPath, r.URL.Path))
-	})))
-	router.Post("/login", ok)
-	router.Post("/{page}", ok)
-	assert.Equal(t, []int{200, 429, 429}, send(router, "POST /login", "POST /login.json", "POST /login.x"))
-}
-
-func TestChisRoutesKeepAQuotaForEachMethod(t *testing.T) {
-	router, mux, limit := chi.NewRouter(), http.NewServeMux(), ratelimit.Limit(engineWith(t, nil), "1/minute")
-	router.With(limit).Get("/users", ok)
-	router.With(limit).Post("/users", ok)
-	mux.Handle("/", router)
-	assert.Equal(t, []int{200, 200, 429}, send(mux, "GET /users", "POST /users", "GET /users"))
 }
 
 func TestAServeMuxsOwnSpellings(t *testing.T) {

@@ -4,24 +4,22 @@ go 1.26.0
 
 require (
 	github.com/ratelimit/ratelimit/core v0.0.0-00010101000000-000000000000
-	github.com/stretchr/testify v1.12.1
+	github.com/stretchr/testify v1.10.0
 )
 
 require (
+	github.com/agnivade/levenshtein v1.2.0 // indirect
 	github.com/cespare/xxhash/v2 v2.3.0 // indirect
-	github.com/gofrs/flock v0.13.2 // indirect
-	github.com/redis/go-redis/v9 v9.24.0 // indirect
-	go.uber.org/atomic v1.12.0 // indirect
-	golang.org/x/sys v0.50.0 // indirect
-)
-
-require (
-	github.com/agnivade/levenshtein v1.2.2 // indirect
+	github.com/davecgh/go-spew v1.1.1 // indirect
 	github.com/felixge/httpsnoop v1.1.0 // indirect
-	github.com/go-chi/chi/v5 v5.5.0
+	github.com/gofrs/flock v0.12.1 // indirect
 	github.com/jonboulle/clockwork v0.5.0 // indirect
-	go.yaml.in/yaml/v3 v3.0.5 // indirect
+	github.com/pmezard/go-difflib v1.0.0 // indirect
+	github.com/redis/go-redis/v9 v9.20.1 // indirect
+	go.uber.org/atomic v1.11.0 // indirect
 	go.yaml.in/yaml/v4 v4.0.0 // indirect
+	golang.org/x/sys v0.30.0 // indirect
+	gopkg.in/yaml.v3 v3.0.1 // indirect
 )
 
 replace github.com/ratelimit/ratelimit/core => ../core

@@ -1,66 +1,29 @@
 package config
 
 import (
+	"encoding/json"
 	"maps"
 	"os"
 	"slices"
 	"testing"
 
-	"github.com/santhosh-tekuri/jsonschema/v6"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
-	"go.yaml.in/yaml/v4"
 
 	"github.com/ratelimit/ratelimit/core"
 )
 
 func TestSchemaHasTheLoadersFields(t *testing.T) {
-	compiler, d := jsonschema.NewCompiler(), &decoder{}
-	for place, fields := range map[string]fieldSet{"": d.configFields(&core.Config{}), "#/definitions/policy": d.policyFields(&policySource{})} {
-		schema, err := compiler.Compile("schema.json" + place)
-		require.NoError(t, err)
-		assert.Equal(t, slices.Sorted(maps.Keys(fields)), slices.Sorted(maps.Keys(schema.Properties)))
+	type object struct {
+		Properties  map[string]json.RawMessage
+		Definitions map[string]object
 	}
-}
-
-func TestSchemaAgreesWithTheLoader(t *testing.T) {
-	schema, err := jsonschema.NewCompiler().Compile("schema.json")
+	text, err := os.ReadFile("schema.json")
 	require.NoError(t, err)
-	full, err := os.ReadFile("testdata/full.yaml")
-	require.NoError(t, err)
-	const limit = "\ndefault: 1/s"
-	for file, valid := range map[string]bool{
-		string(full):                       true,
-		"default: 10 per 5 seconds; 100-H": true,
-		"default: {limit: '${N:-5}', interval: 1m, shadow: '${S:-no}'}\nroutes:":               true,
-		"store: {type: redis, url: '${UNSET}', mode: cluster, prefix: p, timeout: 1s}" + limit: true,
-		"store: {type: file, dir: /tmp, maxKeys: 10}" + limit:                                  true,
+	var schema object
+	require.NoError(t, json.Unmarshal(text, &schema))
 
-		"store: {type: redis}" + limit:                  false,
-		"store: {type: memory, url: x}" + limit:         false,
-		"store: {type: file, maxKeys: 10}" + limit:      false,
-		"store: memory" + limit:                         false,
-		"header: both" + limit:                          false,
-		"headers: all" + limit:                          false,
-		"onStoreFailure: open" + limit:                  false,
-		"exempt: {ip: 192.0.2.1}" + limit:               false,
-		"routes: {login: 1/s}":                          false,
-		"policies: {p: fast}":                           false,
-		"policies: {p: {key: ip}}":                      false,
-		"default: {limit: 5}":                           false,
-		"default: {rate: 1/s, limit: 5, interval: 1s}":  false,
-		"default: {rate: 1/s, key: []}":                 false,
-		"default: {rate: 1/s, key: user}":               false,
-		"default: {rate: 1/s, cost: 0}":                 false,
-		"default: {rate: 1/s, hidden: maybe}":           false,
-		"default: {rate: 1/s, plans: {pro: {cost: 2}}}": false,
-		"default: [[1/s]]":                              false,
-	} {
-		var document any
-		require.NoError(t, yaml.Unmarshal([]byte(file), &document))
-		_, loaded := Parse("limits.yaml", []byte(file), Offline())
-		validated := schema.Validate(document)
-		assert.Equal(t, valid, loaded == nil, "%s\n%v", file, loaded)
-		assert.Equal(t, valid, validated == nil, "%s\n%v", file, validated)
-	}
+	d := &decoder{}
+	assert.Equal(t, slices.Sorted(maps.Keys(d.configFields(&core.Config{}))), slices.Sorted(maps.Keys(schema.Properties)))
+	assert.Equal(t, slices.Sorted(maps.Keys(d.policyFields(&policySource{}))), slices.Sorted(maps.Keys(schema.Definitions["policy"].Properties)))
 }

@@ -5,7 +5,7 @@ import (
 	"hash/crc32"
 
 	"github.com/ratelimit/ratelimit/core/algorithm"
-	"github.com/ratelimit/ratelimit/core/internal/counting/records"
+	"github.com/ratelimit/ratelimit/core/internal/storing/records"
 )
 
 // A value is a version byte, the expiry in 64 bits, big-endian, the state's records, and the

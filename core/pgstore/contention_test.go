@@ -15,9 +15,9 @@ import (
 	"github.com/ratelimit/ratelimit/core"
 	"github.com/ratelimit/ratelimit/core/algorithm"
 	"github.com/ratelimit/ratelimit/core/config"
-	"github.com/ratelimit/ratelimit/core/internal/testsupport/pgtest"
 	"github.com/ratelimit/ratelimit/core/internal/testsupport/redistest"
 	"github.com/ratelimit/ratelimit/core/pgstore"
+	"github.com/ratelimit/ratelimit/core/pgstore/internal/pgtest"
 )
 
 func TestRoundTrips(t *testing.T) {

@@ -6,9 +6,9 @@ import (
 	"slices"
 	"time"
 
-	"github.com/ratelimit/ratelimit/core/internal/counting/batch"
 	"github.com/ratelimit/ratelimit/core/internal/counting/guard"
-	"github.com/ratelimit/ratelimit/core/internal/counting/remote"
+	"github.com/ratelimit/ratelimit/core/internal/storing/batch"
+	"github.com/ratelimit/ratelimit/core/internal/storing/remote"
 	"github.com/ratelimit/ratelimit/core/store"
 )
 

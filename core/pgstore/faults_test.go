@@ -15,9 +15,9 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/ratelimit/ratelimit/core"
-	"github.com/ratelimit/ratelimit/core/internal/testsupport/pgtest"
 	"github.com/ratelimit/ratelimit/core/internal/testsupport/redistest"
 	"github.com/ratelimit/ratelimit/core/pgstore"
+	"github.com/ratelimit/ratelimit/core/pgstore/internal/pgtest"
 )
 
 const twoPolicies = "{onStoreFailure: deny, policies: {own: {rate: 40/hour, key: identity}, all: {rate: 700/hour, key: global}}}"

@@ -16,10 +16,10 @@ import (
 
 	"github.com/ratelimit/ratelimit/core"
 	"github.com/ratelimit/ratelimit/core/adapter"
-	"github.com/ratelimit/ratelimit/core/internal/testsupport/pgtest"
 	"github.com/ratelimit/ratelimit/core/internal/testsupport/redistest"
 	"github.com/ratelimit/ratelimit/core/internal/testsupport/refadapter"
 	"github.com/ratelimit/ratelimit/core/pgstore"
+	"github.com/ratelimit/ratelimit/core/pgstore/internal/pgtest"
 )
 
 // These tests run under the default timeout, and so one at a time.

@@ -15,10 +15,10 @@ import (
 	"github.com/ratelimit/ratelimit/core"
 	"github.com/ratelimit/ratelimit/core/config"
 	"github.com/ratelimit/ratelimit/core/internal/testsupport/crowd"
-	"github.com/ratelimit/ratelimit/core/internal/testsupport/pgtest"
 	"github.com/ratelimit/ratelimit/core/internal/testsupport/testlog"
 	"github.com/ratelimit/ratelimit/core/limittest"
 	"github.com/ratelimit/ratelimit/core/pgstore"
+	"github.com/ratelimit/ratelimit/core/pgstore/internal/pgtest"
 	"github.com/ratelimit/ratelimit/core/store"
 )
 

@@ -4,7 +4,7 @@ import (
 	"context"
 	"time"
 
-	"github.com/ratelimit/ratelimit/core/internal/counting/records"
+	"github.com/ratelimit/ratelimit/core/internal/storing/records"
 )
 
 // This file applies any request. It reads the counters without a lock, which answers all that

@@ -19,8 +19,8 @@ import (
 	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/ratelimit/ratelimit/core/algorithm"
-	"github.com/ratelimit/ratelimit/core/internal/counting/remote"
 	"github.com/ratelimit/ratelimit/core/internal/deciding/rate"
+	"github.com/ratelimit/ratelimit/core/internal/storing/remote"
 	"github.com/ratelimit/ratelimit/core/internal/support/spell"
 	"github.com/ratelimit/ratelimit/core/store"
 )

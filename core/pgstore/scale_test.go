@@ -12,7 +12,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/ratelimit/ratelimit/core/internal/testsupport/pgtest"
+	"github.com/ratelimit/ratelimit/core/pgstore/internal/pgtest"
 )
 
 // Work is measured in the pages that a lookup reads, as time would depend on the machine.

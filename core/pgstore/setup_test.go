@@ -11,9 +11,9 @@ import (
 
 	"github.com/ratelimit/ratelimit/core"
 	"github.com/ratelimit/ratelimit/core/config"
-	"github.com/ratelimit/ratelimit/core/internal/testsupport/pgtest"
 	"github.com/ratelimit/ratelimit/core/internal/testsupport/redistest"
 	"github.com/ratelimit/ratelimit/core/pgstore"
+	"github.com/ratelimit/ratelimit/core/pgstore/internal/pgtest"
 	"github.com/ratelimit/ratelimit/core/store"
 )
 

@@ -11,8 +11,8 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/ratelimit/ratelimit/core/algorithm"
-	"github.com/ratelimit/ratelimit/core/internal/counting/records"
-	"github.com/ratelimit/ratelimit/core/internal/testsupport/pgtest"
+	"github.com/ratelimit/ratelimit/core/internal/storing/records"
+	"github.com/ratelimit/ratelimit/core/pgstore/internal/pgtest"
 	"github.com/ratelimit/ratelimit/core/store"
 )
 

@@ -2,7 +2,7 @@ package pgstore
 
 import (
 	"github.com/ratelimit/ratelimit/core/algorithm"
-	"github.com/ratelimit/ratelimit/core/internal/counting/records"
+	"github.com/ratelimit/ratelimit/core/internal/storing/records"
 )
 
 // view is some counters as they were at one moment, and what requests have since made of them in memory.

@@ -13,7 +13,7 @@ import (
 
 	"github.com/ratelimit/ratelimit/core/algorithm"
 	"github.com/ratelimit/ratelimit/core/internal/counting"
-	"github.com/ratelimit/ratelimit/core/internal/counting/remote"
+	"github.com/ratelimit/ratelimit/core/internal/storing/remote"
 	"github.com/ratelimit/ratelimit/core/store"
 )
 

@@ -9,7 +9,7 @@ import (
 	"time"
 
 	"github.com/ratelimit/ratelimit/core/internal/counting/guard"
-	"github.com/ratelimit/ratelimit/core/internal/counting/remote"
+	"github.com/ratelimit/ratelimit/core/internal/storing/remote"
 	"github.com/ratelimit/ratelimit/core/store"
 )
 

@@ -4,7 +4,7 @@ import (
 	"context"
 	"errors"
 
-	"github.com/ratelimit/ratelimit/core/internal/counting/remote"
+	"github.com/ratelimit/ratelimit/core/internal/storing/remote"
 	"github.com/ratelimit/ratelimit/core/store"
 )
 

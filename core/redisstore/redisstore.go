@@ -20,7 +20,7 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/ratelimit/ratelimit/core/algorithm"
-	"github.com/ratelimit/ratelimit/core/internal/counting/remote"
+	"github.com/ratelimit/ratelimit/core/internal/storing/remote"
 	"github.com/ratelimit/ratelimit/core/store"
 )
 

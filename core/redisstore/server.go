@@ -10,7 +10,7 @@ import (
 
 	"github.com/redis/go-redis/v9"
 
-	"github.com/ratelimit/ratelimit/core/internal/counting/batch"
+	"github.com/ratelimit/ratelimit/core/internal/storing/batch"
 )
 
 // A connection that has been idle for this long may have been closed.

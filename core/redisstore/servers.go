@@ -9,7 +9,7 @@ import (
 
 	"github.com/redis/go-redis/v9"
 
-	"github.com/ratelimit/ratelimit/core/internal/counting/batch"
+	"github.com/ratelimit/ratelimit/core/internal/storing/batch"
 	"github.com/ratelimit/ratelimit/core/internal/support/memo"
 	"github.com/ratelimit/ratelimit/core/store"
 )

@@ -6,8 +6,8 @@ import (
 	"slices"
 	"time"
 
-	"github.com/ratelimit/ratelimit/core/internal/counting/batch"
 	"github.com/ratelimit/ratelimit/core/internal/counting/guard"
+	"github.com/ratelimit/ratelimit/core/internal/storing/batch"
 	"github.com/ratelimit/ratelimit/core/store"
 )
 

@@ -88,6 +88,7 @@ require (
 	github.com/jackc/pgx/v5 v5.13.0
 	github.com/redis/rueidis v1.0.76
 	github.com/redis/rueidis/rueidislimiter v1.0.76
+	github.com/ratelimit/ratelimit/core/pgstore v0.0.0-00010101000000-000000000000
 	github.com/ratelimit/ratelimit/core/prommetrics v0.0.0-00010101000000-000000000000
 	github.com/ratelimit/ratelimit/examples v0.0.0-00010101000000-000000000000
 	github.com/ratelimit/ratelimit/grpc v0.0.0-00010101000000-000000000000
@@ -103,3 +104,5 @@ replace github.com/ratelimit/ratelimit/legacy => ../../legacy
 replace github.com/ratelimit/ratelimit/echo/echo5 => ../../echo/echo5
 
 replace github.com/ratelimit/ratelimit/grpc => ../../grpc
+
+replace github.com/ratelimit/ratelimit/core/pgstore => ../../core/pgstore

@@ -81,7 +81,7 @@ func movedAway(location string, by time.Duration) string {
 
 // startPostgres runs one with the default settings, so each commit waits for the disk.
 func startPostgres() (url string, stop func()) {
-	cmd := exec.Command("go", "run", "github.com/ratelimit/ratelimit/core/internal/testsupport/pgtest/serve")
+	cmd := exec.Command("go", "run", "github.com/ratelimit/ratelimit/core/pgstore/internal/pgtest/serve")
 	cmd.Stderr = os.Stderr
 	input, output := must(cmd.StdinPipe()), must(cmd.StdoutPipe())
 	check(cmd.Start())

@@ -30,6 +30,24 @@ const (
 	versionOf = "go list -m -f '{{.Version}}' "
 )
 
+const (
+	lastRelease = "7afb7cad0e3e8a0fa40cbf33bd036053c301cc88"
+
+	onPostgres = `package main
+
+import (
+	"` + repository + `/core"
+	"` + repository + `/core/pgstore"
+	ratelimit "` + repository + `/nethttp"
+)
+
+func main() {
+	engine, _ := core.New(core.Config{Store: pgstore.Store{}, Default: core.Use("1/second")})
+	ratelimit.HTTP(engine)
+}
+`
+)
+
 // program is a section of the manual, the framework that it installs, and the packages that it must not compile.
 type program struct{ file, section, framework, absent string }
 
@@ -75,11 +93,12 @@ func TestInstall(t *testing.T) {
 	if !*enabled {
 		t.Skip("make test-install runs this")
 	}
-	// A copy of the checkout as it is now, in a repository without tags.
+	// A copy of the checkout as it is now, on top of its history, in a repository without tags.
 	repo := t.TempDir()
 	git := shell{"GIT_AUTHOR_NAME=test", "GIT_AUTHOR_EMAIL=test@localhost", "GIT_COMMITTER_NAME=test", "GIT_COMMITTER_EMAIL=test@localhost", "GIT_CONFIG_GLOBAL=/dev/null"}
+	git.run(t, "../..", fmt.Sprintf("git init -q -b main %[1]q; git -C %[1]q fetch -q --no-tags \"$PWD\" HEAD; git -C %[1]q reset -q FETCH_HEAD", repo))
 	git.run(t, "../..", fmt.Sprintf("git ls-files -zco --exclude-standard | tar -c --null -T - | tar -x -C %q", repo))
-	git.run(t, repo, "git init -q -b main && git add -A && git commit -qm copy && make dist")
+	git.run(t, repo, "git add -A && git commit -q --allow-empty -m copy && make dist")
 
 	// The module cache is new, and takes other people's modules from the usual one.
 	others := git.run(t, repo, `echo "file://$(go env GOMODCACHE)/cache/download,$(go env GOPROXY)"`)
@@ -120,12 +139,33 @@ func TestInstall(t *testing.T) {
 		}
 	})
 
+	t.Run("an application keeps its other modules", func(t *testing.T) {
+		const modules = "github.com/jackc/pgx/v5 golang.org/x/crypto golang.org/x/net golang.org/x/sync golang.org/x/sys golang.org/x/term golang.org/x/text"
+		dir := t.TempDir()
+		fromProxy.run(t, dir, "go mod init app; go get github.com/jackc/pgx/v5@v5.7.1 golang.org/x/net@v0.35.0")
+		before := fromProxy.run(t, dir, "go list -m "+modules)
+		fromProxy.run(t, dir, block(t, "docs/en/getting-started.md", "nethttp", "sh"))
+		assert.Equal(t, before, fromProxy.run(t, dir, "go list -m "+modules))
+	})
+
+	t.Run("an application on PostgreSQL upgrades from the last release", func(t *testing.T) {
+		dir := t.TempDir()
+		require.NoError(t, os.WriteFile(filepath.Join(dir, "main.go"), []byte(onPostgres), 0o600))
+		fromGit.run(t, dir, fmt.Sprintf("go mod init app; go get %[1]s/core@%[2]s %[1]s/nethttp@%[2]s; go mod tidy; go build", repository, lastRelease))
+
+		fromGit.run(t, dir, block(t, "CHANGELOG.md", "upgrading", "sh")+"go build")
+		assert.Equal(t, repository+"/core/pgstore", fromGit.run(t, dir, "go list -f '{{.Module.Path}}' "+repository+"/core/pgstore"))
+	})
+
 	t.Run("after a release", func(t *testing.T) {
 		git.run(t, repo, "make release VERSION=v0.1.0 && go vet ./gin")
-		for _, module := range []string{"gin", "echo", "echo/echo5", "nethttp", "grpc", "legacy", "core/prommetrics", "core/otelmetrics"} {
+		for _, module := range []string{"gin", "echo", "echo/echo5", "nethttp", "grpc", "legacy", "core/pgstore", "core/prommetrics", "core/otelmetrics"} {
 			script := fmt.Sprintf("go mod init app; go get %[1]s/%s@v0.1.0; go list -m %[1]s/core", repository, module)
 			assert.Contains(t, fromGit.run(t, t.TempDir(), script), repository+"/core v0.1.0")
 		}
+		dir := t.TempDir()
+		built := fromGit.with("GOBIN="+dir).run(t, dir, "go install "+repository+"/core/cmd/ratelimit@v0.1.0; go version -m ratelimit")
+		assert.Contains(t, built, repository+"/core\tv0.1.0")
 	})
 }
 

@@ -1,9 +1,12 @@
 package main
 
 import (
+	"errors"
 	"fmt"
 	"net/http"
 	"net/http/httptest"
+	"os"
+	"os/exec"
 	"strings"
 	"testing"
 	"time"
@@ -16,7 +19,6 @@ import (
 	"github.com/ratelimit/ratelimit/core/admin"
 	"github.com/ratelimit/ratelimit/core/config"
 	"github.com/ratelimit/ratelimit/core/internal/operating/inspect"
-	"github.com/ratelimit/ratelimit/core/internal/testsupport/pgtest"
 	"github.com/ratelimit/ratelimit/core/internal/testsupport/redistest"
 	"github.com/ratelimit/ratelimit/core/internal/testsupport/refadapter"
 	"github.com/ratelimit/ratelimit/core/pgstore"
@@ -95,7 +97,7 @@ func TestTheCommandKnowsPostgreSQL(t *testing.T) {
 	offline := file(t, "limits.yaml", "store: {type: postgres, url: '${DATABASE_URL}'}\ndefault: 1/s")
 	assert.Equal(t, outcome{stdout: offline + ": ok\n"}, run(t, "", "check", offline))
 
-	limits := file(t, "limits.yaml", "store: {type: postgres, timeout: 20s, url: '"+pgtest.Start(t).URL()+"'}"+onCallPolicies)
+	limits := file(t, "limits.yaml", "store: {type: postgres, timeout: 20s, url: '"+startPostgres(t)+"'}"+onCallPolicies)
 	engine, ann := serve(t, limits, config.WithStore("postgres", pgstore.FromSettings)), core.Identity{ID: "ann"}
 	require.True(t, admits(t, engine, ann))
 	assert.Contains(t, words(run(t, "", "status", limits, "--identity", "ann").stdout), "perUser 100/1d 1 99")
@@ -106,4 +108,18 @@ func TestTheCommandKnowsPostgreSQL(t *testing.T) {
 	admin.New(engine, func(*http.Request) (string, admin.Access) { return "", admin.None }, admin.AllServers())
 	admits(t, engine, ann)
 	assert.Eventually(t, func() bool { return strings.Contains(words(run(t, "", "top", limits).stdout), "ann 1 block") }, 30*time.Second, 200*time.Millisecond)
+}
+
+// startPostgres runs the server of pgstore's tests, whose package no other module can import.
+func startPostgres(t *testing.T) (url string) {
+	server := exec.Command("go", "run", "github.com/ratelimit/ratelimit/core/pgstore/internal/pgtest/serve")
+	server.Env = append(os.Environ(), "GOWORK=") // also if the test runs without the workspace
+	server.Stderr = t.Output()
+	input, _ := server.StdinPipe() // Start would fail too
+	output, _ := server.StdoutPipe()
+	require.NoError(t, server.Start())
+	t.Cleanup(func() { assert.NoError(t, errors.Join(input.Close(), server.Wait())) })
+	_, err := fmt.Fscanln(output, &url)
+	require.NoError(t, err, "make test installs PostgreSQL")
+	return url
 }

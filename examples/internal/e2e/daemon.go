@@ -97,7 +97,7 @@ func (d *Daemon) Freeze(length time.Duration) {
 // Postgres runs an empty PostgreSQL, and returns its URL.
 func Postgres(t testing.TB) (url string) {
 	t.Helper()
-	cmd := Command(Build(t, "github.com/ratelimit/ratelimit/core/internal/testsupport/pgtest/serve"))
+	cmd := Command(Build(t, "github.com/ratelimit/ratelimit/core/pgstore/internal/pgtest/serve"))
 	cmd.Stderr = t.Output()
 	input, _ := cmd.StdinPipe() // Start would fail too
 	output, _ := cmd.StdoutPipe()

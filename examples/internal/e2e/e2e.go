@@ -30,7 +30,9 @@ func Build(t testing.TB, pkg string) string {
 	program := filepath.Join(t.TempDir(), "program")
 	info, _ := debug.ReadBuildInfo()
 	race := slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"})
-	out, err := exec.Command("go", "build", fmt.Sprint("-race=", race), "-buildvcs=false", "-ldflags=-w", "-o", program, pkg).CombinedOutput()
+	build := exec.Command("go", "build", fmt.Sprint("-race=", race), "-buildvcs=false", "-ldflags=-w", "-o", program, pkg)
+	build.Env = append(os.Environ(), "GOWORK=") // the command is a module of its own, which only the workspace has
+	out, err := build.CombinedOutput()
 	require.NoError(t, err, string(out))
 	return program
 }

@@ -10,7 +10,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/ratelimit/ratelimit/core/internal/counting/batch"
+	"github.com/ratelimit/ratelimit/core/internal/storing/batch"
 	"github.com/ratelimit/ratelimit/core/store"
 )
 

@@ -9,7 +9,7 @@ import (
 	"net"
 	"os"
 
-	"github.com/ratelimit/ratelimit/core/internal/testsupport/pgtest"
+	"github.com/ratelimit/ratelimit/core/pgstore/internal/pgtest"
 )
 
 func main() {

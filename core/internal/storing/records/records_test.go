@@ -6,7 +6,7 @@ import (
 	"github.com/stretchr/testify/assert"
 
 	"github.com/ratelimit/ratelimit/core/algorithm"
-	"github.com/ratelimit/ratelimit/core/internal/counting/records"
+	"github.com/ratelimit/ratelimit/core/internal/storing/records"
 )
 
 func TestParseReadsWhatAppendWrote(t *testing.T) {

@@ -4,8 +4,8 @@ import (
 	"context"
 	"slices"
 
-	"github.com/ratelimit/ratelimit/core/internal/counting/batch"
 	"github.com/ratelimit/ratelimit/core/internal/counting/guard"
+	"github.com/ratelimit/ratelimit/core/internal/storing/batch"
 	"github.com/ratelimit/ratelimit/core/store"
 )
 
