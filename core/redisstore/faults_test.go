@@ -261,18 +261,22 @@ func TestALuaErrorIsABugOfItsRequestAlone(t *testing.T) {
 }
 
 func TestLocalCountingGoesOnFromTheLastAnswer(t *testing.T) {
+	t.Parallel()
 	for _, a := range algorithm.Builtin() {
-		server := redistest.Start(t)
-		file := "policies: {p: {rate: 100/month, key: identity, algorithm: " + a.Name + "}}"
-		s, restarted := start(t, on(server), file), start(t, on(server), file)
-		for _, id := range []string{"full", "killed"} {
-			require.Equal(t, map[core.Outcome]int{core.Allowed: 99}, parallel(99, func(int) core.Decision { return s.TakeAs(id, "p") }))
-		}
-		oneMore := []core.Outcome{core.Allowed, core.Rejected, core.Rejected}
-		server.Do("config set maxmemory 1")
-		assert.Equal(t, oneMore, restarted.Outcomes(3, "full"), a.Name)
-		server.Kill()
-		assert.Equal(t, oneMore, s.Outcomes(3, "killed"), a.Name)
+		t.Run(a.Name, func(t *testing.T) {
+			t.Parallel()
+			server := redistest.Start(t)
+			file := "policies: {p: {rate: 100/month, key: identity, algorithm: " + a.Name + "}}"
+			s, restarted := start(t, on(server), file), start(t, on(server), file)
+			for _, id := range []string{"full", "killed"} {
+				require.Equal(t, map[core.Outcome]int{core.Allowed: 99}, parallel(99, func(int) core.Decision { return s.TakeAs(id, "p") }))
+			}
+			oneMore := []core.Outcome{core.Allowed, core.Rejected, core.Rejected}
+			server.Do("config set maxmemory 1")
+			assert.Equal(t, oneMore, restarted.Outcomes(3, "full"))
+			server.Kill()
+			assert.Equal(t, oneMore, s.Outcomes(3, "killed"))
+		})
 	}
 }
 

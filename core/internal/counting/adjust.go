@@ -47,7 +47,6 @@ func (f *failover) goesToTheStore(op *Op) bool {
 		var stamp int64
 		stamp, inStore = f.backlog.StampInStore(op.change)
 		if inStore {
-			op.localStamp = op.Stamp
 			op.Stamp = stamp
 		}
 	}
@@ -58,7 +57,7 @@ func (f *failover) goesToTheStore(op *Op) bool {
 // the store's error, or nil if the op was never sent.
 func (f *failover) adjustLocally(op *Op, failure error) error {
 	op.Status = Unasked
-	if err := f.local.Adjust(&op.Op, op.localStamp); err != nil {
+	if err := f.local.Adjust(&op.Op); err != nil {
 		return err
 	}
 	op.Status = Local

@@ -36,6 +36,7 @@ func TestABanOnALocalCountHoldsOnlyUntilTheStoreIsBack(t *testing.T) {
 			redis, clock := servertest.StartDurable(t), clockwork.NewFakeClock()
 			s := servertest.Start(t, servertest.ByDefault(redis), fiveThenABan, func(cfg *core.Config) { cfg.Clock = clock })
 			s.TakeAs("ann", "p")
+			s.AwaitDelivery() // connecting may have taken longer than the timeout
 			end := begin(redis)
 			s.Outcomes(4, "ann")
 			require.Equal(t, 24*time.Hour, s.TakeAs("ann", "p").RetryAfter)
@@ -56,6 +57,7 @@ func TestTheStoresNextRejectionStartsTheRealBan(t *testing.T) {
 	redis := servertest.StartDurable(t)
 	s := servertest.Start(t, servertest.ByDefault(redis), fiveThenABan)
 	s.TakeAs("ann", "p")
+	s.AwaitDelivery() // connecting may have taken longer than the timeout
 	redis.Kill()
 	s.Outcomes(4, "ann")
 	require.True(t, isBanned(s.TakeAs("ann", "p")))

@@ -47,8 +47,6 @@ type Op struct {
 
 	// change is where the backlog has a charge that was counted locally, or nil.
 	change *backlog.Change
-	// localStamp is, for an Adjust of such a charge, its stamp in the local copy.
-	localStamp int64
 	// finalSince is, for an Adjust, that of its Charge. cleared says that a reset has come since.
 	finalSince Moment
 	cleared    bool

@@ -13,15 +13,6 @@ import (
 // slice get the time of its first, so they leave the window a little early.
 const slicesPerWindow = 8
 
-// sharing says whether use may be delivered under the stamp of other use.
-type sharing bool
-
-const (
-	mayShareAStamp sharing = true
-	// keepsItsStamp is for an addition to a charge, which has to stay with the rest of it.
-	keepsItsStamp sharing = false
-)
-
 var builtin = algorithm.Builtin()
 
 func isBuiltin(r *algorithm.Rule) bool { return slices.Contains(builtin, r.Algorithm) }
@@ -44,15 +35,10 @@ func hasOneWindow(r *algorithm.Rule) bool {
 	return r.Algorithm != algorithm.MovingWindow && r.Algorithm != algorithm.SlidingWindow
 }
 
-// stampsItsWindow reports whether all charges of a counter's present window have one stamp.
-func stampsItsWindow(r *algorithm.Rule) bool {
-	return r.Algorithm == algorithm.FixedWindow || r.Algorithm == algorithm.ElasticWindow
-}
-
 // joins reports whether use at a stamp can be delivered with a change that is not over.
-func joins(r *algorithm.Rule, c *Change, stamp int64, sharing sharing) bool {
-	if r.Algorithm == algorithm.MovingWindow && sharing == mayShareAStamp {
-		return stamp-c.stamp <= r.Interval/slicesPerWindow
+func joins(r *algorithm.Rule, c *Change, stamp int64) bool {
+	if r.Algorithm == algorithm.MovingWindow {
+		return c.stamp <= stamp && stamp <= c.stamp+r.Interval/slicesPerWindow
 	}
 	return stamp == c.stamp || hasOneWindow(r)
 }

@@ -102,7 +102,7 @@ func (b *Backlog) Deliver(ops []*store.Op) {
 
 // Count notes a Take that the local copy has admitted.
 func (b *Backlog) Count(op *store.Op) (c *Change) {
-	b.edit(op, func(e *entry) { c = e.addUse(op, mayShareAStamp) })
+	b.edit(op, func(e *entry) { c = e.addUse(op) })
 	return c
 }
 

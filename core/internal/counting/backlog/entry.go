@@ -71,9 +71,9 @@ func (c *Change) add(op *store.Op) {
 }
 
 // addUse takes in a charge by the local copy's answer.
-func (e *entry) addUse(op *store.Op, sharing sharing) *Change {
+func (e *entry) addUse(op *store.Op) *Change {
 	stamp, until := spanOf(op)
-	c := e.find(func(c *Change) bool { return c.isUse() && c.until > op.Now && joins(op.Rule, c, stamp, sharing) })
+	c := e.find(func(c *Change) bool { return c.isUse() && c.until > op.Now && joins(op.Rule, c, stamp) })
 	if c == nil {
 		c = e.newChange(stamp)
 		c.until = until
@@ -91,12 +91,10 @@ func (e *entry) addUse(op *store.Op, sharing sharing) *Change {
 }
 
 func (e *entry) addRefund(stamp, units int64) *Change {
-	// A bucket stamps each charge apart, but its tokens are all alike.
-	c := e.find(func(c *Change) bool { return !c.isUse() && (c.stamp == stamp || e.rule.Algorithm.HasBurst) })
+	c := e.find(func(c *Change) bool { return !c.isUse() && c.stamp == stamp })
 	if c == nil {
 		c = e.newChange(stamp)
 	}
-	c.stamp = max(c.stamp, stamp)
 	c.units -= units
 	return c
 }
@@ -109,7 +107,7 @@ func (e *entry) amend(op *store.Op, earlier *Change) (c *Change) {
 		c = earlier
 		c.add(op)
 	case op.Cost > 0:
-		c = e.addUse(op, keepsItsStamp)
+		c = e.addUse(op)
 	case earlier != nil:
 		c = e.addRefund(earlier.stampInStore(), -op.Cost)
 	default:

@@ -7,6 +7,7 @@ package fallback
 import (
 	"context"
 	"log/slog"
+	"slices"
 	"sync/atomic"
 
 	"github.com/ratelimit/ratelimit/core/algorithm"
@@ -95,12 +96,11 @@ func (c *Counters) Used(op store.Op) int64 {
 // UsedAfter returns the units in use after an op that has its answer, debt included.
 func UsedAfter(op *store.Op) int64 { return op.Rule.Capacity - op.Outcome.Remaining + op.Outcome.Debt }
 
-// Adjust changes a charge that either the store or this copy has counted. If the store has
-// taken it over from here, the op has the store's stamp, and localStamp is the first one.
-func (c *Counters) Adjust(op *store.Op, localStamp int64) error {
+// Adjust changes a charge that either the store or this copy has counted.
+func (c *Counters) Adjust(op *store.Op) error {
 	ops := []store.Op{*op}
 	err := protect.Call(func() error {
-		c.memory.Change(ops, func(now int64) { adjust(&ops[0], localStamp, now) })
+		c.memory.Change(ops, func(now int64) { adjust(&ops[0], now) })
 		return nil
 	})
 	op.Outcome = ops[0].Outcome
@@ -109,28 +109,17 @@ func (c *Counters) Adjust(op *store.Op, localStamp int64) error {
 	return err
 }
 
-// adjust tries each stamp that the charge may have here, until one names a window.
-func adjust(op *store.Op, localStamp, now int64) {
+// adjust also finds the charges of a moving window that StateOf has put into one record.
+func adjust(op *store.Op, now int64) {
+	rule, stamp := op.Rule, op.Stamp
+	inMovingWindow := rule.Algorithm == algorithm.MovingWindow && now < stamp+rule.Interval
+	hasOwnRecord := slices.ContainsFunc(op.Loaded.Log, func(r algorithm.Record) bool { return r.Time == stamp })
+	if inMovingWindow && !hasOwnRecord && len(op.Loaded.Log) > 0 {
+		stamp = op.Loaded.Log[0].Time
+	}
 	op.Now = now
-	for _, stamp := range []int64{localStamp, op.Stamp, firstRecordOf(op, now)} {
-		if stamp == 0 {
-			continue
-		}
-		op.Outcome = op.Rule.Algorithm.Adjust(op.Rule, op.Loaded, now, stamp, op.Cost)
-		if op.Outcome.Write && op.Outcome.Stamp == stamp {
-			op.Outcome.Stamp = op.Stamp
-			return
-		}
+	op.Outcome = rule.Algorithm.Adjust(rule, op.Loaded, now, stamp, op.Cost)
+	if op.Outcome.Stamp == stamp {
+		op.Outcome.Stamp = op.Stamp
 	}
-	op.Outcome = op.Rule.Algorithm.Adjust(op.Rule, op.Loaded, now, op.Stamp, op.Cost)
-}
-
-// firstRecordOf returns, for a charge that is still in its moving window, the stamp of the
-// one record into which StateOf has put all of the store's. Otherwise it returns zero.
-func firstRecordOf(op *store.Op, now int64) int64 {
-	inTheWindow := op.Rule.Algorithm == algorithm.MovingWindow && now < op.Stamp+op.Rule.Interval
-	if !inTheWindow || len(op.Loaded.Log) == 0 {
-		return 0
-	}
-	return op.Loaded.Log[0].Time
 }

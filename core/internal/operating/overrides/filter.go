@@ -17,6 +17,7 @@ var seed = maphash.MakeSeed()
 // filter tells without a lock that a client has no overrides, as nearly all have none.
 // It is a Bloom filter with one bit for each target, and it lists which sorts of target
 // there are, so that a request asks only for those. Only its bits ever change.
+// Without the bits, a request takes 1.7 times as long beside 100,000 overrides ("Each feature" in examples/bench).
 type filter struct {
 	// words has the bits. Its length is a power of two.
 	words []atomic.Uint64

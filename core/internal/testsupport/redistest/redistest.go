@@ -60,13 +60,22 @@ func launch(t testing.TB, config []string, flags ...string) *Server {
 // FreePort returns a port below those that the system gives to outgoing
 // connections, so that none takes it while its server is down. The port 10,000
 // above it, a Cluster's bus, is free too.
+//
+// The test holds the UDP port of the same number, so that no other test, in any process, takes
+// the port of a server that is down.
 func FreePort(t testing.TB) string {
 	free := func(port int) bool {
 		l, err := net.Listen("tcp", fmt.Sprint("127.0.0.1:", port))
 		return err == nil && l.Close() == nil
 	}
 	for range 100 {
-		if port := 12_000 + rand.IntN(10_000); free(port) && free(port+10_000) {
+		port := 12_000 + rand.IntN(10_000)
+		reserved, err := net.ListenPacket("udp", fmt.Sprint("127.0.0.1:", port))
+		if err != nil {
+			continue
+		}
+		t.Cleanup(func() { require.NoError(t, reserved.Close()) })
+		if free(port) && free(port+10_000) {
 			return fmt.Sprint(port)
 		}
 	}
