@@ -113,6 +113,7 @@ func TestFaultsThatAreNoOutage(t *testing.T) {
 }
 
 func TestARememberedRejectionIsNoRecovery(t *testing.T) {
+	t.Parallel()
 	server := redistest.Start(t)
 	s := start(t, on(server), "policies: {p: {rate: 2/hour, key: identity}}", stoppedClock)
 	assert.Equal(t, twoThenRejected, s.Outcomes(3, "ann"))
@@ -136,6 +137,7 @@ func TestOutOfMemoryCountsLocally(t *testing.T) {
 
 // The words are those of Dragonfly's source, and of Upstash's manual.
 func TestAFullServerOfAnotherKindIsNoOutage(t *testing.T) {
+	t.Parallel()
 	server := redistest.Start(t)
 	server.Do("config set maxmemory 1")
 	for _, words := range []string{"ERR Out of memory", "ERR DB capacity quota exceeded"} {

@@ -16,6 +16,7 @@ import (
 )
 
 func TestAMissingPermissionIsAnErrorWithItsFix(t *testing.T) {
+	t.Parallel()
 	server := redistest.Start(t, "user app on >hunter2 ~* +@read +@write +@scripting +@connection")
 	asApp := redisstore.Store{URL: "redis://app:hunter2@" + server.Addr + "/3", Timeout: patient}
 	s := start(t, asApp, twoAnHour())
