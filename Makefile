@@ -53,7 +53,7 @@ test-servers: servers
 	@set -e; for server in $(SERVERS); do \
 		echo "== $$server"; dir=$(TOOLS)/$$(echo $$server | tr = -); \
 		[ -d $$dir ] || micromamba create -y -q -p $$dir -c conda-forge $$server; \
-		CI=true REDIS_SERVER=$$dir/bin/$${server%=*} go test -count=1 ./core/redisstore; \
+		CI=true REDIS_SERVER=$$dir/bin/$${server%=*} go test -count=1 -timeout 20m -tags slow ./core/redisstore; \
 	done
 	@set -e; for version in $(POSTGRESQLS); do \
 		echo "== postgresql=$$version"; dir=$(TOOLS)/postgresql-$$version; \
@@ -68,7 +68,8 @@ test-install:
 ## test-oldest: the modules on the oldest libraries that they allow; in the workspace they get the newest
 test-oldest: servers
 	@set -e; for module in gin echo echo/echo5 grpc core/prommetrics core/otelmetrics; do scripts/alone $$module test ./...; done
-	scripts/alone core test -parallel 16 ./redisstore ./kvstore
+	scripts/alone core test ./kvstore
+	scripts/alone core test -tags slow -run 'TestSuite$$|TestOutages$$|Cluster|Sentinel|Primary|TLS|Repl(y|ies)|Connections' ./redisstore
 
 ## test-modules: each module's tests without the workspace
 test-modules: servers

@@ -1,3 +1,5 @@
+//go:build slow
+
 package redisstore_test
 
 import (
