@@ -114,10 +114,10 @@ func (s hookedStore) Open(env store.Env) (store.Counters, error) {
 func (s hookedStore) whileRunning(t testing.TB) hookedStore {
 	hook, running := s.hook, t.Context()
 	s.hook = func(ctx context.Context, verb store.Verb, ops []store.Op) error {
-		if running.Err() != nil {
-			return nil
+		if running.Err() == nil {
+			return hook(ctx, verb, ops)
 		}
-		return hook(ctx, verb, ops)
+		return nil
 	}
 	return s
 }

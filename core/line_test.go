@@ -8,6 +8,7 @@ import (
 	"net/http/httptest"
 	"net/netip"
 	"slices"
+	"strings"
 	"sync/atomic"
 	"testing"
 	"testing/synctest"
@@ -321,4 +322,34 @@ func (m *lineModel) overridden() bool {
 	all, err := m.Overrides(m.t.Context())
 	require.NoError(m.t, err)
 	return len(all) > 0
+}
+
+func TestHangingUpAsTheTermsChangeEarnsNothing(t *testing.T) {
+	const policies = `
+policies:
+  a: {rate: 9/hour, key: identity}
+  p: {rate: 2/minute, key: global, algorithm: token-bucket, burst: 1, wait: 1m, stage: after-auth}
+  q: {rate: 9/hour, key: identity}
+`
+	inABubble(t, policies+"default: [a, p]", func(t *testing.T, b bubble) {
+		var hangUp atomic.Pointer[context.CancelFunc]
+		identify := func(r *http.Request) core.Identity {
+			if leave := hangUp.Load(); leave != nil && strings.HasPrefix(r.RemoteAddr, "192.0.2.3:") {
+				(*leave)()
+			}
+			return core.Identity{ID: r.RemoteAddr}
+		}
+		h := refadapter.Wrap(adapter.AfterAuth(b.Engine, true), nil, identify, ok)
+		b.send(h, "192.0.2.1")
+		b.send(h, "192.0.2.2")
+		pass(100 * time.Millisecond)
+		last := b.send(h, "192.0.2.3")
+		require.Equal(t, []int{0}, statuses(last))
+
+		hangUp.Store(&last.leave)
+		pass(450 * time.Millisecond) // the first in line has just had its turn
+		require.NoError(t, b.Reload(parse(t, policies+"default: [q]")))
+		pass(time.Second)
+		assert.Equal(t, []int{429}, statuses(last))
+	})
 }

@@ -4,7 +4,7 @@ go 1.26.0
 
 require (
 	github.com/ratelimit/ratelimit/core v0.0.0-00010101000000-000000000000
-	github.com/stretchr/testify v1.10.0
+	github.com/stretchr/testify v1.11.1
 )
 
 require (

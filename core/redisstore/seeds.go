@@ -8,9 +8,9 @@ import (
 	"github.com/redis/go-redis/v9"
 )
 
-// To learn a Cluster's hash slots, go-redis asks one node after another in random order,
-// and gives each its whole read timeout. One that hangs would keep a new server from
-// all the others for seconds.
+// To learn a Cluster's hash slots and its commands, go-redis asks one node after another in
+// random order, and gives each its whole read timeout. One that hangs would keep a new
+// server from all the others for seconds.
 
 // newClusterClient returns a client that skips such a node.
 func newClusterClient(options *redis.ClusterOptions, timeout time.Duration) *redis.ClusterClient {
@@ -21,7 +21,7 @@ func newClusterClient(options *redis.ClusterOptions, timeout time.Duration) *red
 	return client
 }
 
-// hungNodeHook fails the question about the hash slots if one of the seeds answers a
+// hungNodeHook fails such a question if one of the seeds answers a
 // ping before this node does.
 type hungNodeHook struct {
 	node  *redis.Client
@@ -38,7 +38,8 @@ func (hungNodeHook) ProcessPipelineHook(next redis.ProcessPipelineHook) redis.Pr
 
 func (h hungNodeHook) ProcessHook(next redis.ProcessHook) redis.ProcessHook {
 	return func(ctx context.Context, cmd redis.Cmder) error {
-		if cmd.Name() == "cluster" && h.hangs(ctx) {
+		anyNodeCanAnswer := cmd.Name() == "cluster" || cmd.Name() == "command"
+		if anyNodeCanAnswer && h.hangs(ctx) {
 			return os.ErrDeadlineExceeded // go-redis goes on to the next node after a network's error
 		}
 		return next(ctx, cmd)

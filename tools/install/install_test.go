@@ -142,7 +142,7 @@ func TestInstall(t *testing.T) {
 	t.Run("an application keeps its other modules", func(t *testing.T) {
 		const modules = "github.com/jackc/pgx/v5 golang.org/x/crypto golang.org/x/net golang.org/x/sync golang.org/x/sys golang.org/x/term golang.org/x/text"
 		dir := t.TempDir()
-		fromProxy.run(t, dir, "go mod init app; go get github.com/jackc/pgx/v5@v5.7.1 golang.org/x/net@v0.35.0")
+		fromProxy.run(t, dir, "go mod init app; go get github.com/jackc/pgx/v5@v5.7.1 golang.org/x/net@v0.35.0 golang.org/x/sys@v0.37.0")
 		before := fromProxy.run(t, dir, "go list -m "+modules)
 		fromProxy.run(t, dir, block(t, "docs/en/getting-started.md", "nethttp", "sh"))
 		assert.Equal(t, before, fromProxy.run(t, dir, "go list -m "+modules))

@@ -45,7 +45,8 @@ type waitingRoom struct {
 type waiter struct {
 	room  *waitingRoom
 	stage *stage
-	// waitsFor is the limit in whose line the request stands, or is about to.
+	// waitsFor is the limit in whose line the request stands, or is about to. It is nil if new
+	// terms have left the stage without limits.
 	waitsFor *Limit
 	place    *queue.Place
 	// arrival is the highest number until the request is found to have no room.
@@ -123,7 +124,7 @@ func (w *waiter) ask(how step, renew func() error) (next step, err error) {
 	s := w.stage
 	var asked time.Time
 	if w.hasBegun() { // most requests never wait, and need not read the clock
-		if s.req.Context.Err() != nil { // its client has gone
+		if w.waitsFor != nil && w.clientHasGone() {
 			w.turnAway(w.waitsFor, 0)
 			return leave, nil
 		}
@@ -166,19 +167,25 @@ func (w *waiter) review(renew func() error) (next step, err error) {
 	if err := w.renewTerms(renew); err != nil || !w.stage.mayWait() {
 		return ask, err
 	}
-	w.waitsFor = w.limitOfPlace()
-	if w.waitsFor == nil {
-		w.waitsFor = &w.stage.limits[0] // in case its client goes meanwhile
+	if w.limitOfPlace() == nil {
 		return w.letOthersMoveFirst(), nil
 	}
 	w.waitsFor.Pending = pending
 	return sleep, nil
 }
 
+// renewTerms leaves waitsFor among the new limits, so that one of them can turn the request away.
 func (w *waiter) renewTerms(renew func() error) error {
 	w.termsFrom = time.Now()
-	return renew()
+	err := renew()
+	w.waitsFor = w.limitOfPlace()
+	if w.waitsFor == nil && len(w.stage.limits) > 0 {
+		w.waitsFor = &w.stage.limits[0]
+	}
+	return err
 }
+
+func (w *waiter) clientHasGone() bool { return w.stage.req.Context.Err() != nil }
 
 // limitWithOthersInFront returns one in whose line the request has to wait its turn, or nil.
 func (w *waiter) limitWithOthersInFront() *Limit {
@@ -240,7 +247,7 @@ func (w *waiter) leaveRejected() error {
 		}
 	}
 	// Waiting is no rejection, but this is one, and has the penalties of any other.
-	if w.hasPenalties() && w.stage.req.Context.Err() == nil {
+	if w.hasPenalties() && !w.clientHasGone() {
 		w.useRules(withPenalties)
 		if err := w.stage.count(false); err != nil {
 			return err
