@@ -55,7 +55,7 @@ type backend interface {
 // Algorithms are those of the counters that the engine keeps beside the policies' own.
 var Algorithms = []*algorithm.Algorithm{lease.Holders, ban.Algorithm, ban.Pause, notice.Algorithm, reset.Algorithm}
 
-// closeWithin is how long Close goes on delivering to a store that answers.
+// closeWithin is how long Close goes on delivering, or waits for a store that is down.
 const closeWithin = 5 * time.Second
 
 // Options are what Open needs beside the store.

@@ -85,3 +85,20 @@ func TestWithoutAdjustTheStoreGetsTheUseThatStillFits(t *testing.T) {
 	})
 	assert.Zero(t, pair.Other.Left("ann", "p"))
 }
+
+// The outage hides a reset, so the refund fills the local copy with tokens that it never lacked.
+func TestABucketsUseOutlastsAFullLocalCopy(t *testing.T) {
+	t.Parallel()
+	pair := servertest.StartPair(t, redistest.Start(t), "policies: {p: {rate: 100/month, key: identity, algorithm: token-bucket}}")
+	d, err := pair.CutOff.Take(t.Context(), core.Subject{Identity: core.Identity{ID: "ann"}, Cost: 5}, "p")
+	require.NoError(t, err)
+	pair.CutOff.AwaitDelivery() // connecting may have taken longer than the timeout
+	require.NoError(t, pair.Other.Reset(t.Context(), servertest.User("ann"), "p"))
+	require.EqualValues(t, 100, pair.CutOff.Left("ann", "p"))
+
+	pair.InAnOutage(func() {
+		pair.CutOff.Outcomes(4, "ann")
+		require.NoError(t, d.Cancel(t.Context()))
+	})
+	assert.EqualValues(t, 96, pair.Other.Left("ann", "p"))
+}
