@@ -20,7 +20,7 @@ run:
 
 ## test: the tests, under the race detector; lint does the vetting. Go's cache would miss a change to the manual
 test: servers
-	go test -count=1 -race -vet=off -p 4 -parallel 16 $$(go list -f '{{if or .TestGoFiles .XTestGoFiles}}{{.ImportPath}}{{end}}' work)
+	go test -count=1 -race -vet=off -parallel 16 $$(go list -f '{{if or .TestGoFiles .XTestGoFiles}}{{.ImportPath}}{{end}}' work)
 
 ## test-slow: the tests that wait for a network or a browser, and those of the alerts
 test-slow: servers

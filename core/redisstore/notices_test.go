@@ -62,17 +62,19 @@ func TestANoticeOutlastsTheLossOfItsClaimsReply(t *testing.T) {
 	server := redistest.Start(t, "maxmemory-policy volatile-lru")
 	var in inbox
 	link := redistest.StartProxy(t, server.Addr, 0)
-	var calls atomic.Int64
-	loseTheNinth := func(cfg *core.Config) {
+	var armed atomic.Bool
+	loseTheClaim := func(cfg *core.Config) {
 		cfg.Observer.StoreCall = func(time.Duration) {
-			if calls.Add(1) == 8 {
+			if armed.Swap(false) { // the charge has been answered, and the claim comes next
 				link.LoseNextReply()
 			}
 		}
 	}
-	s := start(t, redisstore.Store{URL: "redis://" + link.Addr}, noticeAtEight, in.observe, loseTheNinth)
+	s := start(t, redisstore.Store{URL: "redis://" + link.Addr}, noticeAtEight, in.observe, loseTheClaim)
 	s.Outcomes(7, "ann")
 	redistest.Await(t, "the warning that ends connecting", func() bool { return s.Log.Count("may evict") == 1 })
+	s.AwaitDelivery() // connecting may have taken longer than the timeout
+	armed.Store(true)
 	s.TakeAs("ann", "p")
 	require.Empty(t, in.percents())
 

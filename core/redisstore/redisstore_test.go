@@ -29,12 +29,10 @@ import (
 )
 
 func TestSuite(t *testing.T) {
-	t.Parallel()
 	limittest.TestStore(t, fresh(on(redistest.Start(t))))
 }
 
 func TestLuaAgreesWithGo(t *testing.T) {
-	t.Parallel()
 	newStore := fresh(on(redistest.Start(t)))
 	for _, a := range algorithm.Builtin() {
 		t.Run(a.Name, func(t *testing.T) { limittest.TestAgreement(t, a, newStore(t), 100_000) })

@@ -162,7 +162,6 @@ func TestSentinelFailover(t *testing.T) {
 
 // A Cluster of one node stands for a service that has slots but one endpoint.
 func TestAClusterBehindOneEndpoint(t *testing.T) {
-	t.Parallel()
 	node := redistest.StartClusterOf(t, 1).Nodes[0]
 	client := redis.NewClusterClient(&redis.ClusterOptions{Addrs: []string{node.Addr}})
 	defer func() { require.NoError(t, client.Close()) }()
