@@ -27,7 +27,7 @@ test-slow: servers
 	@scripts/need chromium chromium chromium chromium
 	@scripts/need promtool prometheus prometheus prometheus
 	promtool test rules core/prommetrics/testdata/alerts_test.yaml
-	go test -count=1 -race -vet=off -tags slow -parallel 200 -run "^($$(grep -rl '^//go:build slow' --include='*_test.go' . | xargs sed -n 's/^func \(Test[A-Za-z0-9]*\).*/\1/p' | paste -sd'|'))$$" \
+	go test -count=1 -race -vet=off -timeout 20m -tags slow -parallel 200 -run "^($$(grep -rl '^//go:build slow' --include='*_test.go' . | xargs sed -n 's/^func \(Test[A-Za-z0-9]*\).*/\1/p' | paste -sd'|'))$$" \
 		$$(grep -rl '^//go:build slow' --include='*_test.go' . | xargs dirname | sort -u)
 
 ## test-scale: a million clients in an outage and in PostgreSQL, 100,000 slots, and fleets; one at a time, and without the race detector
