@@ -4,13 +4,12 @@ import (
 	"context"
 	"fmt"
 
-	"github.com/ratelimit/ratelimit/core/internal/operating/counter"
-
 	"github.com/ratelimit/ratelimit/core/internal/counting/guard"
 	"github.com/ratelimit/ratelimit/core/internal/deciding/decide"
 	"github.com/ratelimit/ratelimit/core/internal/deciding/rules"
 	"github.com/ratelimit/ratelimit/core/internal/engine"
 	"github.com/ratelimit/ratelimit/core/internal/opaque"
+	"github.com/ratelimit/ratelimit/core/internal/operating/counter"
 )
 
 // Take charges all the policies, or none. Each is a policy's name or a rate. An

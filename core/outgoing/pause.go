@@ -8,13 +8,12 @@ import (
 	"strconv"
 	"time"
 
+	"github.com/ratelimit/ratelimit/core"
 	"github.com/ratelimit/ratelimit/core/internal/counting"
 	"github.com/ratelimit/ratelimit/core/internal/counting/key"
-	"github.com/ratelimit/ratelimit/core/store"
-
-	"github.com/ratelimit/ratelimit/core"
 	"github.com/ratelimit/ratelimit/core/internal/deciding/rules"
 	"github.com/ratelimit/ratelimit/core/internal/opaque"
+	"github.com/ratelimit/ratelimit/core/store"
 )
 
 // maxPause keeps a receiver from stopping our calls for good.

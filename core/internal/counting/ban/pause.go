@@ -13,9 +13,6 @@ var pauseLua string
 // makes it last for at least its delta from now. In the record, Time is its end.
 var Pause = &algorithm.Algorithm{Name: "pause", Step: checkPause, Adjust: extendPause, Lua: pauseLua}
 
-// Is reports whether a rule is that of a ban or a pause.
-func Is(r *algorithm.Rule) bool { return r.Algorithm == Algorithm || r.Algorithm == Pause }
-
 func checkPause(_ *algorithm.Rule, s algorithm.State, now, _ int64) (out algorithm.Outcome) {
 	if now >= s.Time {
 		out.Allowed = true

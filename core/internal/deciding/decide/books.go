@@ -12,7 +12,8 @@ import (
 	"github.com/ratelimit/ratelimit/core/internal/support/memo"
 )
 
-// Books writes receipts, and is what those work with later.
+// Books writes the receipts of admitted requests. A receipt keeps a pointer to it, for the
+// counters, the clock and the events that its refunds and releases need.
 type Books struct {
 	counters *counting.Counters
 	clock    clockwork.Clock
@@ -29,7 +30,7 @@ type Books struct {
 func (b *Books) writeReceipt(s *stage, result *Result) {
 	limiterMayReject := false
 	for i := range s.bindings {
-		limiterMayReject = limiterMayReject || s.bindings[i].Policy.Limiter != nil
+		limiterMayReject = limiterMayReject || s.bindings[i].Policy.Kind == rules.OwnLimiter
 	}
 	for i := range s.limits {
 		l := &s.limits[i]

@@ -12,7 +12,7 @@ import (
 // The first stage only reads the net. A request pays into it at its end, and only if
 // it succeeded without reaching the after-auth middleware.
 
-// SafetyNets reads and charges them.
+// SafetyNets reads and charges the nets, whose counters are in this process.
 type SafetyNets struct {
 	terms    *Terms
 	counters *counting.Counters

@@ -4,9 +4,8 @@ import (
 	"fmt"
 	"net/netip"
 
-	"github.com/ratelimit/ratelimit/core/internal/deciding/decide"
-
 	"github.com/ratelimit/ratelimit/core/internal/counting/key"
+	"github.com/ratelimit/ratelimit/core/internal/deciding/decide"
 	"github.com/ratelimit/ratelimit/core/internal/deciding/rules"
 	"github.com/ratelimit/ratelimit/core/store"
 )

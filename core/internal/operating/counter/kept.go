@@ -4,9 +4,8 @@ import (
 	"context"
 	"time"
 
-	"github.com/ratelimit/ratelimit/core/internal/deciding/decide"
-
 	"github.com/ratelimit/ratelimit/core/internal/counting"
+	"github.com/ratelimit/ratelimit/core/internal/deciding/decide"
 	"github.com/ratelimit/ratelimit/core/internal/deciding/rules"
 	"github.com/ratelimit/ratelimit/core/internal/operating/journal"
 	"github.com/ratelimit/ratelimit/core/internal/support/clock"

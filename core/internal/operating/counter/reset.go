@@ -3,12 +3,11 @@ package counter
 import (
 	"context"
 
-	"github.com/ratelimit/ratelimit/core/internal/deciding/decide"
-	"github.com/ratelimit/ratelimit/core/internal/deciding/rules"
-
 	"github.com/ratelimit/ratelimit/core/algorithm"
 	"github.com/ratelimit/ratelimit/core/internal/counting"
 	"github.com/ratelimit/ratelimit/core/internal/counting/notice"
+	"github.com/ratelimit/ratelimit/core/internal/deciding/decide"
+	"github.com/ratelimit/ratelimit/core/internal/deciding/rules"
 )
 
 // A reset clears the charges that are final. Those that are open, on any server, are no use yet,

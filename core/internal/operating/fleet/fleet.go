@@ -17,10 +17,9 @@ import (
 	"strings"
 	"time"
 
-	"github.com/ratelimit/ratelimit/core/internal/operating/counter"
-
 	"github.com/ratelimit/ratelimit/core/internal/counting/guard"
 	"github.com/ratelimit/ratelimit/core/internal/engine"
+	"github.com/ratelimit/ratelimit/core/internal/operating/counter"
 	"github.com/ratelimit/ratelimit/core/internal/operating/journal"
 	"github.com/ratelimit/ratelimit/core/store"
 )

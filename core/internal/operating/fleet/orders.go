@@ -7,9 +7,8 @@ import (
 	"slices"
 	"time"
 
-	"github.com/ratelimit/ratelimit/core/internal/operating/counter"
-
 	"github.com/ratelimit/ratelimit/core/internal/engine"
+	"github.com/ratelimit/ratelimit/core/internal/operating/counter"
 	"github.com/ratelimit/ratelimit/core/internal/operating/journal"
 )
 

@@ -7,11 +7,10 @@ import (
 	"strings"
 	"time"
 
-	"github.com/ratelimit/ratelimit/core/internal/operating/counter"
-
 	"github.com/ratelimit/ratelimit/core/api"
 	"github.com/ratelimit/ratelimit/core/internal/deciding/decide"
 	"github.com/ratelimit/ratelimit/core/internal/engine"
+	"github.com/ratelimit/ratelimit/core/internal/operating/counter"
 	"github.com/ratelimit/ratelimit/core/internal/operating/journal"
 	"github.com/ratelimit/ratelimit/core/internal/operating/overrides"
 	"github.com/ratelimit/ratelimit/core/internal/support/spell"

@@ -4,11 +4,10 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/ratelimit/ratelimit/core/internal/operating/counter"
-
 	"github.com/ratelimit/ratelimit/core/internal/deciding/decide"
 	"github.com/ratelimit/ratelimit/core/internal/deciding/rules"
 	"github.com/ratelimit/ratelimit/core/internal/engine"
+	"github.com/ratelimit/ratelimit/core/internal/operating/counter"
 	"github.com/ratelimit/ratelimit/core/internal/operating/operate"
 	"github.com/ratelimit/ratelimit/core/store"
 )

@@ -10,11 +10,10 @@ import (
 	"slices"
 	"time"
 
-	"github.com/ratelimit/ratelimit/core/internal/operating/counter"
-
 	"github.com/ratelimit/ratelimit/core/internal/deciding/decide"
 	"github.com/ratelimit/ratelimit/core/internal/deciding/rules"
 	"github.com/ratelimit/ratelimit/core/internal/engine"
+	"github.com/ratelimit/ratelimit/core/internal/operating/counter"
 )
 
 // Reading is what the store says of one counter of a client's.

@@ -7,8 +7,6 @@ import (
 	"slices"
 	"time"
 
-	"github.com/ratelimit/ratelimit/core/internal/operating/counter"
-
 	"github.com/ratelimit/ratelimit/core/api"
 	"github.com/ratelimit/ratelimit/core/internal/deciding/clientip"
 	"github.com/ratelimit/ratelimit/core/internal/deciding/decide"
@@ -17,6 +15,7 @@ import (
 	"github.com/ratelimit/ratelimit/core/internal/deciding/route"
 	"github.com/ratelimit/ratelimit/core/internal/deciding/rules"
 	"github.com/ratelimit/ratelimit/core/internal/engine"
+	"github.com/ratelimit/ratelimit/core/internal/operating/counter"
 )
 
 // Explanation is what the middlewares would do with a request.
