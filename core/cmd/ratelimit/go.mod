@@ -7,8 +7,8 @@ require (
 	github.com/jonboulle/clockwork v0.5.0
 	github.com/redis/go-redis/v9 v9.24.0
 	github.com/schollz/progressbar/v3 v3.19.1
-	github.com/ratelimit/ratelimit/core v0.0.0-20270105202110-51974fec4df4
-	github.com/ratelimit/ratelimit/core/pgstore v0.0.0-20270105202110-51974fec4df4
+	github.com/ratelimit/ratelimit/core v0.0.0-20270105210124-d7d86c9fbe54
+	github.com/ratelimit/ratelimit/core/pgstore v0.0.0-20270105210124-d7d86c9fbe54
 	github.com/stretchr/testify v1.12.1
 	github.com/tidwall/gjson v1.21.0
 	golang.org/x/term v0.48.0
